@@ -1,0 +1,1 @@
+"""Jinja templates for model cards and reports."""

@@ -1,0 +1,40 @@
+"""Model soups for timm and the Hugging Face Hub."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from soup_hub.errors import SoupError
+
+if TYPE_CHECKING:
+    from soup_hub.brewing.pipeline import brew
+    from soup_hub.brewing.verification import verify
+    from soup_hub.cli.digits import demo
+    from soup_hub.inference.evaluation import evaluate
+    from soup_hub.inference.prediction import predict
+    from soup_hub.store.pushing import push
+    from soup_hub.studies.curves import ensemble
+    from soup_hub.studies.paths import basin
+    from soup_hub.studies.runner import study
+    from soup_hub.training.pipeline import train
+
+# Imported on first use: torch takes seconds to load, and `soup-hub --help` needs none of it.
+_HOMES = {
+    "basin": "studies.paths",
+    "brew": "brewing.pipeline",
+    "demo": "cli.digits",
+    "ensemble": "studies.curves",
+    "evaluate": "inference.evaluation",
+    "predict": "inference.prediction",
+    "push": "store.pushing",
+    "study": "studies.runner",
+    "train": "training.pipeline",
+    "verify": "brewing.verification",
+}
+
+__all__ = ["SoupError", "basin", "brew", "demo", "ensemble", "evaluate", "predict", "push", "study", "train", "verify"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'soup_hub' has no attribute {name!r}")
+    return getattr(import_module(f"soup_hub.{_HOMES[name]}"), name)

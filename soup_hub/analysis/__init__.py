@@ -1,0 +1,1 @@
+"""The mathematics of basins and ensemble curves."""

@@ -1,0 +1,1 @@
+"""From sources to a published soup, and back again to verify it."""

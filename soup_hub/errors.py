@@ -1,0 +1,15 @@
+"""The error that a user can act on."""
+
+from pydantic import ValidationError
+
+
+class SoupError(Exception):
+    """A mistake in the input or a fault outside the program. The message names the cause and the fix."""
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """One line that names each bad field."""
+    faults = [
+        (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")) for fault in error.errors()
+    ]
+    return "; ".join(f"{field}: {message}" if field else message for field, message in faults)

@@ -1,0 +1,1 @@
+"""Using finished models: evaluation and prediction."""

@@ -1,0 +1,1 @@
+"""Soup methods, and the one table that lists them."""

@@ -1,0 +1,97 @@
+"""A timm model's `config.json`, validated on the way in and complete on the way out."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import timm
+from pydantic import JsonValue, PositiveInt, ValidationError, model_validator
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+import soup_hub.models.densenet3d  # noqa: F401  (registers the 3D architectures)
+from soup_hub.data.specs import Preprocessing
+from soup_hub.errors import SoupError, describe_invalid
+from soup_hub.record import Record
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+FORMAT_VERSION = 1
+
+_TIMM_FIELDS = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
+_OUR_FIELDS = ("intensity_scale", "volume_normalization")
+# Arguments with which a stranger's config could make timm read a file or a URL.
+_LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "kwargs_filter", "model_name")
+
+
+class ModelConfig(Record):
+    architecture: str
+    model_args: dict[str, JsonValue] = {}  # for the constructor; never the class count
+    num_classes: PositiveInt
+    label_names: tuple[str, ...] | None = None
+    preprocessing: Preprocessing
+    license: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.architecture not in timm.list_models():
+            raise ValueError(f"{self.architecture!r} is not an architecture of timm {timm.__version__}")
+        if loading := [key for key in self.model_args if key.startswith(_LOADING_ARGUMENTS)]:
+            raise ValueError(f"model_args may not hold {', '.join(loading)}")
+        names = self.label_names
+        if names is not None and not len(names) == len(set(names)) == self.num_classes:
+            raise ValueError(f"{self.num_classes} classes need as many distinct label names, not {len(set(names))}")
+        return self
+
+
+def check_format(document: Mapping[str, Any], what: str) -> None:
+    version = document.get("format_version", FORMAT_VERSION)
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise SoupError(f"{what} has format_version {version}; this soup_hub reads {FORMAT_VERSION}. Upgrade soup_hub.")
+
+
+def parse_config(content: bytes) -> ModelConfig:
+    """Read a config as timm does, which includes its defaults for missing preprocessing."""
+    try:
+        root = json.loads(content)
+        if "architecture" not in root:
+            raise SoupError(f"{CONFIG} names no architecture, so this is not a timm model")
+        pretrained = root.get("pretrained_cfg", root)  # early timm configs are flat
+        ours = root.get("soup_hub", {})
+        check_format(ours, CONFIG)
+        fields = {"input_size": (3, 224, 224), "crop_pct": 0.875}
+        fields |= {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
+        fields |= {key: pretrained[key] for key in _TIMM_FIELDS if pretrained.get(key) is not None}
+        fields |= {key: ours[key] for key in _OUR_FIELDS if key in ours}
+        names = root.get("label_names") or pretrained.get("label_names") or root.get("labels")
+        if isinstance(names, dict):
+            names = [names[key] for key in sorted(names, key=int)]
+        return ModelConfig(
+            architecture=root["architecture"],
+            model_args={key: value for key, value in root.get("model_args", {}).items() if key != "num_classes"},
+            num_classes=root.get("num_classes", pretrained.get("num_classes")),
+            label_names=tuple(map(str, names)) if names else None,
+            preprocessing=Preprocessing.model_validate(fields),
+            license=pretrained.get("license"),
+        )
+    except ValidationError as error:
+        raise SoupError(f"{CONFIG} is malformed: {describe_invalid(error)}") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SoupError(f"{CONFIG} is malformed: {error}") from error
+
+
+def dump_config(config: ModelConfig) -> bytes:
+    """The `config.json` that plain timm and transformers both load, with the preprocessing really used."""
+    registered = timm.get_pretrained_cfg(config.architecture)
+    preprocessing = config.preprocessing.model_dump(mode="json")
+    pretrained = {key: preprocessing[key] for key in _TIMM_FIELDS}
+    pretrained |= {key: getattr(registered, key, None) for key in ("first_conv", "classifier", "fixed_input_size")}
+    pretrained |= {"num_classes": config.num_classes} | ({"license": config.license} if config.license else {})
+    root = {
+        "architecture": config.architecture,
+        "num_classes": config.num_classes,
+        "label_names": config.label_names,
+        "model_args": config.model_args,
+        "pretrained_cfg": pretrained,
+        "soup_hub": {"format_version": FORMAT_VERSION} | {key: preprocessing[key] for key in _OUR_FIELDS},
+    }
+    return json.dumps(root, indent=2).encode() + b"\n"

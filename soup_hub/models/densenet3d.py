@@ -1,0 +1,1 @@
+"""DenseNet in three dimensions, registered with timm."""

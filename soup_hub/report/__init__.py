@@ -1,0 +1,1 @@
+"""Cards, reports and figures, drawn from result records."""

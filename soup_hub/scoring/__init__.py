@@ -1,0 +1,1 @@
+"""Logits, their cache, metrics and intervals."""

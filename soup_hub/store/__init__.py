@@ -1,0 +1,1 @@
+"""Records, and the folders, repos and checkpoints that hold models."""

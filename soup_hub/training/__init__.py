@@ -1,0 +1,1 @@
+"""Fine-tuning with cyclical rates, and the snapshots that it leaves."""

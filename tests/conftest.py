@@ -1,0 +1,15 @@
+import os
+import tempfile
+
+# Set before any Hugging Face library is imported. Tests in this process never reach a Hub; those that need one start
+# the stand-in and run their clients in a subprocess.
+_home = tempfile.TemporaryDirectory(prefix="soup-hub-tests-")
+os.environ.update(
+    HF_HOME=f"{_home.name}/hf",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_XET="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    SOUP_HUB_CACHE=f"{_home.name}/cache",
+    OMP_NUM_THREADS="1",
+)
+os.environ.pop("HF_TOKEN", None)

@@ -1,0 +1,34 @@
+"""DDWA: the mean of the ingredients that rank highest by accuracy and diversity (paper A, Algorithm 1)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.methods.pool import Pool
+from soup_hub.methods.ranking import rank
+from soup_hub.models.averaging import Blend
+from soup_hub.scoring.logits import accuracy, losses
+
+
+def propose(pool: Pool) -> list[Blend]:
+    order = rank(pool.logits, pool.labels, pool.ranking).order
+    sizes = shortlist(pool.logits[order], pool.labels) if pool.top is None else [pool.top]
+    return [Blend.uniform(order[:size].tolist()) for size in sizes]
+
+
+def shortlist(ranked: NDArray[np.float32], labels: NDArray[np.int64]) -> list[int]:
+    """At most three sizes that are worth a real pass, rising, from (M, N, C) logits in the ranking's order.
+
+    The mean of the first k logits stands in for their soup (RADIN). Of the sizes from 2 up, take the one with the
+    lowest loss, the most accurate, and the largest whose loss is within one paired standard error of the lowest.
+    """
+    if len(ranked) == 1:
+        return [1]
+    sizes = np.arange(2, len(ranked) + 1)
+    means = ranked.cumsum(axis=0, dtype=np.float64)[1:] / sizes[:, None, None]
+    by_sample = losses(means, labels)  # (sizes, N)
+    mean_loss = by_sample.mean(axis=1)
+    lowest = mean_loss.argmin()
+    most_accurate = np.lexsort([mean_loss, [-accuracy(each, labels) for each in means]])[0]
+    excess = by_sample - by_sample[lowest]
+    close = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(labels))
+    return sorted({int(sizes[lowest]), int(sizes[most_accurate]), int(sizes[close].max(initial=sizes[lowest]))})

@@ -1,0 +1,42 @@
+"""From the best ingredient down, keep each one that does not lower the soup's validation score."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.methods.pool import Pool
+from soup_hub.methods.ranking import by_accuracy, eligible
+from soup_hub.models.averaging import Blend, State
+from soup_hub.scoring.logits import accuracy, loss
+
+
+def propose(pool: Pool) -> list[Blend]:
+    members = eligible(pool)
+    kept = select(pool, pool.logits[members], lambda position: pool.read(members[position]))
+    return [Blend.uniform([members[position] for position in kept])]
+
+
+def select(pool: Pool, logits: NDArray[np.float32], read: Callable[[int], State]) -> list[int]:
+    """The candidates to average, in the order of joining: one read and one pass each. Loss breaks ties in accuracy."""
+    first, *others = by_accuracy(logits, pool.labels)
+    kept, best = [first], _merit(logits[first], pool.labels)
+    if not others:
+        return kept
+    total = {key: tensor.double() if tensor.is_floating_point() else tensor for key, tensor in read(first).items()}
+    for position in others:
+        state = read(position)
+        trial = {key: tensor + state[key] if tensor.is_floating_point() else tensor for key, tensor in total.items()}
+        merit = _merit(pool.run(_mean(trial, len(kept) + 1)), pool.labels)
+        if merit >= best:
+            kept, best, total = [*kept, position], merit, trial
+        del state, trial
+    return kept
+
+
+def _merit(logits: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:
+    return accuracy(logits, labels), -loss(logits, labels)
+
+
+def _mean(total: State, count: int) -> State:
+    return {key: (tensor / count).float() if tensor.is_floating_point() else tensor for key, tensor in total.items()}

@@ -1,0 +1,70 @@
+"""The `evaluate` modules that a user adds with --metric."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.errors import SoupError
+
+
+def load_metrics(names: Sequence[str]) -> list[Any]:
+    """Call this before long work, so that a misspelt name fails at once."""
+    return [_load(name) for name in names]
+
+
+def extra_figures(
+    names: Sequence[str], probabilities: NDArray[np.float64], labels: NDArray[np.int64]
+) -> dict[str, float]:
+    """Each module's finite scalar results, as `module` or `module.key`: a name may be a path, so it is never used."""
+    figures = {}
+    for name, module in zip(names, load_metrics(names), strict=True):
+        try:
+            result = module.compute(references=labels.tolist(), **_inputs(module.features, probabilities))
+        except Exception as error:  # a stranger's script may raise anything
+            _load.cache_clear()  # the module may still hold these samples
+            raise SoupError(f"--metric {name} cannot score these predictions: {_brief(error)} Leave it out.") from error
+        scalars = {key: float(value) for key, value in result.items() if isinstance(value, Real)}
+        if not scalars:
+            raise SoupError(f"--metric {name} gives no single number to report. Leave it out.")
+        for key, value in scalars.items():
+            if math.isfinite(value):
+                figures[key if key == module.name else f"{module.name}.{key}"] = value
+    return figures
+
+
+@cache
+def _load(name: str) -> Any:
+    import evaluate
+
+    try:
+        return evaluate.load(name, keep_in_memory=True)
+    except Exception as error:
+        raise SoupError(
+            f"--metric {name} could not be loaded: {_brief(error)} "
+            "Name an `evaluate` module on the Hub (this needs a connection), or the path of its script."
+        ) from error
+
+
+def _inputs(features: Any, probabilities: NDArray[np.float64]) -> dict[str, list[Any]]:
+    """Classes for an integer input, probabilities for a list, and the second of two classes' for a float."""
+    declared = features[0] if isinstance(features, list) else features
+    inputs = {}
+    for key in declared.keys() - {"references"}:
+        if hasattr(declared[key], "feature"):
+            inputs[key] = probabilities.tolist()
+        elif declared[key].dtype.startswith(("int", "uint")):
+            inputs[key] = probabilities.argmax(axis=1).tolist()
+        elif declared[key].dtype.startswith("float") and probabilities.shape[1] == 2:
+            inputs[key] = probabilities[:, 1].tolist()
+        else:
+            raise ValueError(f"it takes one {declared[key].dtype} a sample, for {probabilities.shape[1]} classes")
+    return inputs
+
+
+def _brief(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".") + "."

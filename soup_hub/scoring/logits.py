@@ -1,0 +1,47 @@
+"""From logits to probabilities, accuracy and loss. Classes lie along the last axis."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax, softmax
+
+TIE_BREAK = 1e-3  # what the mean probability weighs in a vote, in votes
+
+
+def probabilities(logits: ArrayLike) -> NDArray[np.float64]:
+    # In float32, confident predictions all round to 1, and ROC-AUC counts them as ties.
+    return softmax(np.asarray(logits, dtype=np.float64), axis=-1)
+
+
+def correct(logits: ArrayLike, labels: ArrayLike) -> NDArray[np.bool_]:
+    """(..., N). A row with a NaN is wrong, though argmax would name a class."""
+    values = np.asarray(logits)
+    return (values.argmax(axis=-1) == np.asarray(labels)) & ~np.isnan(values).any(axis=-1)
+
+
+def accuracy(logits: ArrayLike, labels: ArrayLike) -> float:
+    return float(correct(logits, labels).mean())
+
+
+def losses(logits: ArrayLike, labels: ArrayLike) -> NDArray[np.float64]:
+    """(..., N) cross-entropy in nats. A row with a NaN has infinite loss, so that it loses every comparison."""
+    logs = log_softmax(np.asarray(logits, dtype=np.float64), axis=-1)
+    values = -logs[..., np.arange(logs.shape[-2]), np.asarray(labels)]
+    return np.where(np.isnan(values), np.inf, values)
+
+
+def loss(logits: ArrayLike, labels: ArrayLike) -> float:
+    return float(losses(logits, labels).mean())
+
+
+def combine(logits: ArrayLike, rule: Literal["mean", "vote"] = "mean") -> NDArray[np.float64]:
+    """An ensemble's (N, C) probabilities from its members' (M, N, C) logits: their mean (Eq. 2), or shares of votes."""
+    members = np.asarray(logits)
+    mean = probabilities(members).mean(axis=0)
+    if rule == "mean":
+        return mean
+    if rule == "vote":
+        votes = (members.argmax(axis=-1)[..., None] == np.arange(members.shape[-1])).sum(axis=0)
+        return (votes + TIE_BREAK * mean) / (len(members) + TIE_BREAK)
+    raise ValueError(f"The rule must be 'mean' or 'vote', not {rule!r}.")

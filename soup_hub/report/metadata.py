@@ -1,0 +1,62 @@
+"""The YAML at the top of a card, by which the Hub lists, links and finds a model."""
+
+from huggingface_hub import EvalResult, ModelCardData
+
+from soup_hub.report.text import Verbatim
+from soup_hub.report.wording import METRICS, metric_title
+from soup_hub.store.records import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG, RunRecord, SoupRecord
+
+TASK = "image-classification"
+
+
+def run_metadata(record: RunRecord) -> Verbatim:
+    task = "image-feature-extraction" if record.settings.objective == "contrastive" else TASK
+    data = _common(record, task, RUN_TAG)
+    if record.base_model:
+        data["base_model"], data["base_model_relation"] = record.base_model, "finetune"
+    return Verbatim(data.to_yaml())
+
+
+def soup_metadata(record: SoupRecord) -> Verbatim:
+    evaluation = record.evaluation
+    data = _common(record, TASK, SOUP_TAG)
+    repos = list(dict.fromkeys(candidate.repo for candidate in record.chosen if candidate.repo))
+    data["base_model"] = repos or None
+    # The Hub takes a merge to have two or more bases, and one run's snapshots share a repo.
+    data["base_model_relation"] = "merge" if len(repos) > 1 else None
+    data["evaluation"] = {
+        "split": evaluation.split,
+        "samples": evaluation.samples,
+        "status": evaluation.status,
+        "split_by": evaluation.group_column or "image",
+        "used_for_selection": evaluation.used_for_selection,
+    }
+    # The Hub shows these figures apart from the card's text, so each name carries the caveats.
+    caveats = f"{evaluation.status}, optimistic" if evaluation.used_for_selection else evaluation.status
+    values = {name: getattr(evaluation.model, name) for name in METRICS}
+    data["model_name"] = f"{record.architecture} soup"
+    data["eval_results"] = [
+        EvalResult(
+            task_type=TASK,
+            dataset_type=record.data.hub_id or "unpublished",
+            dataset_name=record.data.hub_id or "Unpublished data",
+            dataset_config=record.data.config_name,
+            dataset_split=evaluation.split,
+            metric_type=name,
+            metric_name=f"{metric_title(name, evaluation) if name in METRICS else name} ({caveats})",
+            metric_value=float(value),
+        )
+        for name, value in (values | {k: v for k, v in evaluation.model.extra.items() if k not in values}).items()
+        if value is not None
+    ]
+    return Verbatim(data.to_yaml())
+
+
+def _common(record: RunRecord | SoupRecord, task: str, kind: str) -> ModelCardData:
+    return ModelCardData(
+        library_name="timm",
+        pipeline_tag=task,
+        tags=["timm", task, kind, ARCHITECTURE_TAG.format(record.architecture)],
+        datasets=[record.data.hub_id] if record.data.hub_id else None,
+        license=record.license,
+    )

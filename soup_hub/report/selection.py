@@ -1,0 +1,80 @@
+"""Figures of how a soup's ingredients and size were chosen."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
+
+from soup_hub.report.canvas import canvas
+
+_MOST_NUMBERED = 15  # more numbers than this cover each other
+_TREATMENTS = {"average": ("Soup, BatchNorm averaged", "C0", "o"), "refresh": ("Soup, BatchNorm refreshed", "C2", "s")}
+
+
+def diversity_figure(
+    path: Path,
+    accuracy: ArrayLike,
+    diversity: ArrayLike,
+    chosen: ArrayLike,
+    best: int | None = None,
+    title: str = "Accuracy against diversity",
+) -> None:
+    """One point a candidate, given in order of rank. `chosen` is a mask, and `best` the best single one's index."""
+    x, y, mask = np.asarray(diversity), np.asarray(accuracy), np.asarray(chosen, dtype=bool)
+    with canvas(path) as figure:
+        axes = figure.subplots()
+        if not mask.all():
+            axes.scatter(x[~mask], y[~mask], color="0.65", s=24, label="Not chosen")
+        axes.scatter(x[mask], y[mask], color="C3", marker="D", s=30, label="In the soup")
+        if best is not None:
+            axes.scatter(x[best], y[best], s=170, facecolors="none", edgecolors="black", label="Best single")
+        # A small validation split puts several candidates on one point.
+        ranks: dict[tuple[float, float], list[str]] = {}
+        for index in np.flatnonzero(mask)[:_MOST_NUMBERED]:
+            ranks.setdefault((round(x[index], 9), round(y[index], 9)), []).append(str(index + 1))
+        for point, numbers in ranks.items():
+            axes.annotate(", ".join(numbers), point, xytext=(0, 8), textcoords="offset points", ha="center", size=8)
+        axes.margins(0.1)
+        axes.set(xlabel="Diversity (numbers on points are ranks)", ylabel="Accuracy", title=title)
+        axes.locator_params(axis="x", nbins=6)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid()
+        figure.legend(loc="outside lower center", ncols=3)
+
+
+def size_figure(
+    path: Path,
+    trials: Sequence[tuple[int, str, float]],
+    ensemble: Sequence[float],
+    shipped: tuple[int, str] | None = None,
+    title: str = "Accuracy against soup size",
+) -> None:
+    """`trials` are (size, BatchNorm treatment, accuracy); `ensemble` is the accuracy of the top 1, 2, ... together.
+
+    `shipped` is the size and treatment that were kept, the treatment being "none" for a model without BatchNorm.
+    """
+    plain = shipped is not None and shipped[1] == "none"
+    with canvas(path, height=4.7) as figure:
+        axes = figure.subplots()
+        if len(ensemble):
+            marker = "." if len(ensemble) <= 30 else ""
+            sizes = range(1, len(ensemble) + 1)
+            axes.plot(sizes, ensemble, "--", marker=marker, color="0.45", label="Ensemble of the top candidates")
+        for treatment, (label, colour, marker) in _TREATMENTS.items():
+            if tried := sorted((size, accuracy) for size, kind, accuracy in trials if kind == treatment):
+                name = "Soup" if plain else label
+                axes.plot(*zip(*tried, strict=True), marker, color=colour, markersize=5, label=name)
+                # Greedy tries several blends of a size; the line follows the best of each.
+                axes.plot(*zip(*dict(tried).items(), strict=True), color=colour)
+        if shipped:
+            axes.axvline(shipped[0], color="C3", linewidth=1, zorder=1, label=f"Shipped size ({shipped[0]})")
+            scores = {score for size, kind, score in trials if size == shipped[0] and (plain or kind == shipped[1])}
+            if len(scores) == 1:  # among several, the trials do not say which blend was kept
+                axes.plot(shipped[0], scores.pop(), "*", color="C3", markersize=15, label="Shipped soup")
+        axes.set(xlabel="Ingredients", ylabel="Accuracy", title=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid()
+        figure.legend(loc="outside lower center", ncols=2)

@@ -1,0 +1,34 @@
+"""The code and the commands that a card tells its reader to run."""
+
+import shlex
+
+from soup_hub.models.config import ModelConfig
+from soup_hub.report.text import Verbatim, render
+from soup_hub.store.records import LOCAL_MODEL, DataRecord
+
+
+def usage_snippet(config: ModelConfig, *, encoder: bool = False) -> str:
+    """Python that prepares one file as training did, and prints its label, or an encoder's features."""
+    preprocessing = config.preprocessing
+    scale = preprocessing.intensity_scale
+    return render(
+        "snippet.py.jinja",
+        model=Verbatim(LOCAL_MODEL),
+        volume=len(preprocessing.input_size) == 4,
+        grey=preprocessing.input_size[0] == 1,
+        integer_scale=scale.integer,
+        float_scale=scale.floating,
+        named=config.label_names is not None,
+        encoder=encoder,
+    )
+
+
+def data_flags(data: DataRecord) -> str:
+    """The flags that read the data and cut it as it was cut here, which matters where the hashes were not pushed."""
+    flags = ["--dataset", data.hub_id or "DATA"]
+    if data.config_name:
+        flags += ["--dataset-config", data.config_name]
+    flags += ["--group-column", data.group_column or "none"]
+    if data.split.seed:
+        flags += ["--split-seed", str(data.split.seed)]
+    return shlex.join(flags)

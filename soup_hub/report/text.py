@@ -1,0 +1,109 @@
+"""Text that stays text: in Markdown, in templates and in spreadsheets."""
+
+import csv
+import html
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TextIO
+
+import jinja2
+
+from soup_hub.disk import atomic
+from soup_hub.report.numbers import decimal, percent, plural, points
+
+# Line breaks end a table's row, and direction overrides reorder the figures beside them.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
+_MARKUP = re.compile(
+    r"""
+      [`*\[\]{}|~$\#@]
+    | (?<![^\W_])_ | _(?![^\W_])           # inside a word, an underscore is no emphasis
+    | :(?=\S) | \.(?=[^\W\d]{2}) | (?<=www)\.   # bare URLs and :emoji:
+    | ^[-+=](?![\d.])                      # lists, rules and underlined headings
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+class Verbatim(str):
+    """Markdown that is already safe, which a template inserts as it is."""
+
+
+def one_line(text: str) -> str:
+    return _CONTROLS.sub(" ", text)
+
+
+def markdown(text: str) -> str:
+    """Markdown that renders as `text`, on one line, in a paragraph, a heading or a table's cell."""
+    # A backslash becomes an entity because the Hub reads a doubled one before a bracket as the start of a formula.
+    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(one_line(text), quote=False).replace("\\", "\0"))
+    escaped = _LIST_NUMBER.sub(r"\1\\\2", escaped).replace("\0", "&#92;")
+    return re.sub("^ ", "&#32;", escaped)  # indentation would start a list or a block of code
+
+
+def cell(text: str) -> str:
+    """A CSV field that a spreadsheet does not run as a formula."""
+    formula = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if formula and not _NUMBER.fullmatch(text) else text
+
+
+def write_csv(
+    file_or_path: TextIO | str | os.PathLike[str], header: Sequence[str], rows: Iterable[Iterable[object]]
+) -> None:
+    """Write rows as they come, with text made safe by `cell`. A path is written whole or not at all."""
+    if isinstance(file_or_path, str | os.PathLike):
+        with atomic(Path(file_or_path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, header, rows)
+        return
+    writer = csv.writer(file_or_path, lineterminator="\n")
+    writer.writerow(map(cell, header))
+    writer.writerows([cell(value) if isinstance(value, str) else value for value in row] for row in rows)
+
+
+def render(template_name: str, **context: object) -> str:
+    """Fill a template from `cards/`. Every value is escaped by `markdown`, unless it is `Verbatim`.
+
+    Filters: `percent`, `decimal`, `points`, `plural(noun)`, `code` (inline), `block(language)` (fenced), and `table`,
+    which takes a `(header, rows)` pair. A macro's output is a value too, so templates share text through `include`.
+    """
+    return _environment().get_template(template_name).render(context)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("soup_hub.cards", "."),
+        undefined=jinja2.StrictUndefined,
+        finalize=_escape,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"percent": percent, "decimal": decimal, "points": points, "plural": plural}
+    environment.filters |= {"code": _code, "block": _block, "table": _table}
+    return environment
+
+
+def _escape(value: object) -> str:
+    return value if isinstance(value, Verbatim) else markdown(str(value))
+
+
+def _code(value: object) -> str:
+    """A code span takes no escapes, so only harmless text gets one."""
+    text = str(value)
+    return Verbatim(f"`{text}`") if re.fullmatch(r"[\w./@:+ -]+", text) else text
+
+
+def _block(text: str, language: str = "") -> Verbatim:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return Verbatim(f"{fence}{language}\n{text.rstrip()}\n{fence}")
+
+
+def _table(table: tuple[Sequence[object], Iterable[Sequence[object]]]) -> Verbatim:
+    header, rows = table
+    lines = [map(_escape, header), ["---"] * len(header), *(map(_escape, row) for row in rows)]
+    return Verbatim("\n".join(f"| {' | '.join(line)} |" for line in lines))

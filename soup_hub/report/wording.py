@@ -1,0 +1,134 @@
+"""What a card and the terminal both say about an evaluation, in plain text."""
+
+from collections.abc import Callable
+
+from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points
+from soup_hub.store.results import Difference, Evaluation, Metrics
+
+Table = tuple[list[str], list[list[str]]]  # header, rows
+
+METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
+    "accuracy": ("Accuracy", percent),
+    "balanced_accuracy": ("Balanced accuracy", percent),
+    "precision": ("Precision", percent),
+    "recall": ("Recall", percent),
+    "f1": ("F1", percent),
+    "roc_auc": ("ROC-AUC", decimal),
+    "loss": ("Loss", decimal),
+    "calibration_error": ("Calibration error", decimal),
+    "group_accuracy": ("Patient-level accuracy", percent),
+}
+
+
+def verdict_sentence(evaluation: Evaluation) -> str:
+    """Whether the soup beats its best single ingredient. Without one, the model's accuracy."""
+    difference, model = evaluation.versus_best_single, evaluation.model
+    no_interval = f"{_units(evaluation)} cannot give a trustworthy one (it takes ten)"
+    if difference is None or evaluation.best_single is None:
+        accuracy = f"Accuracy is {percent(model.accuracy)}"
+        if interval := model.intervals.get("accuracy"):
+            return f"{accuracy} (95% interval {percent(interval.low)} to {percent(interval.high)})."
+        return f"{accuracy}, with no interval: {no_interval}."
+    comparison = (
+        f"The soup's accuracy is {percent(model.accuracy)} and its best single ingredient's is "
+        f"{percent(evaluation.best_single.accuracy)}, a difference of {points(difference.value)} points"
+    )
+    if difference.interval is None or difference.verdict is None:
+        return f"No verdict. {comparison}. There is no interval, because {no_interval}."
+    caveat = "".join(f", on {flaw}" for flaw in _flaws(evaluation)[:1])
+    return f"Verdict: {difference.verdict}{caveat}. {comparison} (95% interval {_span(difference)})."
+
+
+def split_sentence(evaluation: Evaluation) -> str:
+    """What was scored, and every reason to doubt the figures."""
+    where = "all of the data" if evaluation.split == "all" else f"the {evaluation.split} split"
+    size = plural(evaluation.samples, "sample")
+    if evaluation.group_column is None:
+        sentences = [f"Scored on {where}: {size}, split by image, so one patient's images may be in several splits."]
+    else:
+        sentences = [f"Scored on {where}: {size} in {_units(evaluation)}."]
+    sentences.append(f"The figures are {evaluation.status}. {evaluation.status_reason.rstrip('.')}.")
+    if evaluation.used_for_selection:
+        sentences.append("These samples also chose the model, so the figures are optimistic.")
+    if evaluation.left_out:
+        left_out = plural(evaluation.left_out, "sample")
+        sentences.append(f"Left out: {left_out} seen in training or selection, or from a patient who was.")
+    if evaluation.unlabelled:
+        sentences.append(f"Not scored: {plural(evaluation.unlabelled, 'unlabelled sample')}.")
+    if evaluation.missing_classes:
+        sentences.append(f"Classes missing from this split, and so untested: {', '.join(evaluation.missing_classes)}.")
+    return " ".join(sentences)
+
+
+def metric_rows(evaluation: Evaluation) -> Table:
+    """The model, and a soup's best single ingredient and ensemble, side by side with 95% intervals in brackets."""
+    rivals = {"Best single": evaluation.best_single, "Ensemble": evaluation.ensemble}
+    columns = {"Soup" if any(rivals.values()) else "Model": evaluation.model}
+    columns |= {title: metrics for title, metrics in rivals.items() if metrics}
+    rows = [
+        [metric_title(name, evaluation), *(_estimate(metrics, name) for metrics in columns.values())]
+        for name in METRICS
+        if name != "group_accuracy" or evaluation.model.group_accuracy is not None
+    ]
+    extras = dict.fromkeys(name for metrics in columns.values() for name in metrics.extra)
+    rows += [[name, *(decimal(metrics.extra.get(name)) for metrics in columns.values())] for name in extras]
+    return ["Metric", *columns], rows
+
+
+def metric_title(name: str, evaluation: Evaluation) -> str:
+    column = evaluation.group_column or ""
+    # A patient may give several slides or cases, so those are not called patients.
+    if name == "group_accuracy" and not any(word in column.lower() for word in ("patient", "subject")):
+        return f"Group-level accuracy (by {column})"
+    return METRICS[name][0]
+
+
+def difference_rows(evaluation: Evaluation) -> Table:
+    rivals = {
+        "Soup minus best single": evaluation.versus_best_single,
+        "Soup minus ensemble": evaluation.versus_ensemble,
+    }
+    rows = [
+        [title, points(difference.value), _span(difference), difference.verdict or "no verdict"]
+        for title, difference in rivals.items()
+        if difference
+    ]
+    return ["Paired difference in accuracy", "Points", "95% interval", "Verdict"], rows
+
+
+def class_rows(metrics: Metrics) -> Table:
+    """One row a class, numbered as the model's outputs are."""
+    rows = []
+    for index, row in enumerate(metrics.classes):
+        figures = [percent(row.precision), percent(row.recall), percent(row.f1), decimal(row.roc_auc)]
+        rows.append([str(index), row.label, f"{row.samples:,}", *(figures if row.samples else ["missing"] * 4)])
+    return ["No.", "Class", "Samples", "Precision", "Recall", "F1", "ROC-AUC"], rows
+
+
+def split_caption(evaluation: Evaluation) -> str:
+    """For a figure's title, since a picture travels without its card."""
+    optimistic = ", optimistic" if evaluation.used_for_selection else ""
+    return f"{evaluation.split} split, {plural(evaluation.samples, 'sample')}, {evaluation.status}{optimistic}"
+
+
+def _flaws(evaluation: Evaluation) -> list[str]:
+    flaws = ["the samples that chose the soup"] if evaluation.used_for_selection else []
+    return flaws + ([] if evaluation.status == "clean" else [f"{evaluation.status} figures"])
+
+
+def _units(evaluation: Evaluation) -> str:
+    """What the bootstrap resamples."""
+    if evaluation.group_column is None or evaluation.groups is None:
+        return plural(evaluation.samples, "sample")
+    return f"{plural(evaluation.groups, 'group')} by {evaluation.group_column}"
+
+
+def _span(difference: Difference) -> str:
+    interval = difference.interval
+    return f"{points(interval.low)} to {points(interval.high)}" if interval else UNDEFINED
+
+
+def _estimate(metrics: Metrics, name: str) -> str:
+    write = METRICS[name][1]
+    interval = metrics.intervals.get(name)
+    return write(getattr(metrics, name)) + (f" ({write(interval.low)} to {write(interval.high)})" if interval else "")

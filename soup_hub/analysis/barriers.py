@@ -1,0 +1,93 @@
+"""Whether two models share a basin, from scores along the line g w1 + (1-g) w2 (paper A, Eq. 5-8)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+PAPER_POINTS = (0.0, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4, 1.0)
+MIN_TOLERANCE = 0.02  # the paper's largest barrier in error rate was 0.017
+_ROUNDING = 1e-9  # evenly spaced points may miss an end by a bit or two
+
+
+@dataclass(frozen=True)
+class BasinCheck:
+    """Definition 1, sampled on one segment. Rises are over `mean_loss`, for the ends g = 0 and g = 1 in that order."""
+
+    mean_loss: float  # over g in [0, 1]
+    variation: float  # the mean absolute deviation from it
+    rise_past_edges: tuple[float | None, float | None]  # None where no point lies past that end
+    rise_under_noise: tuple[float, float]
+    epsilon: float
+    flat_inside: bool  # variation <= epsilon
+    rises_past_edges: bool | None  # by 2 epsilon at both ends; None if that hangs on an end that was not sampled
+    rises_under_noise: bool
+
+
+def barrier(g: ArrayLike, values: ArrayLike) -> float:
+    """Eq. 8: the largest value for g in [0, 1], less the mean of the two ends. Lower values must be better.
+
+    The ends count as points, so the barrier is at least half the gap between them.
+    """
+    points, path = _path(g, values)
+    ends = path[points == 0][0], path[points == 1][0]
+    return float(path[(points >= 0) & (points <= 1)].max() - sum(ends) / 2)
+
+
+def tolerance(errors_mid: ArrayLike, errors_a: ArrayLike, errors_b: ArrayLike) -> float:
+    """The default tau, from (N,) 0/1 errors: two standard errors of the midpoint's paired rise, and at least 0.02."""
+    mid, a, b = np.array([errors_mid, errors_a, errors_b], dtype=np.float64)
+    if len(mid) < 2:
+        return MIN_TOLERANCE
+    rise = mid - (a + b) / 2
+    return max(MIN_TOLERANCE, float(2 * rise.std(ddof=1) / np.sqrt(len(rise))))
+
+
+def check_definition(
+    g: ArrayLike, losses: ArrayLike, noisy_losses_at_ends: ArrayLike, epsilon: float | None = None
+) -> BasinCheck:
+    """Take the segment as the basin. `noisy_losses_at_ends` is (2, draws), for g = 0 and then g = 1.
+
+    Epsilon defaults to the variation: the smallest for which the first condition holds, which leaves the other two
+    to decide.
+    """
+    points, path = _path(g, losses)
+    inside = path[(points >= 0) & (points <= 1)]
+    mean = float(inside.mean())
+    variation = float(np.abs(inside - mean).mean())
+    epsilon = variation if epsilon is None else epsilon
+    low, high = (float(side.mean()) - mean if side.size else None for side in (path[points < 0], path[points > 1]))
+    noisy_low, noisy_high = (float(end.mean()) - mean for end in _diverged(noisy_losses_at_ends))
+    sampled = [rise for rise in (low, high) if rise is not None]
+    steep = _steep(sampled, epsilon)
+    return BasinCheck(
+        mean_loss=mean,
+        variation=variation,
+        rise_past_edges=(low, high),
+        rise_under_noise=(noisy_low, noisy_high),
+        epsilon=epsilon,
+        flat_inside=variation <= epsilon,
+        rises_past_edges=None if steep and len(sampled) < 2 else steep,
+        rises_under_noise=_steep([noisy_low, noisy_high], epsilon),
+    )
+
+
+def _steep(rises: list[float], epsilon: float) -> bool:
+    return all(rise > 0 and rise >= 2 * epsilon for rise in rises)
+
+
+def _path(g: ArrayLike, values: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    points, path = np.array(g, dtype=np.float64), _diverged(values)
+    if points.shape != path.shape:
+        raise ValueError(f"Expected one value for each of {points.shape} points, got {path.shape}.")
+    for end in (0, 1):
+        points[np.abs(points - end) < _ROUNDING] = end
+        if end not in points:
+            raise ValueError("The points must include both ends, g = 0 and g = 1.")
+    return points, path
+
+
+def _diverged(values: ArrayLike) -> NDArray[np.float64]:
+    """NaN becomes an infinite loss. Past an end, a running variance can turn negative and the model's outputs NaN."""
+    array = np.asarray(values, dtype=np.float64)
+    return np.where(np.isnan(array), np.inf, array)

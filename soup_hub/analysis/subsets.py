@@ -1,0 +1,107 @@
+"""Paper B's curve: ROC-AUC against ensemble size, over subsets of the models drawn with replacement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import rankdata
+
+from soup_hub.errors import SoupError
+
+PAPER_SIZES = (2, 5, 10, 15, 20, 30, 40, 50, 60)
+PLATEAU_SHARE = 0.9
+NEGLIGIBLE = 1e-4  # in ROC-AUC
+BATCH_CELLS = 65_536  # small enough that a batch stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Curve:
+    sizes: tuple[int, ...]  # rising, from the baseline of 1
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    plateau: int  # the smallest size with 90% of the best size's gain over one model, or within 0.0001 of the best
+
+
+def roc_auc(scores: ArrayLike, positives: ArrayLike) -> NDArray[np.float64]:
+    """(...,) areas for (..., N) scores and (N,) flags. A tie counts as half."""
+    values, positive = np.asarray(scores, dtype=np.float64), np.asarray(positives, dtype=bool)
+    if positive.all() or not positive.any():
+        raise ValueError("ROC-AUC needs both positive and negative samples.")
+    lowest = values.min()
+    if np.isnan(lowest):
+        raise ValueError("The scores hold NaN.")
+    rows = (rankdata(values, axis=-1) if lowest < 0 else values).reshape(-1, values.shape[-1])
+    # Floats from 0 up sort as their bits do. Shifting out the sign makes room for the flag, so that a plain sort,
+    # several times faster than argsort, shows where the positives land: after the negatives that they tie with.
+    keys = rows.view(np.uint64) << 1
+    keys |= positive
+    keys.sort(axis=1)
+    tied = ((keys[:, 1:] ^ keys[:, :-1]) == 1).any(axis=1)
+    reverse = np.sort(keys[tied] ^ 1, axis=1) ^ 1  # the other way round
+    places = _places(keys)
+    places[tied] = (places[tied] + _places(reverse)) / 2
+    count = positive.sum()
+    return ((places - count * (count - 1) / 2) / (count * (len(positive) - count))).reshape(values.shape[:-1])
+
+
+def ensemble_curve(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    sizes: Sequence[int] = PAPER_SIZES,
+    subsets: int = 100_000,
+    seed: int = 0,
+) -> Curve:
+    """From (M, N, C) probabilities. With more than two classes, the mean over those held, each against the rest."""
+    members, truth = np.asarray(probabilities), np.asarray(labels)
+    held = np.unique(truth)
+    if len(held) < 2:
+        raise SoupError("ROC-AUC needs at least two classes, and this split holds fewer. Choose another split.")
+    if not np.isfinite(members).all():
+        raise SoupError("A model's outputs hold NaN or infinity. Leave that model out.")
+    if subsets < 1 or any(size < 1 for size in sizes):
+        raise SoupError("Ensemble sizes and the number of subsets must be at least 1.")
+    classes = [1] if members.shape[2] == 2 else held
+    columns = [(np.ascontiguousarray(members[:, :, index], dtype=np.float64), truth == index) for index in classes]
+    steps = tuple(sorted({1, *map(int, sizes)}))
+    means, spreads = [], []
+    for size in steps:
+        draws, repeats = _draw(len(members), size, subsets, seed)
+        areas = np.repeat(_areas(draws, columns), repeats)
+        means.append(float(areas.mean()))
+        spreads.append(float(areas.std()))
+    return Curve(steps, tuple(means), tuple(spreads), plateau(steps, means))
+
+
+def plateau(sizes: Sequence[int], means: Sequence[float]) -> int:
+    slack = max((1 - PLATEAU_SHARE) * (max(means) - means[0]), NEGLIGIBLE)
+    return next(size for size, mean in zip(sizes, means, strict=True) if mean >= max(means) - slack)
+
+
+def _places(keys: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """The sum of the positives' places in each sorted row."""
+    return (keys & 1).view(np.int64) @ np.arange(keys.shape[1], dtype=np.float64)
+
+
+def _draw(models: int, size: int, subsets: int, seed: int) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
+    """(P, size) distinct subsets, and how often each was drawn. A size's draws do not depend on the other sizes."""
+    draws = np.random.default_rng([seed, size]).integers(models, size=(subsets, size), dtype=np.min_scalar_type(models))
+    draws.sort(axis=1, kind="stable")
+    _, first, repeats = np.unique(draws.view(f"V{size * draws.itemsize}"), return_index=True, return_counts=True)
+    return draws[first], repeats
+
+
+def _areas(
+    draws: NDArray[np.integer], columns: list[tuple[NDArray[np.float64], NDArray[np.bool_]]]
+) -> NDArray[np.float64]:
+    """(P,) each subset's ROC-AUC. A column is one class's (M, N) probabilities and (N,) flags."""
+    models, samples = columns[0][0].shape
+    step = max(1, BATCH_CELLS // max(samples, models))
+    areas = []
+    for start in range(0, len(draws), step):
+        batch = draws[start : start + step]
+        cells = batch + models * np.arange(len(batch))[:, None]
+        counts = np.bincount(cells.ravel(), minlength=len(batch) * models).reshape(-1, models).astype(np.float64)
+        # The sum of the members' probabilities orders samples as their mean does.
+        areas.append(np.mean([roc_auc(counts @ scores, positive) for scores, positive in columns], axis=0))
+    return np.concatenate(areas)

@@ -18,7 +18,7 @@ from timm.models import PretrainedCfg, split_model_name_tag
 from soup_hub.data.specs import Preprocessing
 from soup_hub.errors import SoupError, describe_invalid
 from soup_hub.models.averaging import State
-from soup_hub.models.building import shapes
+from soup_hub.models.building import head_keys, shapes
 from soup_hub.models.config import ModelConfig
 from soup_hub.store.hints import Hints, read_hints, timm_name
 from soup_hub.store.matching import find_prefix, match_state
@@ -170,9 +170,10 @@ def _resolve_model(hints: Hints, given: str | None) -> tuple[str, PretrainedCfg]
 
 
 def _count_classes(state: State, two_classes: ModelConfig) -> int:
-    """The head is whatever grows with the class count: its name alone may also fit an inner layer."""
-    expected, grown = shapes(two_classes), shapes(two_classes.model_copy(update={"num_classes": 3}))
-    head = [key for key in expected if expected[key] != grown[key]]
+    """The head is found through the whole network's prefix: its name alone may also fit an inner layer."""
+    expected, head = shapes(two_classes), head_keys(two_classes)
+    if not head:
+        raise SoupError(f"{two_classes.architecture} has no classifier head")
     try:
         prefix = find_prefix(state, {**expected, **dict.fromkeys(head)})
     except SoupError as error:

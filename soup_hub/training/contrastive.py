@@ -35,9 +35,9 @@ def age_aware_loss(
 class ProjectedEncoder(nn.Module):
     """A timm classifier with the projection layers of the published encoder in place of its head."""
 
-    def __init__(self, backbone: nn.Module) -> None:
+    def __init__(self, backbone: Any) -> None:
         super().__init__()
-        self.backbone: Any = backbone
+        self.backbone = backbone
         self.hidden_representation = nn.Linear(self.backbone.head_hidden_size, _HIDDEN)
         self.head_projection = nn.Linear(_HIDDEN, _EMBEDDING)
         # The classifier gets no gradient, and DistributedDataParallel waits for every parameter that could.

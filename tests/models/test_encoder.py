@@ -1,0 +1,73 @@
+import re
+
+import pytest
+import timm
+import torch
+
+import soup_hub.volumes  # noqa: F401
+from soup_hub.errors import SoupError
+from soup_hub.models.encoder import load_encoder
+from soup_hub.training.contrastive import ProjectedEncoder
+
+
+def tiny(**arguments):
+    return timm.create_model("densenet_tiny_3d", **arguments)
+
+
+def published():
+    state = {key: tensor + 1 for key, tensor in tiny().state_dict().items() if not re.search("norm5|classifier", key)}
+    for name, shape in {"hidden_representation": (512, 32), "head_projection": (128, 512)}.items():
+        state |= {f"{name}.weight": torch.ones(shape), f"{name}.bias": torch.ones(shape[0])}
+    return state
+
+
+@pytest.mark.parametrize(
+    "rename", [str, "module.{}".format, lambda key: re.sub(r"(denselayer\d\.[a-z]+)(\d)", r"\1.\2", key)]
+)
+def test_the_published_layout_loads_and_is_accounted_for(rename):
+    model, encoder = tiny(), published()
+    before = {key: tensor.clone() for key, tensor in model.state_dict().items()}
+
+    transfer = load_encoder(model, {rename(key): tensor for key, tensor in encoder.items()})
+
+    torch.testing.assert_close(dict(model.state_dict()), {key: encoder.get(key, before[key]) for key in before})
+    assert transfer.describe().splitlines() == [
+        "Loaded 60 tensors: features.conv0.weight, features.norm0.*, features.denseblock1.*, features.transition1.*, "
+        "features.denseblock2.*",
+        "Dropped 4 tensors: hidden_representation.*, head_projection.*",
+        "New 7 tensors: features.norm5.*, classifier.*",
+    ]
+
+
+def test_our_own_pretraining_loads_without_its_classifier():
+    model, encoder = tiny(), ProjectedEncoder(tiny())
+    transfer = load_encoder(model, encoder.state_dict())
+    assert transfer.new == ("classifier.weight", "classifier.bias")
+    assert torch.equal(model.features.conv0.weight, encoder.backbone.features.conv0.weight)
+    assert not torch.equal(model.classifier.weight, encoder.backbone.classifier.weight)
+
+
+def test_a_tensor_of_another_shape_is_both_dropped_and_new():
+    transfer = load_encoder(tiny(in_chans=2), published())
+    assert set(transfer.dropped) & set(transfer.new) == {"features.conv0.weight"}
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [
+        lambda: {"layer.weight": torch.ones(2, 2)},
+        lambda: {"features.norm0.num_batches_tracked": torch.tensor(3)},
+        lambda: timm.models.DenseNet(growth_rate=8, block_config=(2, 2), num_classes=2).state_dict(),
+    ],
+    ids=["other names", "only a counter", "the 2D network"],
+)
+def test_an_encoder_with_no_matching_layer_is_refused(encoder):
+    with pytest.raises(SoupError, match="No layer's weights"):
+        load_encoder(tiny(), encoder())
+
+
+def test_a_diverged_encoder_is_refused():
+    encoder = published()
+    encoder["features.norm0.bias"][0] = torch.nan
+    with pytest.raises(SoupError, match=r"features\.norm0\.bias holds NaN"):
+        load_encoder(tiny(), encoder)

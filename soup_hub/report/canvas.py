@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from matplotlib import font_manager, style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from soup_hub.disk import atomic
 from soup_hub.report.text import one_line
@@ -34,6 +36,13 @@ def canvas(path: Path, width: float = 6.4, height: float = 4.4) -> Iterator[Figu
         yield figure
         with atomic(path) as draft:
             figure.savefig(draft, format="png", metadata={"Software": None})
+
+
+def percent_axis(axes: Axes) -> None:
+    """Once rates are plotted, mark the y axis in percent, and not past 100."""
+    low, high = axes.get_ylim()
+    axes.set_yticks([tick for tick in axes.get_yticks() if max(low, 0) <= tick <= min(high, 1 + 1e-9)])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def short_labels(names: Sequence[str]) -> list[str]:

@@ -39,8 +39,14 @@ def confusion_figure(
         image = axes.imshow(shares, cmap=colours, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
         figure.colorbar(image, format=PercentFormatter(1), label="Share of the true class", aspect=30)
         ticks = range(0, classes, -(-classes // _MOST_NAMED))
-        slant = {} if upright else {"rotation": 45 if classes <= _MOST_COUNTED else 90, "rotation_mode": "xtick"}
-        axes.set_xticks(ticks, [names[tick] for tick in ticks], fontsize=font, **slant)
+        slant = 0 if upright else 45 if classes <= _MOST_COUNTED else 90
+        axes.set_xticks(
+            ticks,
+            [names[tick] for tick in ticks],
+            fontsize=font,
+            rotation=slant,
+            ha="right" if slant == 45 else "center",
+        )
         axes.set_yticks(ticks, [rows[tick] for tick in ticks], fontsize=font)
         axes.set(xlabel="Predicted", ylabel="True", title=title)
         if classes <= _MOST_COUNTED:

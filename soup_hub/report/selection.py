@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from soup_hub.report.canvas import canvas
+from soup_hub.report.canvas import canvas, percent_axis
 
 _MOST_NUMBERED = 15  # more numbers than this cover each other
 _TREATMENTS = {"average": ("Soup, BatchNorm averaged", "C0", "o"), "refresh": ("Soup, BatchNorm refreshed", "C2", "s")}
@@ -30,16 +31,14 @@ def diversity_figure(
         axes.scatter(x[mask], y[mask], color="C3", marker="D", s=30, label="In the soup")
         if best is not None:
             axes.scatter(x[best], y[best], s=170, facecolors="none", edgecolors="black", label="Best single")
-        # A small validation split puts several candidates on one point.
-        ranks: dict[tuple[float, float], list[str]] = {}
-        for index in np.flatnonzero(mask)[:_MOST_NUMBERED]:
-            ranks.setdefault((round(x[index], 9), round(y[index], 9)), []).append(str(index + 1))
-        for point, numbers in ranks.items():
-            axes.annotate(", ".join(numbers), point, xytext=(0, 8), textcoords="offset points", ha="center", size=8)
         axes.margins(0.1)
+        _number(axes, x, y, np.flatnonzero(mask)[:_MOST_NUMBERED])
         axes.set(xlabel="Diversity (numbers on points are ranks)", ylabel="Accuracy", title=title)
         axes.locator_params(axis="x", nbins=6)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_xticks(
+            [tick for tick in axes.get_xticks() if max(0, axes.get_xlim()[0]) <= tick <= axes.get_xlim()[1]]
+        )
+        percent_axis(axes)
         axes.grid()
         figure.legend(loc="outside lower center", ncols=3)
 
@@ -72,9 +71,24 @@ def size_figure(
             axes.axvline(shipped[0], color="C3", linewidth=1, zorder=1, label=f"Shipped size ({shipped[0]})")
             scores = {score for size, kind, score in trials if size == shipped[0] and (plain or kind == shipped[1])}
             if len(scores) == 1:  # among several, the trials do not say which blend was kept
-                axes.plot(shipped[0], scores.pop(), "*", color="C3", markersize=15, label="Shipped soup")
+                axes.plot(shipped[0], scores.pop(), "*", color="C3", markersize=20, zorder=1.5, label="Shipped soup")
         axes.set(xlabel="Ingredients", ylabel="Accuracy", title=title)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        percent_axis(axes)
         axes.grid()
         figure.legend(loc="outside lower center", ncols=2)
+
+
+def _number(axes: Axes, x: np.ndarray, y: np.ndarray, indices: np.ndarray) -> None:
+    """Write ranks above their points. Close points share a label, or 1 beside 2 would read as 12."""
+    reach_x, reach_y = 0.07 * np.ptp(axes.get_xlim()), 0.04 * np.ptp(axes.get_ylim())
+    clusters: list[list[int]] = []
+    for index in sorted(indices, key=x.__getitem__):
+        near = (c for c in clusters if x[index] - x[c[-1]] < reach_x and abs(y[index] - y[c[-1]]) < reach_y)
+        if cluster := next(near, None):
+            cluster.append(index)
+        else:
+            clusters.append([index])
+    for cluster in clusters:
+        ranks, point = ", ".join(str(index + 1) for index in cluster), (x[cluster].mean(), y[cluster].max())
+        axes.annotate(ranks, point, xytext=(0, 9), textcoords="offset points", ha="center", size=8)

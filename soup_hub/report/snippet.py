@@ -28,7 +28,8 @@ def data_flags(data: DataRecord) -> str:
     flags = ["--dataset", data.hub_id or "DATA"]
     if data.config_name:
         flags += ["--dataset-config", data.config_name]
-    flags += ["--group-column", data.group_column or "none"]
+    if data.group_column or data.groups_declined:
+        flags += ["--group-column", data.group_column or "none"]
     if data.split.seed:
         flags += ["--split-seed", str(data.split.seed)]
     return shlex.join(flags)

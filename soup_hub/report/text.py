@@ -6,8 +6,9 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 import jinja2
 
@@ -59,9 +60,12 @@ def write_csv(
         with atomic(Path(file_or_path)) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             write_csv(file, header, rows)
         return
-    writer = csv.writer(file_or_path, lineterminator="\n")
-    writer.writerow(map(cell, header))
-    writer.writerows([cell(value) if isinstance(value, str) else value for value in row] for row in rows)
+    for row in chain([header], rows):
+        fields = [cell(value) if isinstance(value, str) else value for value in row]
+        # In Python 3.11, a bare carriage return is left unquoted, and what follows it starts a row.
+        bare_return = any(isinstance(field, str) and "\r" in field for field in fields)
+        quoting: Literal[0, 1] = csv.QUOTE_ALL if bare_return else csv.QUOTE_MINIMAL
+        csv.writer(file_or_path, lineterminator="\n", quoting=quoting).writerow(fields)
 
 
 def render(template_name: str, **context: object) -> str:

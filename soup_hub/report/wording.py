@@ -23,7 +23,7 @@ METRICS: dict[str, tuple[str, Callable[[float | None], str]]] = {
 def verdict_sentence(evaluation: Evaluation) -> str:
     """Whether the soup beats its best single ingredient. Without one, the model's accuracy."""
     difference, model = evaluation.versus_best_single, evaluation.model
-    no_interval = f"{_units(evaluation)} cannot give a trustworthy one (it takes ten)"
+    no_interval = f"it would mislead with only {_units(evaluation)} to resample (it takes ten)"
     if difference is None or evaluation.best_single is None:
         accuracy = f"Accuracy is {percent(model.accuracy)}"
         if interval := model.intervals.get("accuracy"):
@@ -35,8 +35,7 @@ def verdict_sentence(evaluation: Evaluation) -> str:
     )
     if difference.interval is None or difference.verdict is None:
         return f"No verdict. {comparison}. There is no interval, because {no_interval}."
-    caveat = "".join(f", on {flaw}" for flaw in _flaws(evaluation)[:1])
-    return f"Verdict: {difference.verdict}{caveat}. {comparison} (95% interval {_span(difference)})."
+    return f"Verdict: {difference.verdict}{_caveat(evaluation)}. {comparison} (95% interval {_span(difference)})."
 
 
 def split_sentence(evaluation: Evaluation) -> str:
@@ -111,9 +110,10 @@ def split_caption(evaluation: Evaluation) -> str:
     return f"{evaluation.split} split, {plural(evaluation.samples, 'sample')}, {evaluation.status}{optimistic}"
 
 
-def _flaws(evaluation: Evaluation) -> list[str]:
-    flaws = ["the samples that chose the soup"] if evaluation.used_for_selection else []
-    return flaws + ([] if evaluation.status == "clean" else [f"{evaluation.status} figures"])
+def _caveat(evaluation: Evaluation) -> str:
+    flaws = [] if evaluation.status == "clean" else [f"{evaluation.status} figures"]
+    flaws += ["the samples that chose the soup"] if evaluation.used_for_selection else []
+    return f", on {' from '.join(flaws)}" if flaws else ""
 
 
 def _units(evaluation: Evaluation) -> str:

@@ -1,0 +1,195 @@
+import shlex
+import subprocess
+import sys
+
+import pytest
+from huggingface_hub import ModelCard
+from PIL import Image
+
+from soup_hub.report import cards
+from soup_hub.report.cards import run_card, write_soup_card
+from soup_hub.store.records import LOCAL_COMMANDS, LOCAL_MODEL, Candidate
+from soup_hub.store.results import ClassMetrics
+from tests.report import samples
+from tests.report.samples import HOSTILE, PARSER, blocks, candidate, change, model_config, prose, soup_record, table
+
+
+@pytest.fixture(scope="module")
+def soup(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("soup")
+    record = write_soup_card(folder, soup_record(), model_config(), *samples.predictions(3))
+    return folder, record, (folder / "README.md").read_text()
+
+
+@pytest.fixture
+def card_of(tmp_path, monkeypatch):
+    """The text of a soup's card, without the second that drawing its figures takes."""
+    monkeypatch.setattr(cards, "_draw", lambda *_: ())
+
+    def write(**fields):
+        write_soup_card(tmp_path, soup_record(**fields), model_config(), *samples.predictions(3))
+        return (tmp_path / "README.md").read_text()
+
+    return write
+
+
+def test_soup_metadata(soup):
+    data = ModelCard(soup[2]).data
+    assert (data.library_name, data.pipeline_tag, data.license) == ("timm", "image-classification", "apache-2.0")
+    assert (data.base_model, data["base_model_relation"], data.datasets) == (["me/a", "you/b"], "merge", ["lab/tiles"])
+    assert "soup-hub-soup" in data.tags
+    assert "soup-hub-run" not in data.tags
+    values = {result.metric_type: result.metric_value for result in data.eval_results}
+    assert [values[name] for name in ("accuracy", "precision", "recall", "f1")] == [0.9, 0.82, 0.83, 0.84]
+    assert {(result.dataset_type, result.dataset_split) for result in data.eval_results} == {("lab/tiles", "test")}
+
+
+def test_soup_tables(soup):
+    card = soup[2]
+    assert table(card, "Metric")[0] == [
+        "Accuracy",
+        "90.0% (85.0% to 94.0%)",
+        "88.5% (83.5% to 92.5%)",
+        "92.0% (87.0% to 96.0%)",
+    ]
+    assert table(card, "Paired difference in accuracy")[1] == ["Soup minus ensemble", "-2.0", "-3.5 to -0.5", "loss"]
+    assert table(card, "Rank")[1:] == [
+        ["2", "you/b@cycle-002", "88.0%", "0.0400", "2", "4", "6", "1", "0.500", "2" * 10],
+        ["3", "them/c@cycle-003", "87.0%", "0.0600", "3", "4", "7", "1", "", "3" * 10],
+    ]
+    assert f"you/b/tree/{'2' * 40}" in card
+    assert table(card, "Candidate") == [["them/vit", "architecture is test_vit, not test_resnet"]]
+    assert table(card, "Model") == [["Soup", "1", "1,200", "1.50"], ["Ensemble", "2", "2,400", "3.10"]]
+    assert prose(card).splitlines()[2].startswith("Verdict: no demonstrated gain.")
+
+
+def test_the_card_shows_exactly_the_recorded_figures(soup):
+    folder, record, card = soup
+    shown = [child.attrs["src"] for token in PARSER.parse(card) for child in token.children or () if child.tag == "img"]
+    assert shown == list(record.figures)
+    assert {file.name for file in folder.iterdir()} == {"README.md", *shown}
+    assert all(Image.open(folder / name).text == {} for name in shown)
+    assert str(folder) not in card
+
+
+def test_a_push_finds_what_it_replaces(soup):
+    run = run_card(samples.run_record(), model_config())
+    assert [soup[2].count(text) for text in (LOCAL_MODEL, *LOCAL_COMMANDS)] == [1, 0, 1]
+    assert [run.count(text) for text in (LOCAL_MODEL, *LOCAL_COMMANDS)] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(("repos", "base"), [((None, None), None), (("me/a", "me/a"), ["me/a"])])
+def test_a_merge_needs_two_repos(card_of, repos, base):
+    card = card_of(candidates=[candidate(rank, repo, 0.5) for rank, repo in enumerate(repos, 1)])
+    data = ModelCard(card).data
+    assert (data.base_model, data.get("base_model_relation")) == (base, None)
+    assert ("Some ingredients were local" in card) == (base is None)
+
+
+def test_doubts_reach_the_metadata(card_of):
+    doubtful = samples.evaluation(split="validation", status="unverified", used_for_selection=True, group_column=None)
+    local = samples.data_record(hub_id=None, group_column=None)
+    card = card_of(evaluation=doubtful, data=local, license=None, known_licenses=("apache-2.0", "cc-by-4.0"))
+    data = ModelCard(card).data
+    assert (data["evaluation"]["status"], data["evaluation"]["split_by"]) == ("unverified", "image")
+    assert data.eval_results[0].metric_name == "Accuracy (unverified, optimistic)"
+    assert data.eval_results[0].dataset_split == "validation"
+    assert (data.datasets, data.license) == (None, None)
+    assert "No licence is stated" in card
+    assert "apache-2.0, cc-by-4.0" in card
+
+
+@pytest.mark.parametrize(
+    ("others", "top", "best", "reason"),
+    [
+        (1, None, 1, "won on validation"),
+        (0, None, 1, "no other was usable"),
+        (1, "1", 1, "because of --top"),
+        (1, "1", 2, "although the best single ingredient on validation is local-1/cycle-002"),
+    ],
+)
+def test_a_soup_of_one_says_why(card_of, others, top, best, reason):
+    card = card_of(
+        candidates=[candidate(1, coefficient=1), candidate(2)][: 1 + others],
+        settings=change(soup_record().settings, top=top),
+        best_single=f"local-1/cycle-00{best}",
+    )
+    assert reason in prose(card).splitlines()[1]
+
+
+def test_a_missing_class_is_not_a_zero(card_of):
+    absent = ClassMetrics(label="rare", samples=0, precision=None, recall=None, f1=None, roc_auc=None)
+    card = card_of(evaluation=samples.evaluation(model=samples.metrics(0.9, classes=[absent])))
+    assert table(card, "No.") == [["0", "rare", "0", "missing", "missing", "missing", "missing"]]
+
+
+def test_a_recipe_by_tensor_shows_its_range_and_start(card_of):
+    learned = change(candidate(1, "me/a", 0.5), tensor_coefficients={"fc.weight": 0.9, "fc.bias": 0.6})
+    start = Candidate(name="local-1/start", digest="c" * 64, coefficient=0.1)
+    card = card_of(candidates=[learned, candidate(2, "you/b", 0.4)], start=start)
+    assert table(card, "Rank")[0][8] == "0.500 to 0.900, by tensor"
+    assert "local-1/start, pinned to SHA-256 cccccccccc. Its coefficient: 0.100." in prose(card)
+    assert "Some ingredients were local" in card
+
+
+def test_hostile_text_stays_text_everywhere(tmp_path):
+    everything = " ".join(HOSTILE) + "\n---\n```\n<b>"
+    record = soup_record(
+        candidates=[candidate(1, coefficient=1), *(Candidate(name=text, rejection=text) for text in HOSTILE)],
+        evaluation=samples.evaluation(HOSTILE, group_column=everything, missing_classes=HOSTILE),
+        data=samples.data_record(group_column=everything, config_name=everything),
+        known_licenses=HOSTILE,
+        best_single=everything,
+    )
+    write_soup_card(tmp_path, record, model_config(HOSTILE), *samples.predictions(len(HOSTILE)))
+    card = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert [row[1] for row in table(card, "No.")] == list(HOSTILE)
+    assert table(card, "Candidate") == [[text, text] for text in HOSTILE]
+    assert ModelCard(card).data["evaluation"]["split_by"] == everything
+    run = run_card(samples.run_record(data=record.data, known_licenses=HOSTILE), model_config(HOSTILE))
+    assert shlex.split(blocks(run, "sh")[0]).count(everything) == 2
+    for text in (card, run):
+        html = PARSER.render(ModelCard(text).text)
+        assert not [tag for tag in ("<script", "<b>", "<a ", "<em>", "<s>", 'src="z"') if tag in html]
+
+
+def test_run_card():
+    card = run_card(samples.run_record(), model_config())
+    data = ModelCard(card).data
+    assert (data.base_model, data["base_model_relation"]) == ("timm/test_resnet.r160_in1k", "finetune")
+    assert {"timm", "soup-hub-run", "soup-hub-arch-test_resnet"} <= set(data.tags)
+    assert table(card, "Snapshot")[1] == ["cycle-001", "5", "1e-05", "0.400", "87.5%", "0.450"]
+    brew, train = blocks(card, "sh")
+    assert brew.startswith("soup-hub brew . --dataset lab/tiles --group-column patient ")
+    assert "--model OWNER/REPO@start " in train
+    assert "--seed 4 " in train
+    assert "@cycle-001" in card
+    assert "1,600 train, 180 validation, 200 test." in card
+    assert "split by image" not in card
+
+
+def test_a_local_run_invents_no_metadata():
+    data = samples.data_record(hub_id=None, group_column=None, groups_declined=True, split={"seed": 7})
+    card = run_card(samples.run_record(base_model=None, license=None, data=data, snapshots=()), model_config())
+    assert set(ModelCard(card).data.to_dict()) == {"library_name", "pipeline_tag", "tags"}
+    assert "soup-hub brew . --dataset DATA --group-column none --split-seed 7 " in card
+    assert "split by image" in card
+
+
+def test_a_contrastive_run_is_no_ingredient():
+    run = samples.run_record()
+    settings = change(run.settings, objective="contrastive", age_column="age")
+    snapshots = [change(snapshot, accuracy=None) for snapshot in run.snapshots]
+    card = run_card(change(run, settings=settings, snapshots=snapshots), model_config())
+    assert ModelCard(card).data.pipeline_tag == "image-feature-extraction"
+    assert "soup-hub brew" not in card
+    assert "--encoder OWNER/REPO@cycle-001" in blocks(card, "sh")[0]
+    assert table(card, "Snapshot")[1] == ["cycle-001", "5", "1e-05", "0.400", "0.450"]
+
+
+def test_a_run_card_loads_no_plotting(pytestconfig):
+    script = (
+        "import sys; from soup_hub.report.cards import run_card; from tests.report import samples;"
+        "run_card(samples.run_record(), samples.model_config()); print({'matplotlib', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath, text=True) == "set()\n"

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from sklearn.metrics import roc_auc_score
+
+from soup_hub.report.canvas import short_labels
+from soup_hub.report.figures import confusion_figure, roc_figure
+from soup_hub.report.selection import diversity_figure, size_figure
+from tests.report.samples import predictions
+
+pytestmark = pytest.mark.filterwarnings("error")  # Matplotlib only warns when a layout collapses
+
+
+@pytest.fixture
+def drawn(tmp_path, monkeypatch):
+    """Really draw a figure, and return its main axes."""
+    saved, save = [], Figure.savefig
+    monkeypatch.setattr(
+        Figure, "savefig", lambda self, *args, **kwargs: saved.append(self) or save(self, *args, **kwargs)
+    )
+
+    def draw(function, *args):
+        function(tmp_path / "figure.png", *args)
+        return saved[-1].axes[0]
+
+    return draw
+
+
+def texts(artists):
+    return [artist.get_text() for artist in artists]
+
+
+def test_confusion_rows_are_true_classes(drawn):
+    axes = drawn(confusion_figure, [[3, 1, 0], [0, 0, 0], [0, 0, 2]], ["a", r"$\frac$", "c"])
+    assert {text.get_position(): text.get_text() for text in axes.texts} == {(0, 0): "3", (1, 0): "1", (2, 2): "2"}
+    assert axes.images[0].get_array().tolist() == [[0.75, 0.25, 0], [None] * 3, [0, 0, 1]]
+    assert texts(axes.get_yticklabels()) == ["a", r"$\frac$ (missing)", "c"]
+
+
+def test_cut_and_undrawable_labels_stay_distinct():
+    assert short_labels(["benign", "bénin"]) == ["benign", "bénin"]
+    assert short_labels(["良性", "悪性"]) == ["0: ??", "1: ??"]
+    assert len(set(short_labels(["x" * 40 + middle + "x" * 40 for middle in "ab"]))) == 2
+
+
+def test_roc_of_two_classes_is_the_positive_one(drawn):
+    positive = np.array([0.1, 0.4, 0.35, 0.8])
+    axes = drawn(roc_figure, np.c_[1 - positive, positive], [0, 0, 1, 1], ["no", "_yes"])
+    assert texts(axes.get_legend().texts) == ["_yes (0.750)"]
+
+
+def test_roc_of_many_classes_names_the_weakest_and_the_missing(drawn):
+    probabilities, labels = predictions(100, 1000)
+    probabilities, labels = probabilities[labels > 0], labels[labels > 0]
+    area, weakest = min((roc_auc_score(labels == index, probabilities[:, index]), index) for index in range(1, 100))
+    legend = texts(drawn(roc_figure, probabilities, labels, [f"c{index}" for index in range(100)]).get_legend().texts)
+    assert [legend[0], *legend[5:]] == [f"c{weakest} ({area:.3f})", "94 other classes", "c0 (missing)"]
+
+
+def test_one_class_has_no_roc_curve(drawn):
+    axes = drawn(roc_figure, [[0.9, 0.1], [0.6, 0.4]], [0, 0], ["a", "b"])
+    assert texts(axes.texts) == ["No curve: the split holds one class"]
+
+
+def test_chosen_candidates_are_marked_and_close_ones_share_a_label(drawn):
+    axes = drawn(diversity_figure, [1, 1, 0.8, 0.7], [0.1, 0.101, 0.3, 0.2], [True, True, False, True], 1)
+    assert {points.get_label(): points.get_offsets().tolist() for points in axes.collections} == {
+        "Not chosen": [[0.3, 0.8]],
+        "In the soup": [[0.1, 1], [0.101, 1], [0.2, 0.7]],
+        "Best single": [[0.101, 1]],
+    }
+    assert texts(axes.texts) == ["1, 2", "4"]
+    assert max(axes.get_yticks()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("shipped", "star"), [((2, "refresh"), [[2, 0.85]]), ((2, "average"), None)])
+def test_the_shipped_soup_is_starred_only_where_its_trial_is_known(drawn, shipped, star):
+    trials = [(2, "average", 0.9), (2, "refresh", 0.85), (2, "average", 0.7), (1, "average", 0.8)]
+    lines = {
+        line.get_label(): line.get_xydata().tolist() for line in drawn(size_figure, trials, [0.8, 0.95], shipped).lines
+    }
+    assert lines["Ensemble of the top candidates"] == [[1, 0.8], [2, 0.95]]
+    assert lines["Soup, BatchNorm averaged"] == [[1, 0.8], [2, 0.7], [2, 0.9]]
+    assert lines.get("Shipped soup") == star

@@ -1,0 +1,67 @@
+import pytest
+
+from soup_hub.report.wording import difference_rows, metric_rows, split_sentence, verdict_sentence
+from soup_hub.store.results import Difference, Interval
+from tests.report.samples import evaluation, metrics
+
+ALONE = {"best_single": None, "ensemble": None, "versus_best_single": None, "versus_ensemble": None}
+GAIN = Difference(value=0.015, interval=Interval(low=0.005, high=0.03), verdict="gain")
+
+
+def test_the_verdict_leads_and_gives_its_figures():
+    assert verdict_sentence(evaluation()) == (
+        "Verdict: no demonstrated gain. The soup's accuracy is 90.0% and its best single ingredient's is 88.5%, "
+        "a difference of +1.5 points (95% interval -1.0 to +4.0)."
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "opening"),
+    [
+        ({}, "Verdict: gain. "),
+        ({"status": "leaked"}, "Verdict: gain, on leaked figures. "),
+        ({"used_for_selection": True}, "Verdict: gain, on the samples that chose the soup. "),
+        (
+            {"status": "unverified", "used_for_selection": True},
+            "Verdict: gain, on unverified figures from the samples that chose the soup. ",
+        ),
+    ],
+)
+def test_a_gain_is_never_quoted_without_its_caveat(fields, opening):
+    assert verdict_sentence(evaluation(versus_best_single=GAIN, **fields)).startswith(opening)
+
+
+def test_few_groups_give_no_verdict_and_say_why():
+    few = evaluation(groups=4, versus_best_single=Difference(value=0.015, interval=None, verdict=None))
+    assert verdict_sentence(few).startswith("No verdict. ")
+    assert "4 groups by patient" in verdict_sentence(few)
+    assert difference_rows(few)[1][0] == ["Soup minus best single", "+1.5", "n/a", "no verdict"]
+
+
+def test_a_lone_model_has_one_column_and_no_verdict():
+    alone = evaluation(model=metrics(0.9, group_accuracy=None, roc_auc=None, extra={"mcc": 0.7}), **ALONE)
+    header, rows = metric_rows(alone)
+    assert header == ["Metric", "Model"]
+    assert (dict(rows)["ROC-AUC"], dict(rows)["mcc"]) == ("n/a", "0.700")
+    assert "Patient-level accuracy" not in dict(rows)
+    assert verdict_sentence(alone) == "Accuracy is 90.0% (95% interval 85.0% to 94.0%)."
+
+
+def test_slides_are_not_called_patients():
+    assert metric_rows(evaluation(group_column="slide"))[1][-1][0] == "Group-level accuracy (by slide)"
+
+
+@pytest.mark.parametrize(
+    ("fields", "doubt"),
+    [
+        ({"group_column": None, "groups": None}, "split by image"),
+        ({"status": "unverified"}, "figures are unverified"),
+        ({"used_for_selection": True}, "optimistic"),
+        ({"left_out": 7}, "Left out: 7 samples"),
+        ({"unlabelled": 1}, "1 unlabelled sample."),
+        ({"missing_classes": ("in situ",)}, "untested: in situ"),
+    ],
+)
+def test_each_doubt_is_stated_only_when_it_holds(fields, doubt):
+    assert doubt in split_sentence(evaluation(**fields))
+    assert doubt not in split_sentence(evaluation())

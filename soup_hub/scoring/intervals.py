@@ -61,7 +61,7 @@ def difference(correct_a: ArrayLike, correct_b: ArrayLike, groups: ArrayLike | N
     gains = np.asarray(correct_a, dtype=np.float64) - np.asarray(correct_b, dtype=np.float64)
     value = float(gains.mean())
     unit = units(len(gains), groups)
-    totals = np.column_stack([np.bincount(unit, weights=gains), np.bincount(unit)])
+    totals = np.column_stack([np.bincount(unit, weights=gains), np.bincount(unit)]).astype(np.float64)
     if len(totals) < MIN_GROUPS:
         return Difference(value=value, interval=None, verdict=None)
     spans = [interval(value, draws, unseen_share(len(gains)), floor=-1.0) for draws in _paired_draws(totals)]

@@ -63,7 +63,7 @@ def measure(
         loss=float(-np.log(scores[np.arange(len(truth)), truth].clip(min=np.finfo(np.float64).tiny)).mean()),
         intervals=_intervals({name: value for name, value in values.items() if value is not None}, tallies),
         classes=classes,
-        confusion=confusion.tolist(),
+        confusion=tuple(map(tuple, confusion.tolist())),
         extra=extra_figures(extra, scores, truth),
     )
 

@@ -1,0 +1,43 @@
+import math
+
+import numpy as np
+import pytest
+
+from soup_hub.scoring.logits import accuracy, combine, loss, losses, probabilities
+
+
+def test_probabilities_accuracy_and_loss():
+    logits = np.log([[1, 3], [4, 1]])
+    np.testing.assert_allclose(probabilities(logits), [[0.25, 0.75], [0.8, 0.2]])
+    assert accuracy(logits, [1, 1]) == 0.5
+    assert losses(logits, [1, 1]) == pytest.approx([math.log(4 / 3), math.log(5)])
+    assert loss(logits, [1, 1]) == pytest.approx(math.log(20 / 3) / 2)
+
+
+def test_confident_float32_logits_neither_tie_nor_overflow():
+    logits = np.array([[0, 20], [0, 21], [0, 5000]], dtype=np.float32)
+    assert probabilities(logits)[0, 1] < probabilities(logits)[1, 1]
+    assert losses(logits, [1, 1, 0])[2] == 5000
+
+
+def test_nan_is_never_right():
+    logits = [[np.nan, np.nan], [1, 0]]
+    assert (accuracy(logits, [0, 0]), loss(logits, [0, 0])) == (0.5, math.inf)
+
+
+def test_one_sure_member_sways_the_mean_but_not_the_vote():
+    logits = np.log([[[0.6, 0.4]], [[0.6, 0.4]], [[0.03, 0.97]]])
+    assert combine(logits)[0] == pytest.approx([0.41, 0.59])
+    assert combine(logits, "vote")[0] == pytest.approx([2 / 3, 1 / 3], abs=1e-3)
+
+
+def test_a_tied_vote_goes_to_the_likelier_of_the_tied_classes():
+    # The third class has the highest mean probability, and no vote.
+    shares = combine(np.log([[[0.5, 0.05, 0.45]], [[0.01, 0.55, 0.44]]]), "vote")
+    assert shares.argmax() == 1
+    assert shares.sum() == pytest.approx(1)
+
+
+def test_an_unknown_rule_is_refused():
+    with pytest.raises(ValueError, match="median"):
+        combine(np.zeros((1, 1, 2)), "median")

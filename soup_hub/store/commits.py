@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete
 
 from soup_hub.errors import SoupError
 from soup_hub.store.destination import Destination, Kind, read_index
@@ -87,5 +87,5 @@ def _commit(head: Pinned, title: str, payload: Payload, *, stale: Iterable[str])
     """One commit on top of `head`. Of the `stale` files, those that it does not replace are deleted."""
     additions = [CommitOperationAdd(name, content) for name, content in payload.items()]
     deletions = [CommitOperationDelete(name) for name in sorted(head.files.keys() & set(stale) - payload.keys())]
-    operations = [*additions, *deletions]
+    operations: list[CommitOperation] = [*additions, *deletions]
     return huggingface_hub.create_commit(head.repo, operations, commit_message=title, parent_commit=head.commit).oid

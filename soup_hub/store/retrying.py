@@ -100,7 +100,7 @@ def _requested_wait(fault: BaseException) -> float | None:
     return float(limit.reset_in_seconds) if limit and limit.remaining == 0 else None
 
 
-def _wait_after(error: Exception) -> bool | float:
+def _wait_after(error: BaseException) -> bool | float:
     if (fault := _passing_fault(error)) is None:
         return False
     wait = _requested_wait(fault)

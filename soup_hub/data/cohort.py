@@ -1,0 +1,131 @@
+"""A data set in memory: what is known about each sample, and a way to read its bytes."""
+
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from soup_hub.data.naming import column_key, first_few, fold, is_placeholder, require_column, tidy
+from soup_hub.errors import SoupError
+
+logger = logging.getLogger("soup_hub")
+
+PATIENT_FOLDER = "patient folder"  # the column that holds a folder level which evidently names patients
+_GROUP_KINDS = ("patient", "subject", "participant", "case", "slide", column_key(PATIENT_FOLDER))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cohort:
+    """Row-aligned arrays. Rows are sorted by sample id, then label name, so paths and listing order play no part."""
+
+    ids: NDArray[np.uint64]  # the first 64 bits of the SHA-256 of the encoded bytes
+    labels: NDArray[np.int64]  # an index into `label_names`; -1 is unlabelled
+    label_names: tuple[str, ...]
+    names: NDArray[np.str_]  # for local messages only: never publish them
+    splits: NDArray[np.str_]  # "" where unsplit
+    reader: Callable[[int], bytes]
+    positions: NDArray[np.int64]  # each row's argument to `reader`
+    groups: NDArray[np.str_] | None = None
+    group_column: str | None = None
+    columns: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)
+    hub_id: str | None = None
+    config_name: str | None = None
+    license: str | None = None
+    volumes: bool = False
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Cohort({len(self)} samples, classes={list(self.label_names)}, group_column={self.group_column!r})"
+
+    def take(self, rows: ArrayLike) -> "Cohort":
+        """The rows with these numbers, or where this mask is true."""
+        chosen = np.asarray(rows)
+        if chosen.dtype != bool:
+            chosen = chosen.astype(np.int64)
+        return replace(
+            self,
+            ids=self.ids[chosen],
+            labels=self.labels[chosen],
+            names=self.names[chosen],
+            splits=self.splits[chosen],
+            positions=self.positions[chosen],
+            groups=None if self.groups is None else self.groups[chosen],
+            columns={name: values[chosen] for name, values in self.columns.items()},
+        )
+
+    def split(self, name: str) -> "Cohort":
+        return self.take(self.splits == name)
+
+    def read(self, row: int) -> bytes:
+        return self.reader(int(self.positions[row]))
+
+    def column(self, name: str) -> NDArray[np.str_]:
+        return self.columns[require_column(self.columns, name)]
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with any sample's bytes or label name, and with nothing else."""
+        names = [self.label_names[label] if label >= 0 else None for label in self.labels.tolist()]
+        return hashlib.sha256(self.ids.astype(">u8").tobytes() + json.dumps(names).encode()).hexdigest()
+
+    def with_labels(self, label_names: Sequence[str]) -> "Cohort":
+        """Number the classes as a model does. They match by name, never by position."""
+        index = {tidy(name): number for number, name in enumerate(label_names)}
+        present = [self.label_names[label] for label in np.unique(self.labels[self.labels >= 0])]
+        if unknown := [name for name in present if name not in index]:
+            raise SoupError(
+                f"The data has classes that the model lacks: {first_few(unknown, 20)}. "
+                f"The data's classes are [{first_few(present, 30)}]; the model's are [{first_few(label_names, 30)}]. "
+                "Rename the data's classes to match, or choose another --label-column."
+            )
+        renumbered = np.array([*(index.get(name, -1) for name in self.label_names), -1], dtype=np.int64)
+        return replace(self, labels=renumbered[self.labels], label_names=tuple(label_names))
+
+    def regrouped(self, group_column: str) -> "Cohort":
+        """Group by "auto" (a patient, subject, case or slide column), by "none", or by a named column."""
+        column: str | None
+        match fold(group_column):
+            case "none":
+                column = None
+            case "auto":
+                column = _automatic_group_column(self.columns)
+            case _:
+                column = require_column(self.columns, group_column)
+        if column is None:
+            return replace(self, groups=None, group_column=None)
+        return replace(self, groups=self._group_ids(column), group_column=column)
+
+    def _group_ids(self, column: str) -> NDArray[np.str_]:
+        distinct, inverse = np.unique(self.columns[column], return_inverse=True)
+        blank = np.array([is_placeholder(value) for value in distinct], dtype=bool)[inverse]
+        if blank.any():
+            raise SoupError(
+                f"Column {column!r} gives no id for {blank.sum()} samples: {first_few(sorted(self.names[blank]))}. "
+                "They could belong to a patient in any split. Fill in the ids, remove those rows, or choose another "
+                "--group-column (`none` splits by image)."
+            )
+        spelling: dict[str, str] = {}
+        merged = np.array([spelling.setdefault(fold(value), value) for value in distinct], dtype=str)
+        if len(spelling) < len(distinct):
+            respelt = first_few(distinct[merged != distinct])
+            logger.warning("Ids in column %r that differ only in letter case count as one: %s.", column, respelt)
+        return merged[inverse]
+
+
+def group_kind(column: str) -> str:
+    """`patient` for `Patient ID`, `patient_no` and the like."""
+    return re.sub(r"(?<=.)(id|uid|identifier|number|num|no|nr|code|barcode|name)$", "", column_key(column))
+
+
+def _automatic_group_column(columns: Iterable[str]) -> str | None:
+    # With both `patient` and `patient_id`, the id is the one that is sure to name a person.
+    ranked = sorted(columns, key=lambda column: (not column_key(column).endswith("id"), column))
+    return next((column for kind in _GROUP_KINDS for column in ranked if group_kind(column) == kind), None)

@@ -1,0 +1,103 @@
+"""Finding sample files on disk, and reading them."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from soup_hub.data.hashing import MAX_FILE_BYTES
+from soup_hub.data.naming import first_few
+from soup_hub.errors import SoupError
+
+logger = logging.getLogger("soup_hub")
+
+VOLUME_SUFFIXES = (".nii", ".nii.gz")
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif")
+_RARER_SUFFIXES = (".jp2", ".j2k", ".pgm", ".ppm", ".pbm", ".pnm", ".btf")
+# Listed so that they are refused by name, not passed over.
+_SLIDE_SUFFIXES = (".svs", ".ndpi", ".scn", ".bif", ".qptiff")
+_SAMPLE_SUFFIXES = VOLUME_SUFFIXES + _IMAGE_SUFFIXES + _RARER_SUFFIXES + _SLIDE_SUFFIXES
+_OUTPUT_MARKS = {"run.json", "soup.json", "model.safetensors"}
+_SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+_MASK_STEM = re.compile(r"(.+)[_\-. ](?:mask|seg|segmentation)(?:[_\-]?\d+)?", re.IGNORECASE)
+
+Parts = tuple[str, ...]  # a path relative to the folder that was walked
+
+
+@dataclass(frozen=True)
+class FileReader:
+    paths: Sequence[str]
+
+    def __call__(self, position: int) -> bytes:
+        file = Path(self.paths[position])
+        if (size := file.stat().st_size) > MAX_FILE_BYTES:
+            raise SoupError(f"the file has {size / 2**30:.1f} GiB, over the limit of 1; cut a whole slide into tiles")
+        return file.read_bytes()
+
+
+def walk(root: Path) -> list[Parts]:
+    """Every file under `root`, sorted, through links, without hidden files and this library's own outputs."""
+    try:
+        return sorted(_walk(root, (), frozenset()))
+    except OSError as error:
+        raise SoupError(f"{error.filename} cannot be listed: {error.strerror}.") from error
+
+
+def _walk(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[Parts]:
+    real = folder.resolve()
+    if real in ancestors:
+        return
+    with os.scandir(folder) as scan:
+        entries = [entry for entry in scan if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_NAMES]
+    if parts and any(entry.name in _OUTPUT_MARKS for entry in entries):
+        logger.info("Skipping %s: it holds a model, not data.", folder)
+        return
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(folder / entry.name, (*parts, entry.name), ancestors | {real})
+        elif entry.is_symlink() and not entry.is_file() and not Path(entry.name).suffix:
+            raise SoupError(f"{entry.path} links to a folder that is not there. Restore it or remove the link.")
+        else:
+            yield (*parts, entry.name)
+
+
+def is_sample(name: str) -> bool:
+    return name.lower().endswith(_SAMPLE_SUFFIXES)
+
+
+def stem(name: str) -> str:
+    return name[:-7] if name.lower().endswith(".nii.gz") else name.rpartition(".")[0]
+
+
+def without_masks(samples: Sequence[Parts]) -> list[Parts]:
+    """Drop `a_mask.png` where `a.*` is beside it, and `masks/` where `images/` is beside it."""
+    stems = {(*parts[:-1], stem(parts[-1])) for parts in samples}
+    beside_images = {parts[:-2] for parts in samples if len(parts) > 1 and parts[-2].lower() == "images"}
+
+    def is_mask(parts: Parts) -> bool:
+        if len(parts) > 1 and parts[-2].lower() == "masks" and parts[:-2] in beside_images:
+            return True
+        match = _MASK_STEM.fullmatch(stem(parts[-1]))
+        return match is not None and (*parts[:-1], match[1]) in stems
+
+    masks = {parts for parts in samples if is_mask(parts)}
+    note_skipped(sorted(masks), "that are masks of other images")
+    return [parts for parts in samples if parts not in masks]
+
+
+def note_skipped(files: Sequence[Parts], why: str) -> None:
+    if files:
+        logger.warning("Skipping %d files %s: %s.", len(files), why, first_few("/".join(parts) for parts in files))
+
+
+def are_volumes(names: Sequence[str]) -> bool:
+    volumes = [name for name in names if name.lower().endswith(VOLUME_SUFFIXES)]
+    if 0 < len(volumes) < len(names):
+        images = [name for name in names if not name.lower().endswith(VOLUME_SUFFIXES)]
+        raise SoupError(
+            f"The data mixes NIfTI volumes ({first_few(volumes, 3)}) with images ({first_few(images, 3)}). "
+            "A model takes one kind: move the others away."
+        )
+    return bool(volumes)

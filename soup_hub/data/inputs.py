@@ -1,0 +1,215 @@
+"""From a cohort to a model's input tensors. Each sample is decoded once, and then waits on disk."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+from timm.data import create_transform
+from timm.data.transforms import str_to_pil_interp
+from torchvision.transforms import Compose
+
+from soup_hub.data.augmenting import ImageAugmenter, augment_volume
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.decoding import Depth, Raster, decode_image, depth_of, read_image, scale_for
+from soup_hub.data.naming import first_few
+from soup_hub.data.scanning import raise_faults, scan
+from soup_hub.data.specs import Augmentation, Preprocessing
+from soup_hub.data.spool import Spool
+from soup_hub.data.volumes import read_volume, require_nibabel, z_score
+from soup_hub.errors import SoupError
+
+logger = logging.getLogger("soup_hub")
+
+_SPOT_CHECK = 64  # images that are compared with a stored scale
+
+
+def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preprocessing:
+    """Fill in the intensity scales that the cohort's deep images need. Faulty files are left for the decoding pass."""
+    if cohort.volumes:
+        return preprocessing
+    depths: dict[int, Depth | None] = {}
+    scan(cohort, range(len(cohort)), depth_of, depths.__setitem__, "Reading headers")
+    scale = preprocessing.intensity_scale
+    for depth in get_args(Depth):
+        rows = sorted(row for row, found in depths.items() if found == depth)
+        stored = getattr(scale, depth)
+        peaks: dict[int, float] = {}
+        scan(cohort, rows[:_SPOT_CHECK] if stored else rows, _peak, peaks.__setitem__, "Measuring intensities")
+        if not peaks:
+            continue
+        peak = max(peaks.values())
+        if stored is None:
+            scale = scale.model_copy(update={depth: scale_for(depth, peak)})
+            logger.info("%d images have more than 8 bits; %g counts as white.", len(rows), getattr(scale, depth))
+        elif peak < stored / 8:
+            logger.warning(
+                "The model takes %g for white, but these images reach only about %g, so it sees them nearly black. "
+                "If they have another bit depth than its training data, rescale them.",
+                stored,
+                peak,
+            )
+    return preprocessing.model_copy(update={"intensity_scale": scale})
+
+
+def _peak(content: bytes) -> float:
+    raster = read_image(content)
+    return float(raster.values.max(where=np.isfinite(raster.values), initial=0)) if isinstance(raster, Raster) else 0
+
+
+def check_readable(cohort: Cohort) -> tuple[int, ...] | None:
+    """Decode everything, and name every sample that fails. Returns the volumes' (X, Y, Z), or None for images."""
+    rows = range(len(cohort))
+    if not cohort.volumes:
+        raise_faults(cohort, scan(cohort, rows, read_image, lambda row, image: None, "Checking images"))
+        return None
+    require_nibabel()
+    shapes: dict[int, tuple[int, ...]] = {}
+    faults = scan(cohort, rows, lambda content: read_volume(content).shape, shapes.__setitem__, "Checking volumes")
+    usual = max(Counter(shapes.values()).items(), key=lambda item: item[::-1], default=(None, 0))[0]
+    for row, shape in shapes.items():
+        if shape != usual:
+            faults[row] = f"its shape is {shape}, but most have {usual}; resample all volumes to one grid"
+    raise_faults(cohort, faults)
+    return usual
+
+
+class _Decoded:
+    """A cohort's samples on disk: images as (H, W, C) uint8 after `resize`, volumes as (X, Y, Z) float32."""
+
+    def __init__(self, cohort: Cohort, preprocessing: Preprocessing, resize: Callable[[Any], Image.Image]) -> None:
+        self._cohort, self._preprocessing, self._resize = cohort, preprocessing, resize
+        self._spool = Spool(len(cohort))
+        self._shapes = np.zeros((len(cohort), 3), dtype=np.int64)
+
+    def fill(self, rows: Sequence[int], title: str | None = None) -> None:
+        if not (missing := [row for row in dict.fromkeys(rows) if row not in self._spool]):
+            return
+        with_nan = []
+
+        def keep(row: int, sample: NDArray[Any]) -> None:
+            if self._cohort.volumes:
+                if not np.isfinite(sample).all():
+                    with_nan.append(str(self._cohort.names[row]))
+                sample = z_score(sample)
+            self._shapes[row] = sample.shape
+            self._spool.write(row, sample.tobytes())
+
+        if faults := scan(self._cohort, missing, self._decode, keep, title):
+            # Go through the rest too, so that one run names every faulty file.
+            rest = [row for row in range(len(self._cohort)) if row not in self._spool and row not in faults]
+            raise_faults(self._cohort, faults | scan(self._cohort, rest, self._decode, keep, "Checking samples"))
+        if with_nan:
+            logger.warning("NaN or infinite voxels are set to 0 in %d volumes: %s.", len(with_nan), first_few(with_nan))
+
+    def __getitem__(self, row: int) -> NDArray[Any]:
+        dtype = np.float32 if self._cohort.volumes else np.uint8
+        return np.frombuffer(self._spool.read(row), dtype=dtype).reshape(self._shapes[row])
+
+    def _decode(self, content: bytes) -> NDArray[Any]:
+        channels, *size = self._preprocessing.input_size
+        if self._cohort.volumes:
+            voxels = read_volume(content)
+            if voxels.shape != tuple(size):
+                raise SoupError(f"its shape is {voxels.shape}, but the model takes {tuple(size)}; resample it")
+            return voxels
+        image = decode_image(content, self._preprocessing.intensity_scale)
+        return np.atleast_3d(np.asarray(self._resize(image.convert("L") if channels == 1 else image)))
+
+
+class _Normaliser:
+    """(..., C, H, W) uint8 to float32, with the very arithmetic of ToTensor and Normalize."""
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        self._mean, self._std = (
+            np.array(values, dtype=np.float32).reshape(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std)
+        )
+
+    def __call__(self, pixels: NDArray[np.uint8]) -> torch.Tensor:
+        values = pixels.astype(np.float32, order="C")
+        values /= 255
+        values -= self._mean
+        values /= self._std
+        return torch.from_numpy(values)
+
+
+def _check_fit(cohort: Cohort, preprocessing: Preprocessing) -> None:
+    channels, *size = preprocessing.input_size
+    if cohort.volumes != (len(size) == 3):
+        if cohort.volumes:
+            raise SoupError("The data holds 3D volumes, but the model takes images. Use one such as densenet121_3d.")
+        raise SoupError("The data holds images, but the model takes 3D volumes. Give it .nii or .nii.gz files.")
+    if channels not in ((1,) if cohort.volumes else (1, 3)):
+        raise SoupError(f"The model takes {channels} channels; images are read with 1 or 3, and volumes with 1.")
+    if cohort.volumes:
+        require_nibabel()
+    elif not {len(preprocessing.mean), len(preprocessing.std)} <= {1, channels}:
+        raise SoupError(f"The model's mean and std do not fit its {channels} input channels. Correct its config.json.")
+
+
+class EvalSet:
+    """Samples as timm's evaluation transform gives them, decoded when first asked for."""
+
+    def __init__(self, cohort: Cohort, preprocessing: Preprocessing) -> None:
+        _check_fit(cohort, preprocessing)
+        self.cohort, self.preprocessing = cohort, preprocessing
+        config = preprocessing.model_dump(exclude={"intensity_scale", "volume_normalization"})
+        # The last step makes a tensor; those before it resize and crop.
+        steps = [] if cohort.volumes else create_transform(**config, normalize=False).transforms[:-1]
+        self._decoded = _Decoded(cohort, preprocessing, Compose(steps))
+        self._normalise = _Normaliser(preprocessing)
+
+    def __len__(self) -> int:
+        return len(self.cohort)
+
+    def batch(self, rows: ArrayLike) -> torch.Tensor:
+        """(len(rows), *input_size), float32."""
+        chosen = np.asarray(rows, dtype=np.int64).tolist()
+        if not chosen:
+            return torch.empty(0, *self.preprocessing.input_size)
+        self._decoded.fill(chosen)
+        samples = np.stack([self._decoded[row] for row in chosen])
+        if self.cohort.volumes:
+            return torch.from_numpy(samples[:, None])
+        return self._normalise(samples.transpose(0, 3, 1, 2))
+
+
+class TrainSet(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
+    """Augmented samples. The key is (row, seed), so that a sample is the same in any worker and after a restart."""
+
+    def __init__(
+        self, cohort: Cohort, preprocessing: Preprocessing, augmentation: Augmentation, views: int = 1
+    ) -> None:
+        _check_fit(cohort, preprocessing)
+        self.cohort, self.preprocessing, self.views = cohort, preprocessing, views
+        self._augment = None if cohort.volumes else ImageAugmenter(preprocessing, augmentation)
+        self._normalise = _Normaliser(preprocessing)
+        self._decoded = _Decoded(cohort, preprocessing, self._cover)
+        self._decoded.fill(range(len(cohort)), "Decoding")
+
+    def __len__(self) -> int:
+        return len(self.cohort)
+
+    def __getitem__(self, key: tuple[int, int]) -> tuple[torch.Tensor, int]:
+        """(`input_size` float32, row); with several views, (views, *input_size)."""
+        row, seed = map(int, key)
+        sample, rng = self._decoded[row], np.random.default_rng(seed % 2**64)
+        views = [self._view(sample, rng) for _ in range(self.views)]
+        return views[0] if self.views == 1 else torch.stack(views), row
+
+    def _view(self, sample: NDArray[Any], rng: np.random.Generator) -> torch.Tensor:
+        if self._augment is None:
+            return torch.from_numpy(augment_volume(sample, rng)[None])
+        image = self._augment(Image.fromarray(sample[..., 0] if sample.shape[-1] == 1 else sample), rng)
+        return self._normalise(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
+
+    def _cover(self, image: Image.Image) -> Image.Image:
+        """The smallest copy from which the input size can be cropped."""
+        height, width = self.preprocessing.input_size[1:]
+        factor = max(height / image.height, width / image.width)
+        size = max(width, round(image.width * factor)), max(height, round(image.height * factor))
+        return image.resize(size, str_to_pil_interp(self.preprocessing.interpolation))

@@ -1,0 +1,85 @@
+"""How the names of columns, classes, splits and files are compared and shown."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+from soup_hub.errors import SoupError
+
+TRAIN, VALIDATION, TEST = "train", "validation", "test"
+
+_SPLIT_WORDS = {
+    "train": TRAIN,
+    "training": TRAIN,
+    "val": VALIDATION,
+    "valid": VALIDATION,
+    "validate": VALIDATION,
+    "validation": VALIDATION,
+    "dev": VALIDATION,
+    "test": TEST,
+    "testing": TEST,
+    "eval": "eval",
+    "evaluation": "eval",
+}
+_PLACEHOLDERS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def fold(text: str) -> str:
+    return tidy(text).casefold()
+
+
+def column_key(name: str) -> str:
+    """`Patient ID`, `patient_id` and `PatientID` have one key."""
+    return re.sub(r"[\W_]+", "", fold(name))
+
+
+def find_column(columns: Iterable[str], candidates: Sequence[str]) -> str | None:
+    """The column that matches the earliest candidate. An exact spelling beats a loose one."""
+    columns = list(columns)
+    for candidate in candidates:
+        for compare in (str, fold, column_key):
+            for column in columns:
+                if compare(column) == compare(candidate):
+                    return column
+    return None
+
+
+def require_column(columns: Iterable[str], name: str) -> str:
+    columns = list(columns)
+    found = find_column(columns, [name])
+    if found is None:
+        known = f"Its columns are: {', '.join(columns)}." if columns else "It has none; add a metadata.csv."
+        raise SoupError(f"The data has no column {name!r}. {known}")
+    return found
+
+
+def is_placeholder(value: str) -> bool:
+    """Whether a cell says "not known". Never asked of labels, where `None` and `NA` can be classes."""
+    return fold(value) in _PLACEHOLDERS
+
+
+def split_word(name: str) -> str | None:
+    """The split that a name such as `Val` or `training_set` stands for."""
+    return _SPLIT_WORDS.get(re.sub(r"(set|data|dataset|images|split)$", "", column_key(name)))
+
+
+def standard_splits(names: Iterable[str]) -> Mapping[str, str]:
+    """Each given split name's standard form. Names that are not known stay, in lower case."""
+    words = {name: split_word(name) or fold(name) for name in set(names)}
+    # `eval` means either; read as test, it at least never takes part in a choice.
+    free = next((split for split in (TEST, VALIDATION) if split not in words.values()), "eval")
+    return {name: free if word == "eval" else word for name, word in words.items()}
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts `2` before `10`."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))], name
+
+
+def first_few(names: Iterable[object], limit: int = 5) -> str:
+    shown = [str(name) for name in names]
+    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")

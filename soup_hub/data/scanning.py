@@ -1,0 +1,56 @@
+"""Decoding many samples in threads, with every fault collected under its file's name."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
+
+from tqdm.auto import tqdm
+
+from soup_hub.data.cohort import Cohort
+from soup_hub.errors import SoupError
+
+T = TypeVar("T")
+
+_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_WINDOW = 256  # samples between progress updates, and before Ctrl-C takes effect
+
+
+def scan(
+    cohort: Cohort,
+    rows: Sequence[int],
+    decode: Callable[[bytes], T],
+    keep: Callable[[int, T], None],
+    title: str | None = None,
+) -> dict[int, str]:
+    """Pass each row's decoded content to `keep`. Returns why the other rows failed."""
+
+    def work(chunk: Sequence[int]) -> list[tuple[int, str]]:
+        faults = []
+        for row in chunk:
+            try:
+                decoded = decode(cohort.read(row))
+            except SoupError as error:
+                faults.append((row, str(error)))
+            except Exception as error:  # each codec has its own exceptions for damaged input
+                faults.append((row, f"it cannot be decoded ({error or type(error).__name__})"))
+            else:
+                keep(row, decoded)
+        return faults
+
+    found: dict[int, str] = {}
+    progress = tqdm(total=len(rows), desc=title, unit="sample", disable=None if title else True, leave=False)
+    with progress, ThreadPoolExecutor(_THREADS) as pool:
+        for start in range(0, len(rows), _WINDOW):
+            window = rows[start : start + _WINDOW]
+            found.update(chain.from_iterable(pool.map(work, [window[i::_THREADS] for i in range(_THREADS)])))
+            progress.update(len(window))
+    return found
+
+
+def raise_faults(cohort: Cohort, faults: dict[int, str]) -> None:
+    if faults:
+        lines = sorted(f"  {cohort.names[row]}: {cause}" for row, cause in faults.items())
+        heading = f"{len(faults)} of {len(cohort)} samples cannot be used. Repair or remove them:"
+        raise SoupError("\n".join([heading, *lines]))

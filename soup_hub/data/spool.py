@@ -1,0 +1,64 @@
+"""Bytes kept in a nameless file, so that memory does not grow with the data and a kill leaves nothing behind."""
+
+import os
+import tempfile
+import threading
+import weakref
+from multiprocessing.reduction import DupFd
+from typing import Any
+
+import numpy as np
+
+from soup_hub import disk
+from soup_hub.errors import SoupError
+
+
+class Spool:
+    """Numbered slots, each written once. Any thread may write; threads and worker processes may read."""
+
+    def __init__(self, slots: int) -> None:
+        try:
+            with tempfile.TemporaryFile(dir=disk.cache_folder("spool")) as file:
+                self._own(os.dup(file.fileno()))
+        except OSError as error:
+            raise _no_room(error) from error
+        self._spans = np.full((slots, 2), -1, dtype=np.int64)  # offset, length
+        self._end = 0
+
+    def __contains__(self, slot: int) -> bool:
+        return bool(self._spans[slot, 0] >= 0)
+
+    def write(self, slot: int, content: bytes) -> None:
+        with self._lock:
+            offset, self._end = self._end, self._end + len(content)
+        try:
+            written = 0
+            while written < len(content):
+                written += os.pwrite(self._descriptor, content[written:], offset + written)
+        except OSError as error:
+            raise _no_room(error) from error
+        self._spans[slot] = offset, len(content)
+
+    def read(self, slot: int) -> bytes:
+        offset, length = self._spans[slot].tolist()
+        return os.pread(self._descriptor, length, offset)
+
+    def _own(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._lock = threading.Lock()
+        weakref.finalize(self, os.close, descriptor)
+
+    # Where DataLoader workers are spawned rather than forked, the open file has to be handed over.
+    def __getstate__(self) -> tuple[Any, ...]:
+        return DupFd(self._descriptor), self._spans, self._end
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        handle, self._spans, self._end = state
+        self._own(handle.detach())
+
+
+def _no_room(error: OSError) -> SoupError:
+    return SoupError(
+        f"Decoded samples cannot be written to the cache folder ({error.strerror}). "
+        "Free some space, or set SOUP_HUB_CACHE to a folder on another disk."
+    )

@@ -1,5 +1,8 @@
 """The error that a user can act on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pydantic import ValidationError
 
 
@@ -13,3 +16,12 @@ def describe_invalid(error: ValidationError) -> str:
         (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")) for fault in error.errors()
     ]
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
+
+
+@contextmanager
+def checked_options() -> Iterator[None]:
+    """Report options that fail a record's validation as the user's mistake."""
+    try:
+        yield
+    except ValidationError as error:
+        raise SoupError(f"Invalid option: {describe_invalid(error)}.") from error

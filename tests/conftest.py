@@ -1,8 +1,7 @@
 import os
 import tempfile
 
-# Set before any Hugging Face library is imported. Tests in this process never reach a Hub; those that need one start
-# the stand-in and run their clients in a subprocess.
+# Set before any Hugging Face library is imported. A test is offline unless it asks for the stand-in, `hub`.
 _home = tempfile.TemporaryDirectory(prefix="soup-hub-tests-")
 os.environ.update(
     HF_HOME=f"{_home.name}/hf",
@@ -13,3 +12,5 @@ os.environ.update(
     OMP_NUM_THREADS="1",
 )
 os.environ.pop("HF_TOKEN", None)
+
+pytest_plugins = ["tests.standin.fixtures"]

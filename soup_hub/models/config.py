@@ -18,7 +18,7 @@ WEIGHTS = "model.safetensors"
 FORMAT_VERSION = 1
 
 _TIMM_FIELDS = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
-_OUR_FIELDS = ("intensity_scale", "volume_normalization")
+_OUR_FIELDS = ("input_size", "intensity_scale", "volume_normalization")
 # Arguments with which a stranger's config could make timm read a file or a URL.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "kwargs_filter", "model_name")
 
@@ -62,6 +62,8 @@ def parse_config(content: bytes) -> ModelConfig:
         fields |= {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
         fields |= {key: pretrained[key] for key in _TIMM_FIELDS if pretrained.get(key) is not None}
         fields |= {key: ours[key] for key in _OUR_FIELDS if key in ours}
+        if not fields.get("volume_normalization"):  # for images, what timm reads is what counts
+            fields["input_size"] = pretrained.get("input_size") or (3, 224, 224)
         names = root.get("label_names") or pretrained.get("label_names") or root.get("labels")
         if isinstance(names, dict):
             names = [names[key] for key in sorted(names, key=int)]
@@ -86,6 +88,7 @@ def dump_config(config: ModelConfig) -> bytes:
     pretrained = {key: preprocessing[key] for key in _TIMM_FIELDS}
     pretrained |= {key: getattr(registered, key, None) for key in ("first_conv", "classifier", "fixed_input_size")}
     pretrained |= {"num_classes": config.num_classes} | ({"license": config.license} if config.license else {})
+    pretrained["input_size"] = pretrained["input_size"][:3]  # timm refuses a volume's fourth number
     root = {
         "architecture": config.architecture,
         "num_classes": config.num_classes,

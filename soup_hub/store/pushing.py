@@ -5,6 +5,7 @@ import os
 import shlex
 import threading
 from pathlib import Path
+from typing import Literal
 
 from huggingface_hub import constants
 from huggingface_hub.utils import disable_progress_bars
@@ -12,10 +13,11 @@ from huggingface_hub.utils import disable_progress_bars
 from soup_hub.errors import SoupError
 from soup_hub.store.commits import send_run, send_soup
 from soup_hub.store.destination import Destination
+from soup_hub.store.hub import HubUnavailable
 from soup_hub.store.payload import read_record
 from soup_hub.store.records import RunRecord
 
-__all__ = ["BackgroundPusher", "Destination", "push", "push_folder"]
+__all__ = ["BackgroundPusher", "Destination", "check_before_work", "push", "push_folder"]
 
 log = logging.getLogger("soup_hub")
 
@@ -30,6 +32,15 @@ def push(folder: str | os.PathLike[str], repo: str, *, public: bool = False, sha
         share_hashes: Include the sample hashes in a public push. They let anyone test whether an image was used.
     """
     return push_folder(Path(folder), Destination(repo, public, share_hashes))
+
+
+def check_before_work(destination: Destination, kind: Literal["run", "soup"], run_id: str | None = None) -> Destination:
+    """Refuse a push that cannot succeed. An outage may pass, so it stops nothing."""
+    try:
+        return destination.check(kind, run_id)
+    except HubUnavailable as error:
+        log.warning("%s\nThe work goes on, and the push is tried again later.", error)
+        return destination
 
 
 def push_folder(folder: Path, destination: Destination) -> str:

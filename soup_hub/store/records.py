@@ -37,7 +37,9 @@ class DataRecord(Record):
     hub_id: RepoId | None  # None for local data
     config_name: str | None
     group_column: str | None  # None: split by image
+    groups_declined: bool = False  # split by image because the user said so, not for want of a column
     split: SplitSpec
+    train_is_all_seen: bool = False  # no ancestor or ingredient was trained on anything outside this train split
     sizes: dict[str, int]  # by split
     digests: dict[str, Digest]  # by split, over the samples' content and labels
 

@@ -47,6 +47,8 @@ def read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
 def check_finite(state: State) -> None:
     for key, tensor in state.items():
         # Any NaN or infinity reaches the sum, which is far cheaper than a mask. Finite values can overflow it too.
+        if tensor.is_meta:  # a header has no values
+            continue
         if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all():
             fault = "NaN" if tensor.isnan().any() else "infinite"
             raise SoupError(f"tensor {key} holds {fault} values, as after training diverges; use an earlier checkpoint")

@@ -1,0 +1,135 @@
+"""Guarantee 2: which samples a model may be scored on, and how far the figure can be trusted."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.data.assignment import Assignment, group_hashes
+from soup_hub.data.cohort import Cohort
+from soup_hub.errors import SoupError
+
+MIN_SAMPLES = 10  # fewer than this, after leaving some out, is a refusal
+
+Hashes = NDArray[np.uint64]
+
+
+def _no_hashes() -> Hashes:
+    return np.empty(0, np.uint64)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Samples that shaped a model, and their patients where those are known."""
+
+    samples: Hashes = field(default_factory=_no_hashes)
+    groups: Hashes = field(default_factory=_no_hashes)
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> Self:
+        return cls(np.unique(cohort.ids), _no_hashes() if cohort.groups is None else np.unique(group_hashes(cohort)))
+
+    @classmethod
+    def union(cls, parts: Iterable["Seen"]) -> Self:
+        parts = [cls(), *parts]
+        return cls(
+            np.unique(np.concatenate([part.samples for part in parts])),
+            np.unique(np.concatenate([part.groups for part in parts])),
+        )
+
+
+@dataclass(frozen=True)
+class History:
+    """What a model and its ancestors have seen."""
+
+    name: str  # for the terminal only
+    assignment: Assignment | None = None  # None: there is no record
+    trained: Seen = field(default_factory=Seen)
+    selected: Seen = field(default_factory=Seen)  # what chose a soup's ingredients
+    complete: bool = False
+
+    def overlaps(self, cohort: Cohort) -> bool:
+        if self.assignment is not None and self.assignment.overlaps(cohort):
+            return True
+        return bool(np.isin(cohort.ids, self.trained.samples).any())
+
+    def vouches_for(self, cohort: Cohort) -> bool:
+        """With no hash in common the cohort may be new, or the training images saved again."""
+        return self.complete and self.overlaps(cohort)
+
+
+@dataclass(frozen=True)
+class Scorable:
+    """The part of a split that may be scored."""
+
+    split: str
+    cohort: Cohort
+    left_out: int
+    unlabelled: int
+    status: Literal["clean", "leaked", "unverified"]
+    reason: str
+
+
+def scorable(
+    cohort: Cohort, split: str, histories: Sequence[History], *, selecting: bool = False, keep_leaked: bool = False
+) -> Scorable:
+    """Leave out of `split` what any of the models has seen. `selecting`: the scores will choose, not be reported."""
+    rows = np.ones(len(cohort), bool) if split == "all" else cohort.splits == split
+    labelled = rows & (cohort.labels >= 0)
+    if not labelled.any():
+        raise SoupError(f"The {split} split has no labelled samples, so there is nothing to score.")
+    seen_by = {history.name: labelled & _seen(cohort, history, selecting) for history in histories}
+    if split not in ("all", "train"):
+        seen_by["the train split"] = labelled & _with_relatives(cohort, cohort.splits == "train")
+    leaked = np.any(list(seen_by.values()), axis=0) if seen_by else np.zeros(len(cohort), bool)
+    count, unlabelled = int(leaked.sum()), int((rows & ~labelled).sum())
+    if count and keep_leaked:
+        reason = f"{count} of these samples, or their patients, were seen in training or selection."
+        return Scorable(split, cohort.take(labelled), 0, unlabelled, "leaked", reason)
+
+    kept = labelled & ~leaked
+    classes_needed = min(2, len(np.unique(cohort.labels[labelled])))
+    if count and (kept.sum() < MIN_SAMPLES or len(np.unique(cohort.labels[kept])) < classes_needed):
+        culprits = ", ".join(f"{name} ({seen.sum()})" for name, seen in seen_by.items() if seen.any())
+        relatives = f", or share a {cohort.group_column} with such samples" if cohort.group_column else ""
+        raise SoupError(
+            f"The {split} split has leaked: {count} of its {labelled.sum()} samples were seen in training or selection"
+            f"{relatives}, which leaves too few to score. Seen by: {culprits}. Use data that no model has seen, or "
+            "train every run on one split."
+            + (" To accept a split by image, pass --group-column none." if cohort.group_column else "")
+        )
+    return Scorable(split, cohort.take(kept), count, unlabelled, *_status(cohort, histories))
+
+
+def _status(cohort: Cohort, histories: Sequence[History]) -> tuple[Literal["clean", "unverified"], str]:
+    if any(history.assignment is None for history in histories):
+        return "unverified", "A model has no training record, or withholds it, so it may have seen these samples."
+    if not all(history.overlaps(cohort) for history in histories):
+        return "unverified", (
+            "A model's training record has no hash in common with this data, which may be new to it or its "
+            "training images saved again."
+        )
+    if not all(history.complete for history in histories):
+        return "unverified", "A model descends from one whose training data cannot be checked against these samples."
+    patients = f", nor any sample of the same {cohort.group_column}" if cohort.group_column else ""
+    return "clean", f"Training hashes show that no model was trained on these samples{patients}."
+
+
+def _seen(cohort: Cohort, history: History, selecting: bool) -> NDArray[np.bool_]:
+    seen = history.trained if selecting else Seen.union([history.trained, history.selected])
+    rows = np.isin(cohort.ids, seen.samples)
+    # Ids such as "P1" recur in unrelated cohorts, so they count only in data that the record is about.
+    if cohort.groups is not None and history.overlaps(cohort):
+        rows |= np.isin(group_hashes(cohort), seen.groups)
+    return _with_relatives(cohort, rows)
+
+
+def _with_relatives(cohort: Cohort, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """These rows, their identical copies, and every row of their groups."""
+    rows = np.isin(cohort.ids, cohort.ids[rows])
+    if cohort.groups is None:
+        return rows
+    groups = group_hashes(cohort)
+    return np.isin(groups, groups[rows])

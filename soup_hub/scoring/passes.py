@@ -1,0 +1,119 @@
+"""Forward passes, shared out among the processes."""
+
+import logging
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from accelerate import PartialState
+from accelerate.utils import gather_object
+from accelerate.utils.memory import should_reduce_batch_size
+from numpy.typing import NDArray
+from torch import nn
+
+from soup_hub.data.inputs import EvalSet
+from soup_hub.errors import SoupError
+from soup_hub.models.averaging import State
+from soup_hub.models.batchnorm import Folded, refreshed_statistics
+from soup_hub.models.building import build
+from soup_hub.models.config import ModelConfig
+
+log = logging.getLogger("soup_hub")
+
+Logits = NDArray[np.float32]
+
+_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# Input values in a batch. A processor is fastest while activations fit its cache; a GPU wants to be filled.
+_CPU_BATCH_VALUES, _GPU_BATCH_VALUES = 32 * 3 * 96 * 96, 128 * 3 * 224 * 224
+_REFRESH_BATCH = 32
+
+
+class Scorer:
+    """Runs any weights of one architecture. Unless `alone`, every process must make the same calls."""
+
+    def __init__(self, config: ModelConfig, *, alone: bool = False) -> None:
+        self.config = config
+        state = PartialState()
+        self.device = state.device
+        self._rank: int = 0 if alone else state.process_index
+        self._processes: int = 1 if alone else state.num_processes
+        self._size = config.preprocessing.input_size
+        budget = _CPU_BATCH_VALUES if self.device.type == "cpu" else _GPU_BATCH_VALUES
+        self.batch_size = self._fitting_batch = max(1, min(256, budget // math.prod(self._size)))
+
+    def logits(self, state: State, inputs: EvalSet, rows: NDArray | None = None, *, precision: str = "no") -> Logits:
+        """(N, C) logits of these weights. `precision` is one of Accelerate's names."""
+        return self.run(self._folded.load(state), inputs, rows, precision=precision)
+
+    @torch.inference_mode()
+    def run(self, model: nn.Module, inputs: EvalSet, rows: NDArray | None = None, *, precision: str = "no") -> Logits:
+        rows = np.arange(len(inputs)) if rows is None else rows
+        # Whole batches are dealt out, so each sample is scored once, in the same batch for any process count.
+        starts = range(0, len(rows), self.batch_size)[self._rank :: self._processes]
+        with torch.autocast(self.device.type, _AUTOCAST.get(precision), enabled=precision in _AUTOCAST):
+            parts = [
+                (start, self._forward(model, inputs.batch(rows[start : start + self.batch_size]))) for start in starts
+            ]
+        if self._processes > 1:
+            parts = sorted(gather_object(parts), key=lambda part: part[0])
+        return np.concatenate([logits for _, logits in parts])
+
+    def refreshed(self, state: State, inputs: EvalSet) -> State:
+        """These weights with BatchNorm statistics measured on `inputs`, in their order."""
+        self._plain.load_state_dict(state)
+        size = max(2, min(_REFRESH_BATCH, _GPU_BATCH_VALUES // math.prod(self._size)))
+        return {**state, **refreshed_statistics(self._plain, self._batches(inputs, np.arange(len(inputs)), size))}
+
+    def gradient(self, state: State, inputs: EvalSet, rows: NDArray) -> State:
+        """Of the mean loss on these rows, by parameter."""
+        self._plain.load_state_dict(state)
+        self._plain.zero_grad()
+        for part in np.array_split(rows, math.ceil(len(rows) / min(self._fitting_batch, _REFRESH_BATCH))):
+            labels = torch.from_numpy(inputs.cohort.labels[part]).to(self.device)
+            loss = nn.functional.cross_entropy(self._plain(self.place(inputs.batch(part))), labels, reduction="sum")
+            (loss / len(rows)).backward()
+        return {
+            key: (torch.zeros_like(tensor) if tensor.grad is None else tensor.grad).cpu().contiguous()
+            for key, tensor in self._plain.named_parameters()
+        }
+
+    def place(self, batch: torch.Tensor) -> torch.Tensor:
+        return batch.to(self.device, memory_format=memory_format(self.config))
+
+    def _batches(self, inputs: EvalSet, rows: NDArray, size: int) -> Iterator[torch.Tensor]:
+        for part in np.array_split(rows, max(1, len(rows) // size)):  # never a last batch of one
+            yield self.place(inputs.batch(part))
+
+    def _forward(self, model: nn.Module, batch: torch.Tensor) -> Logits:
+        while True:
+            try:
+                pieces = [model(self.place(piece)).float().cpu() for piece in batch.split(self._fitting_batch)]
+                return torch.cat(pieces).numpy()
+            except RuntimeError as error:
+                if not should_reduce_batch_size(error):
+                    raise
+                if self._fitting_batch == 1:
+                    raise SoupError(f"Even one sample does not fit in the memory of {self.device}.") from error
+                self._fitting_batch = max(1, min(self._fitting_batch, len(batch)) // 2)
+                log.warning("Out of memory; going on with batches of %d.", self._fitting_batch)
+
+    def _new_model(self) -> nn.Module:
+        return build(self.config).to(self.device, memory_format=memory_format(self.config)).eval()  # type: ignore[call-overload]
+
+    @cached_property
+    def _plain(self) -> nn.Module:
+        return self._new_model()
+
+    @cached_property
+    def _folded(self) -> Folded:
+        probe = self.place(torch.randn(1, *self._size, generator=torch.Generator().manual_seed(0)))
+        try:
+            return Folded(self._new_model(), probe)
+        except (RuntimeError, AssertionError) as error:
+            raise SoupError(f"{self.config.architecture} cannot run on inputs of {self._size}: {error}") from error
+
+
+def memory_format(config: ModelConfig) -> torch.memory_format:
+    return torch.channels_last if len(config.preprocessing.input_size) == 3 else torch.contiguous_format

@@ -1,0 +1,85 @@
+"""Everything about the data that is settled, and can be refused, before the first step."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from soup_hub.data.assignment import Assignment
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.inputs import check_readable, fit_preprocessing
+from soup_hub.data.leaks import History, Seen
+from soup_hub.errors import SoupError
+from soup_hub.models.config import ModelConfig
+from soup_hub.store.adoption import DataOptions, adopt
+from soup_hub.store.records import DataRecord
+from soup_hub.training.base import Base
+
+log = logging.getLogger("soup_hub")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    config: ModelConfig
+    train: Cohort
+    validation: Cohort | None  # None for contrastive pretraining
+    record: DataRecord
+    history: History
+    license: str | None  # the data's
+
+
+def prepare(options: DataOptions, base: Base, image_size: int | None, *, contrastive: bool) -> Prepared:
+    cohort = options.open()
+    volume_shape = check_readable(cohort)
+    if cohort.volumes != (len(base.config.preprocessing.input_size) == 4):
+        kind, other = ("volumes", "densenet121_3d") if cohort.volumes else ("images", "resnet18.a1_in1k")
+        raise SoupError(f"The data holds {kind}, which {base.config.architecture} cannot take. Try --model {other}.")
+    if cohort.volumes and image_size:
+        raise SoupError("Volumes keep their own shape. Leave out --image-size.")
+    has_classes = len(np.unique(cohort.labels[cohort.labels >= 0])) > 1
+    if not contrastive and not has_classes:
+        raise SoupError("Training needs at least two classes: a folder for each, or a label column (--label-column).")
+
+    data = adopt(cohort, options, [base.origin] if base.origin else [])
+    if has_classes:
+        data = data.cut()
+    else:  # a cohort for pretraining alone, on which nothing will be scored
+        data = replace(data, cohort=replace(data.cohort, splits=np.where(cohort.splits == "", "train", cohort.splits)))
+    cohort = data.cohort
+    train, validation = cohort.split("train"), None
+    if not contrastive:
+        train = train.take(train.labels >= 0)
+        part = data.part("validation", selecting=True)
+        validation = part.cohort
+        if part.left_out:
+            log.warning(
+                "Left out of validation: %d samples that training sees, or whose patients it sees.", part.left_out
+            )
+    if not len(train):
+        raise SoupError("The data has no train split.")
+    _describe(cohort)
+
+    size = volume_shape or ((image_size, image_size) if image_size else None)
+    config = base.adapted(None if contrastive else cohort.label_names, size)
+    config = config.model_copy(update={"preprocessing": fit_preprocessing(cohort, config.preprocessing)})
+    ancestors = list(data.histories.values())
+    history = History(
+        "this run",
+        Assignment.of(cohort),
+        trained=Seen.union([Seen.of(train), *(ancestor.trained for ancestor in ancestors)]),
+        selected=Seen.union(ancestor.selected for ancestor in ancestors),
+        complete=all(ancestor.vouches_for(cohort) for ancestor in ancestors),
+    )
+    return Prepared(config, train, validation, data.record(validation, history.trained), history, cohort.license)
+
+
+def _describe(cohort: Cohort) -> None:
+    sizes = []
+    for split in ("train", "validation", "test"):
+        part = cohort.split(split)
+        groups = "" if part.groups is None else f" ({len(np.unique(part.groups))} groups)"
+        sizes.append(f"{len(part)} {split}{groups}")
+        missing = [name for index, name in enumerate(cohort.label_names) if index not in part.labels]
+        if missing and (part.labels >= 0).any():
+            log.warning("The %s split has no samples of: %s.", split, ", ".join(missing))
+    log.info("Split by %s: %s.", cohort.group_column or "image", ", ".join(sizes))

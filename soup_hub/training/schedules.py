@@ -1,0 +1,56 @@
+"""Learning rates by optimiser step, and the stages that a run is made of."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from soup_hub.store.records import TrainSettings
+
+
+def cyclic_rate(step: int, cycle_steps: int, high: float, low: float) -> float:
+    """Eq. 3 and 4. Steps count from 1, and each cycle's last step is at `low`."""
+    t = ((step - 1) % cycle_steps + 1) / cycle_steps
+    return (1 - t) * high + t * low
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The epochs that lead to one snapshot: a warm-up (cycle 0) or a cycle."""
+
+    name: str
+    parent: str | None  # the snapshot that it leaves from; None for the base model
+    leg: str
+    cycle: int
+    lr: float
+    seed: int
+    epochs: range  # counted from the start of the warm-up
+
+    def rate(self, settings: TrainSettings, step: int, steps_per_epoch: int) -> float:
+        """At this stage's `step`, counted from 1."""
+        if self.cycle == 0:
+            return self.lr * min(1.0, step / steps_per_epoch)
+        if settings.schedule == "constant":
+            return self.lr
+        if settings.schedule == "step":
+            return self.lr * settings.gamma ** (self.cycle - 1)
+        low = self.lr / 100 if settings.min_lr is None else settings.min_lr
+        return cyclic_rate(step, steps_per_epoch * len(self.epochs), self.lr, low)
+
+
+def stages(settings: TrainSettings) -> Iterator[Stage]:
+    """In the order of training. A shared warm-up uses the first rate and the first seed."""
+    legs = list(product(settings.lr, settings.seed))
+    warmup = range(settings.warmup_epochs)
+    if not settings.independent:
+        yield Stage("start", None, "", 0, *legs[0], warmup)
+    for lr, seed in legs:
+        leg = f"lr{lr!r}-seed{seed}" if len(legs) > 1 else ""
+        prefix = f"{leg}-" if leg else ""
+        parent = f"{prefix}start" if settings.independent else "start"
+        if settings.independent:
+            yield Stage(parent, None, leg, 0, lr, seed, warmup)
+        for cycle in range(1, settings.cycles + 1):
+            first = settings.warmup_epochs + (cycle - 1) * settings.cycle_epochs
+            name = f"{prefix}cycle-{cycle:03d}"
+            yield Stage(name, parent, leg, cycle, lr, seed, range(first, first + settings.cycle_epochs))
+            parent = name

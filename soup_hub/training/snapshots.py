@@ -1,0 +1,78 @@
+"""Going through a run's stages: train, score, write, and tell the pusher."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+from soup_hub.data.inputs import EvalSet, TrainSet
+from soup_hub.processes import on_main
+from soup_hub.scoring import logits as scores
+from soup_hub.scoring.passes import Scorer
+from soup_hub.store.records import RunRecord
+from soup_hub.training.base import Base
+from soup_hub.training.folder import RunFolder
+from soup_hub.training.loop import Diverged, Trainer
+from soup_hub.training.objectives import Classification, Contrastive, Objective, read_ages
+from soup_hub.training.preparation import Prepared
+from soup_hub.training.schedules import stages
+
+log = logging.getLogger("soup_hub")
+
+
+def run_stages(
+    accelerator: Accelerator,
+    folder: RunFolder,
+    record: RunRecord,
+    base: Base,
+    data: Prepared,
+    workers: int | None,
+    notify: Callable[[], None] | None,
+) -> RunRecord:
+    settings = record.settings
+    config = data.config.model_copy(update={"license": record.license})
+    finished = {snapshot.name for snapshot in record.snapshots}
+    if all(stage.name in finished for stage in stages(settings)):
+        log.info("This run is already finished.")
+        return record
+    if finished:
+        log.info("Resuming after %s.", record.snapshots[-1].name)
+
+    objective: Objective = Classification(torch.tensor(data.train.labels))
+    if settings.age_column:
+        objective = Contrastive(read_ages(data.train, settings.age_column), settings.sigma, settings.temperature)
+    samples = TrainSet(data.train, config.preprocessing, settings.augmentation, views=objective.views)
+    validation = None if data.validation is None else EvalSet(data.validation, config.preprocessing)
+    trainer, scorer = Trainer(accelerator, config, settings, samples, objective, workers), Scorer(config)
+
+    current = None  # the snapshot whose state the trainer holds
+    for stage in stages(settings):
+        if stage.name in finished:
+            trainer.skip(stage)
+            continue
+        if stage.parent is None:
+            trainer.restore(base.initial_state(config, stage.seed), None)
+        elif stage.parent != current:
+            trainer.restore(*folder.read(stage.parent))
+        progress = trainer.run(stage)
+        state, current = trainer.state(), stage.name
+        logits = None if validation is None else scorer.logits(state, validation)
+        if not all(t.isfinite().all() for t in state.values()) or not (logits is None or np.isfinite(logits).all()):
+            raise Diverged(stage, "the weights or outputs are no longer finite")
+        accuracy = loss = None
+        if validation is not None and logits is not None:
+            accuracy, loss = (score(logits, validation.cohort.labels) for score in (scores.accuracy, scores.loss))
+            trainer.log({"validation_accuracy": accuracy, "validation_loss": loss})
+            log.info("%s: validation accuracy %.1f%%, loss %.3f", stage.name, 100 * accuracy, loss)
+        elif progress.loss is not None:
+            log.info("%s: training loss %.3f", stage.name, progress.loss)
+        fields = {"name": stage.name, "leg": stage.leg, "cycle": stage.cycle, "epoch": stage.epochs.stop}
+        fields |= {"rate": progress.rate, "train_loss": progress.loss, "accuracy": accuracy, "loss": loss}
+        kept = logits if stage.cycle else None
+        record = on_main(partial(folder.add, record, fields, config, state, kept, trainer.extras()))
+        if notify:
+            notify()
+    return record

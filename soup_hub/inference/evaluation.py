@@ -1,0 +1,136 @@
+"""`evaluate()`: a model's figures on samples that it has not seen."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.leaks import Scorable
+from soup_hub.disk import atomic
+from soup_hub.errors import SoupError
+from soup_hub.inference.models import Rule, common_labels, joint_probabilities, model_logits, open_models
+from soup_hub.inference.recipes import best_and_chosen, find_ingredients
+from soup_hub.options import several
+from soup_hub.processes import on_main
+from soup_hub.report.text import write_csv
+from soup_hub.scoring.comparison import assess
+from soup_hub.scoring.metrics import load_metrics
+from soup_hub.store.addresses import Source
+from soup_hub.store.adoption import Data, DataOptions, adopt, seeded
+from soup_hub.store.ingredients import Ingredient
+from soup_hub.store.records import SoupRecord
+from soup_hub.store.results import Evaluation
+from soup_hub.store.sources import Hints
+
+log = logging.getLogger("soup_hub")
+
+_COMPARISONS = ("best_single", "ensemble", "versus_best_single", "versus_ensemble")
+
+
+def evaluate(
+    models: Source | Sequence[Source],
+    dataset: Any,
+    *,
+    split: str = "test",
+    combine: Rule = "mean",
+    ingredient: Source | Sequence[Source] = (),
+    predictions: Source | None = None,
+    metric: str | Sequence[str] = (),
+    keep_leaked: bool = False,
+    model: Source | None = None,
+    labels: Source | None = None,
+    image_size: int | None = None,
+    model_args: Mapping[str, JsonValue] | None = None,
+    ema: bool = False,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    dataset_config: str | None = None,
+    group_column: str = "auto",
+    split_seed: int | None = None,
+) -> Evaluation:
+    """Score one model, or several as an ensemble. A soup is set beside its best ingredient and its ensemble.
+
+    `ingredient` names a soup's local ingredients, which that comparison needs on data other than the card's.
+    """
+    load_metrics(several(metric))
+    members = open_models(models, Hints.from_options(model, labels, image_size, model_args, ema))
+    options = DataOptions(dataset, image_column, label_column, dataset_config, group_column, seeded(split_seed))
+    data, part = unseen_part(members, options, split, keep_leaked)
+    if predictions is not None:
+        _check_predictions_file(Path(predictions))
+    scores = joint_probabilities(model_logits(members, part.cohort, whole=data.cohort, cache=False), combine)
+    chose = any(np.isin(part.cohort.ids, history.selected.samples).any() for history in data.histories.values())
+
+    record = members[0].origin.record
+    rivals: tuple[NDArray, ...] = ()
+    recorded: dict[str, Any] = {}
+    if len(members) == 1 and isinstance(record, SoupRecord) and record.digest == members[0].digest:
+        card = record.evaluation
+        same_test = (card.data_digest, card.group_column) == (part.cohort.digest, part.cohort.group_column)
+        if same_test and not several(ingredient):
+            recorded = {name: getattr(card, name) for name in _COMPARISONS}
+        elif several(ingredient) or all(item.repo for item in best_and_chosen(record)):
+            try:
+                found = find_ingredients(members[0], best_and_chosen(record), several(ingredient))
+                rivals = rival_probabilities(members[0], found, part.cohort)
+            except SoupError as error:
+                if several(ingredient):
+                    raise
+                log.warning("The soup is scored without its ingredients: %s", error)
+        else:
+            log.warning("To set the soup beside its ingredients on this data, name them with --ingredient.")
+    if predictions is not None:
+        on_main(lambda: _write_predictions(Path(predictions), part.cohort, scores))
+    return assess(part, scores, *rivals, extra=several(metric), used_for_selection=chose).model_copy(update=recorded)
+
+
+def unseen_part(
+    models: Sequence[Ingredient], options: DataOptions, split: str, keep_leaked: bool = False
+) -> tuple[Data, Scorable]:
+    """The samples of `split` that none of the models has seen, labelled in the first model's order."""
+    cohort = options.open().with_labels(common_labels(models))
+    data = adopt(cohort, options, list(dict.fromkeys(model.origin for model in models)))
+    if split == "test" and not data.known and options.split is None and data.given_splits <= {"train"}:
+        log.warning("The data has no splits and no model is known to have seen it, so all of it is scored.")
+        split = "all"
+    data = data.with_split(split)
+    return data, data.part(split, selecting=split == "validation", keep_leaked=keep_leaked)
+
+
+def rival_probabilities(soup: Ingredient, found: Sequence[Ingredient], cohort: Cohort) -> tuple[NDArray, NDArray]:
+    """Of the best single ingredient, which comes first in `found`, and of the ensemble of the rest."""
+    logits = model_logits(found, cohort, like=soup.config)
+    return joint_probabilities(logits[:1], "mean"), joint_probabilities(logits[1:], "mean")
+
+
+def _check_predictions_file(file: Path) -> None:
+    if file.is_dir():
+        raise SoupError(f"{file} is a folder. --predictions names a file.")
+    if file.is_file() and file.stat().st_size:
+        with file.open("rb") as stream:
+            if b"file,label,predicted," not in stream.read(32):
+                raise SoupError(f"{file} holds something other than predictions. Choose another --predictions file.")
+
+
+def _write_predictions(file: Path, cohort: Cohort, scores: NDArray) -> None:
+    names = cohort.label_names
+    groups = [[]] * len(cohort) if cohort.groups is None else [[str(group)] for group in cohort.groups]
+    rows = (
+        [
+            str(cohort.names[row]),
+            names[cohort.labels[row]],
+            names[scores[row].argmax()],
+            *groups[row],
+            *scores[row].round(6).tolist(),
+        ]
+        for row in np.argsort(cohort.names)
+    )
+    with atomic(file) as draft:
+        write_csv(
+            draft, ["file", "label", "predicted", *([cohort.group_column] if cohort.group_column else []), *names], rows
+        )

@@ -1,0 +1,95 @@
+"""One model, or several as an ensemble, ready to be run on a cohort."""
+
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.inputs import EvalSet, fit_preprocessing
+from soup_hub.data.specs import Preprocessing
+from soup_hub.errors import SoupError
+from soup_hub.models.config import ModelConfig
+from soup_hub.options import several
+from soup_hub.scoring.cache import ingredient_logits
+from soup_hub.scoring.logits import combine
+from soup_hub.scoring.passes import Logits, Scorer
+from soup_hub.store.addresses import Source
+from soup_hub.store.ingredients import Ingredient
+from soup_hub.store.sources import Hints, open_source
+
+log = logging.getLogger("soup_hub")
+
+Rule = Literal["mean", "vote"]
+
+
+def open_models(sources: Source | Sequence[Source], hints: Hints) -> list[Ingredient]:
+    """A run stands for its latest snapshot, as its repo does in timm."""
+    models = []
+    for source in several(sources):
+        *earlier, model = open_source(source, hints)
+        if earlier:
+            log.warning("Using %s, the run's latest snapshot. Add @best for its best.", model.shown)
+        models.append(model)
+    return models
+
+
+def common_labels(models: Sequence[Ingredient]) -> tuple[str, ...]:
+    """The first model's label names, which every model must have, in any order."""
+    if not models:
+        raise SoupError("Name at least one MODEL.")
+    names = models[0].config.label_names or ()
+    for model in models:
+        if model.config.label_names is None:
+            raise SoupError(
+                f"{model.shown} stores no label names. Pass --labels FILE, with one a line in its head's order."
+            )
+        if set(model.config.label_names) != set(names):
+            raise SoupError(
+                f"{model.shown} has the labels {', '.join(model.config.label_names)}, "
+                f"but {models[0].shown} has {', '.join(names)}."
+            )
+    return names
+
+
+def model_logits(
+    models: Sequence[Ingredient],
+    cohort: Cohort,
+    *,
+    whole: Cohort | None = None,
+    like: ModelConfig | None = None,
+    cache: bool = True,
+) -> Logits:
+    """(M, N, C) float32 logits in the first model's label order. The models may differ in architecture and input.
+
+    A model that stores no intensity scale gets that of `whole`, the data set that `cohort` is a part of.
+    `like` is the config of a soup of these models, whose label order and preprocessing then hold for all.
+    """
+    label_names = like.label_names if like else common_labels(models)
+    inputs: dict[Preprocessing, EvalSet] = {}
+    scorer, logits = None, []
+    for model in models:
+        config = like or model.config.model_copy(update={"label_names": label_names})
+        if config.preprocessing not in inputs:
+            fitted = fit_preprocessing(cohort if whole is None else whole, config.preprocessing)
+            if fitted != config.preprocessing:
+                scales = " and ".join(f"{value:g}" for value in fitted.intensity_scale.model_dump().values() if value)
+                log.warning("%s was not trained on images of this depth; taking %s as white.", model.shown, scales)
+            inputs[config.preprocessing] = EvalSet(cohort, fitted)
+        if scorer is None or scorer.config != config:
+            scorer = Scorer(config)
+        samples = inputs[config.preprocessing]
+        logits.append(
+            ingredient_logits(model, scorer, samples) if cache else scorer.logits(model.read(label_names), samples)
+        )
+    return np.stack(logits)
+
+
+def joint_probabilities(logits: Logits, rule: Rule) -> NDArray[np.float64]:
+    if rule not in ("mean", "vote"):
+        raise SoupError(f"--combine is mean or vote, not {rule!r}.")
+    if not np.isfinite(logits).all():
+        raise SoupError("The model's outputs are NaN or infinite.")
+    return combine(logits, rule if len(logits) > 1 else "mean")

@@ -5,6 +5,7 @@ uneven groups often gives a part a single patient.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ _DEALS = 24
 
 def scramble(keys: NDArray[np.uint64], *seed: int) -> NDArray[np.uint64]:
     """A seeded hash of each key (SplitMix64's finaliser), which does not depend on the other keys."""
-    mixed = keys ^ np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    mixed: NDArray[Any] = keys ^ np.random.SeedSequence(seed).generate_state(1, np.uint64)
     mixed = (mixed ^ (mixed >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> 27)) * np.uint64(0x94D049BB133111EB)
     return mixed ^ (mixed >> 31)

@@ -12,7 +12,7 @@ from soup_hub.data.hashing import hash_files
 from soup_hub.data.listing import Listing, choose_label_column
 from soup_hub.data.naming import first_few, fold, require_column
 from soup_hub.data.tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, Row, read_table
-from soup_hub.data.trees import level_columns, peel_splits
+from soup_hub.data.trees import below_class, level_columns, peel_splits
 from soup_hub.errors import SoupError
 
 logger = logging.getLogger("soup_hub")
@@ -85,10 +85,7 @@ def list_tables(
             f"the classes are the folders {first_few(sorted(set(labels)))}" if any(labels) else "there are no labels",
             ", ".join(header),
         )
-    labelled = {(top, label) for top, label in zip(tops, labels, strict=True) if label}
-    if len(labelled) == len({top for top, _ in labelled}) == len({label for _, label in labelled}) > 0:
-        folders = [parts[1:] for parts in folders]
-    return _listing(root, samples, splits, labels, level_columns(folders, labels) | columns)
+    return _listing(root, samples, splits, labels, level_columns(below_class(folders, labels), labels) | columns)
 
 
 def _listing(
@@ -109,7 +106,7 @@ def _locate(root: Path, files: Sequence[Parts], tables: Sequence[Parts], image_c
         for row in read_table(root.joinpath(*table), image_column):
             parts = finder.find(table[:-1], row)
             if parts is None:
-                missing.append(f"{row.file or '(no file name)'} ({row.place})")
+                missing.append(f"{row.file} ({row.place})")
             elif (first := located.setdefault(parts, row)) is not row:
                 if first.cells != row.cells:
                     raise SoupError(f"{first.place} and {row.place} say different things about {row.file}. Keep one.")
@@ -132,8 +129,6 @@ class _Finder:
         self._files = set(files)
 
     def find(self, table_folder: Parts, row: Row) -> Parts | None:
-        if not row.file:
-            return None
         typed = os.path.normpath(row.file.replace("\\", "/"))
         parts = tuple(typed.split("/"))
         if (exact := table_folder + parts) in self._files:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
@@ -188,7 +189,7 @@ class TrainSet(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
         self.cohort, self.preprocessing, self.views = cohort, preprocessing, views
         self._augment = None if cohort.volumes else ImageAugmenter(preprocessing, augmentation)
         self._normalise = _Normaliser(preprocessing)
-        self._decoded = _Decoded(cohort, preprocessing, self._cover)
+        self._decoded = _Decoded(cohort, preprocessing, partial(_cover, preprocessing))
         self._decoded.fill(range(len(cohort)), "Decoding")
 
     def __len__(self) -> int:
@@ -207,9 +208,10 @@ class TrainSet(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
         image = self._augment(Image.fromarray(sample[..., 0] if sample.shape[-1] == 1 else sample), rng)
         return self._normalise(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
 
-    def _cover(self, image: Image.Image) -> Image.Image:
-        """The smallest copy from which the input size can be cropped."""
-        height, width = self.preprocessing.input_size[1:]
-        factor = max(height / image.height, width / image.width)
-        size = max(width, round(image.width * factor)), max(height, round(image.height * factor))
-        return image.resize(size, str_to_pil_interp(self.preprocessing.interpolation))
+
+def _cover(preprocessing: Preprocessing, image: Image.Image) -> Image.Image:
+    """The smallest copy from which the input size can be cropped."""
+    height, width = preprocessing.input_size[1:]
+    factor = max(height / image.height, width / image.width)
+    size = max(width, round(image.width * factor)), max(height, round(image.height * factor))
+    return image.resize(size, str_to_pil_interp(preprocessing.interpolation))

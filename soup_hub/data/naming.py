@@ -21,11 +21,13 @@ _SPLIT_WORDS = {
     "eval": "eval",
     "evaluation": "eval",
 }
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\ufeff]")
 _PLACEHOLDERS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
 
 
 def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+    """Without what cannot be seen: two spellings of one patient's id would be two patients."""
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).strip()
 
 
 def fold(text: str) -> str:

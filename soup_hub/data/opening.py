@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from soup_hub.data.cohort import PATIENT_FOLDER, Cohort
+from soup_hub.data.cohort import PATIENT_FOLDER, Cohort, group_kind
 from soup_hub.data.files import FileReader, are_volumes, is_sample, walk, without_masks
 from soup_hub.data.folders import list_tables, list_tree, metadata_tables
 from soup_hub.data.hashing import hash_files
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("soup_hub")
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_MAYBE_PATIENT = re.compile(rf"^{LEVEL_PREFIX}\d+$|patient|subj|participant|case|slide|lesion|study|mrn|(^p?|[ _])id$")
 
 
 def open_cohort(
@@ -63,7 +64,7 @@ def open_cohort(
 def open_files(paths: Iterable[str | os.PathLike[str]]) -> Cohort:
     """Unlabelled samples in the order given, named as typed. A folder stands for its images, sorted."""
     names: list[str] = []
-    for typed in map(os.fspath, paths):
+    for typed in [os.fspath(path) for path in paths]:
         if Path(typed).is_dir():
             found = without_masks([parts for parts in walk(Path(typed)) if is_sample(parts[-1])])
             if not found:
@@ -155,12 +156,12 @@ def _note_grouping(cohort: Cohort) -> None:
             "Taking the folders %s for patients, and keeping each in one split. To change that, pass --group-column.",
             first_few(np.unique(cohort.column(PATIENT_FOLDER)), 3),
         )
-    elif cohort.group_column is None:
-        hint = re.compile(rf"^{LEVEL_PREFIX}\d+$|patient|subject|participant|case|slide|lesion|study|mrn|(^p?|[ _])id$")
+    elif cohort.group_column is None or group_kind(cohort.group_column) == "slide":
+        units = len(cohort if cohort.groups is None else np.unique(cohort.groups))
         suspects = [
             f"{name} ({first_few(distinct, 2)})"
             for name, values in cohort.columns.items()
-            if hint.search(name) and 1 < len(distinct := np.unique(values)) < len(values)
+            if _MAYBE_PATIENT.search(name) and 1 < len(distinct := np.unique(values)) < units
         ]
         if suspects:
             logger.warning(

@@ -34,7 +34,7 @@ def scan(
             except SoupError as error:
                 faults.append((row, str(error)))
             except Exception as error:  # each codec has its own exceptions for damaged input
-                faults.append((row, f"it cannot be decoded ({error or type(error).__name__})"))
+                faults.append((row, f"it cannot be decoded ({str(error) or type(error).__name__})"))
             else:
                 keep(row, decoded)
         return faults

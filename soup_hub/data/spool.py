@@ -23,12 +23,14 @@ class Spool:
         except OSError as error:
             raise _no_room(error) from error
         self._spans = np.full((slots, 2), -1, dtype=np.int64)  # offset, length
-        self._end = 0
+        self._end, self._writer = 0, os.getpid()
 
     def __contains__(self, slot: int) -> bool:
         return bool(self._spans[slot, 0] >= 0)
 
     def write(self, slot: int, content: bytes) -> None:
+        if os.getpid() != self._writer:
+            raise RuntimeError("Only the process that made a spool may write to it: a worker would overwrite others.")
         with self._lock:
             offset, self._end = self._end, self._end + len(content)
         try:
@@ -50,10 +52,10 @@ class Spool:
 
     # Where DataLoader workers are spawned rather than forked, the open file has to be handed over.
     def __getstate__(self) -> tuple[Any, ...]:
-        return DupFd(self._descriptor), self._spans, self._end
+        return DupFd(self._descriptor), self._spans, self._end, self._writer
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        handle, self._spans, self._end = state
+        handle, self._spans, self._end, self._writer = state
         self._own(handle.detach())
 
 

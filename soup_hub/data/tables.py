@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,10 @@ from pathlib import Path
 
 import charset_normalizer
 
-from soup_hub.data.naming import find_column, fold, tidy
+from soup_hub.data.naming import find_column, first_few, fold, tidy
 from soup_hub.errors import SoupError
+
+logger = logging.getLogger("soup_hub")
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", *WORKBOOK_SUFFIXES)
@@ -19,6 +22,7 @@ _FILE_COLUMNS = (
     *("file_name", "image_file_name", "nifti_file_name", "file_path", "image_path", "image_file", "image_name"),
     *("file", "path", "image", "image_id"),
 )
+_NO_FILE = ("", "total", "totals", "sum")  # rows of units or sums
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 100  # rows
 
@@ -42,6 +46,8 @@ def read_table(path: Path, file_column: str | None = None) -> list[Row]:
             decoded = charset_normalizer.from_path(path).best()
             if decoded is None:
                 raise SoupError(f"{path} is not a text file. Save it as CSV (UTF-8).")
+            if not decoded.encoding.startswith(("utf", "ascii")):
+                logger.warning("Reading %s as %s. If names look wrong, save it as UTF-8.", path.name, decoded.encoding)
             lines = _json_lines(str(decoded)) if suffix == ".jsonl" else _delimited_lines(str(decoded), wanted)
     except (OSError, ValueError, csv.Error) as error:
         raise SoupError(f"{path} cannot be read as a table: {error}.") from error
@@ -49,7 +55,10 @@ def read_table(path: Path, file_column: str | None = None) -> list[Row]:
         raise SoupError(
             f"No row of {path} names the file column. Head it {wanted[0]!r}, or give its name with --image-column."
         )
-    rows = list(_rows(path.name, lines, fold(column)))
+    found = list(_rows(path.name, lines, fold(column)))
+    rows = [row for row in found if fold(row.file) not in _NO_FILE]
+    if skipped := [row.place for row in found if fold(row.file) in _NO_FILE]:
+        logger.warning("Skipping %d rows that name no file: %s.", len(skipped), first_few(skipped))
     if not rows:
         raise SoupError(f"{path} lists no files below its header.")
     return rows

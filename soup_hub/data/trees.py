@@ -36,6 +36,16 @@ def peel_splits(folders: Sequence[Parts]) -> tuple[list[str], list[Parts]]:
     return [""] * len(folders), list(folders)
 
 
+def below_class(folders: Sequence[Parts], labels: Sequence[str]) -> list[Parts]:
+    """Where a table gives the labels: the folders below the level that mirrors them, or all if none does."""
+    labelled = {(parts, label) for parts, label in zip(folders, labels, strict=True) if label}
+    for depth in range(min((len(parts) for parts, _ in labelled), default=0)):
+        pairs = {(parts[depth], label) for parts, label in labelled}
+        if len(pairs) == len({name for name, _ in pairs}) == len({label for _, label in pairs}):
+            return [parts[depth + 1 :] for parts in folders]
+    return list(folders)
+
+
 def level_columns(folders: Sequence[Parts], labels: Sequence[str]) -> dict[str, list[str]]:
     """A column for each level of `folders`, and one more for the level that evidently names patients."""
     levels = {

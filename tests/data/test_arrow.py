@@ -1,0 +1,150 @@
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import datasets
+import nibabel
+import numpy as np
+import pytest
+
+from soup_hub.data.inputs import check_readable
+from soup_hub.data.opening import open_cohort
+from soup_hub.errors import SoupError
+from tests.data.samples import encode, pixels, write
+
+IMAGES = [encode(pixels(seed)) for seed in range(4)]
+
+
+def dataset(rows, labels, names=None, **columns):
+    images = [{"bytes": IMAGES[row], "path": None} for row in rows]
+    made = datasets.Dataset.from_dict({"image": images, "label": labels, **columns})
+    made = made.cast_column("image", datasets.Image())
+    return made.cast_column("label", datasets.ClassLabel(names=names)) if names else made
+
+
+def facts(cohort):
+    return {
+        IMAGES.index(cohort.read(row)): (cohort.label_names[label] if label >= 0 else None, cohort.splits[row])
+        for row, label in enumerate(cohort.labels)
+    }
+
+
+@pytest.mark.parametrize("form", ["object", "parquet", "saved"])
+def test_each_split_is_read_through_its_own_class_names(tmp_path, form):
+    source = datasets.DatasetDict(
+        train=dataset([0, 1], [0, 1], ["tumor", "stroma"], Patient=[7, 8]),
+        val=dataset([2, 3], [0, -1], ["stroma"], Patient=[9, 9]),
+    )
+    if form == "parquet":
+        for name, split in source.items():
+            split.to_parquet(tmp_path / "data" / f"{name}-00000-of-00001.parquet")
+    elif form == "saved":
+        source.save_to_disk(tmp_path)
+    cohort = open_cohort(source if form == "object" else tmp_path)
+    assert cohort.label_names == ("tumor", "stroma")
+    expected = [("tumor", "train"), ("stroma", "train"), ("stroma", "validation"), (None, "validation")]
+    assert facts(cohort) == dict(enumerate(expected))
+    assert sorted(cohort.groups) == ["7", "8", "9", "9"]
+
+
+def test_plain_labels_and_selected_rows():
+    cohort = open_cohort(dataset(range(4), [10, 2, 2, 10]).select([3, 1]).with_format("torch"))
+    assert cohort.label_names == ("2", "10")
+    assert facts(cohort) == {3: ("10", ""), 1: ("2", "")}
+    assert open_cohort(cohort, group_column="anything") is cohort
+
+
+def test_the_same_files_have_one_digest_in_every_container(tmp_path):
+    folder = write(tmp_path / "folder", "a/1.png", "b/2.png")
+    paths = datasets.Dataset.from_dict({"img": [str(folder / "a/1.png"), str(folder / "b/2.png")], "label": ["a", "b"]})
+    paths = paths.cast_column("img", datasets.Image())
+    paths.to_parquet(tmp_path / "one.parquet")
+    assert open_cohort(folder).digest == open_cohort(paths).digest == open_cohort(tmp_path / "one.parquet").digest
+
+
+def test_a_nifti_column(tmp_path):
+    nibabel.save(nibabel.Nifti1Image(np.ones((3, 4, 5), np.float32), np.eye(4)), tmp_path / "a.nii.gz")
+    source = datasets.Dataset.from_dict({"scan": [str(tmp_path / "a.nii.gz")]}).cast_column("scan", datasets.Nifti())
+    cohort = open_cohort(source.with_format("torch"))
+    assert check_readable(cohort) == (3, 4, 5)
+    assert cohort.labels.tolist() == [-1]
+
+
+def test_parquet_configs_are_never_mixed(tmp_path):
+    dataset([0], ["a"]).to_parquet(tmp_path / "40x/train.parquet")
+    dataset([1], ["b"]).to_parquet(tmp_path / "100x/train.parquet")
+    with pytest.raises(SoupError, match=r"100x, 40x\. Choose one with --dataset-config"):
+        open_cohort(tmp_path)
+    assert facts(open_cohort(tmp_path, dataset_config="100x")) == {1: ("b", "train")}
+
+
+def test_what_cannot_be_used_is_refused(tmp_path):
+    with pytest.raises(SoupError, match="one class per sample"):
+        open_cohort(dataset([0], [[1, 2]]))
+    with pytest.raises(SoupError, match="Several columns hold images: left, right"):
+        open_cohort(datasets.Dataset.from_dict({"left": IMAGES, "right": IMAGES}))
+    with pytest.raises(SoupError, match="without streaming"):
+        open_cohort(dataset([0], [1]).to_iterable_dataset())
+    with pytest.raises(SoupError, match="could not be loaded from the Hub"):
+        open_cohort("nobody/nothing")
+    (tmp_path / "train.parquet").write_bytes(b"PAR1 cut short")
+    with pytest.raises(SoupError, match=r"train\.parquet cannot be read as Parquet"):
+        open_cohort(tmp_path)
+
+
+def serve_data_set(files):
+    """The read-only part of the Hub's protocol that `load_dataset` needs, for one repo."""
+    commit = "a" * 40
+    entries = [
+        {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
+        for name, content in files.items()
+    ]
+
+    class Handler(BaseHTTPRequestHandler):
+        def reply(self):
+            path = urlsplit(self.path).path
+            form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+            if "/resolve/" in path:
+                body = files.get(path.split("/resolve/")[1].partition("/")[2])
+            elif "/paths-info/" in path:
+                body = json.dumps([entry for entry in entries if entry["path"] in form]).encode()
+            elif "/tree/" in path:
+                body = None if "/" in path.split("/tree/")[1] else json.dumps(entries).encode()
+            else:
+                body = json.dumps({"id": "lab/tiles", "sha": commit, "cardData": {"license": ["cc-by-4.0"]}}).encode()
+            self.send_response(404 if body is None else 200)
+            self.send_header("X-Repo-Commit", commit)
+            self.send_header(*(("ETag", hashlib.sha1(body).hexdigest()) if body else ("X-Error-Code", "EntryNotFound")))
+            self.send_header("Content-Length", str(len(body or b"")))
+            self.end_headers()
+            if body and self.command != "HEAD":
+                self.wfile.write(body)
+
+        do_GET = do_HEAD = do_POST = reply
+
+    return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+
+
+def test_a_hub_data_set_with_its_licence(tmp_path):
+    source = dataset(range(4), [0, 1, 0, 1], ["tumor", "stroma"])
+    source.to_parquet(tmp_path / "train.parquet")
+    files = {"README.md": b"---\nlicense: cc-by-4.0\n---\n", "train.parquet": (tmp_path / "train.parquet").read_bytes()}
+    script = (
+        "import datasets; datasets.config.USE_PARQUET_EXPORT = False\n"  # that service is on another host
+        "from soup_hub.data.opening import open_cohort\n"
+        "cohort = open_cohort('lab/tiles'); print(cohort.hub_id, cohort.license, cohort.digest, *cohort.label_names)"
+    )
+    with serve_data_set(files) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0"}
+        environment = os.environ | settings | {"HF_HOME": str(tmp_path / "home")}
+        result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+        server.shutdown()
+    assert result.stdout.split() == ["lab/tiles", "cc-by-4.0", open_cohort(source).digest, "tumor", "stroma"], (
+        result.stderr
+    )

@@ -1,0 +1,87 @@
+import gzip
+import sys
+
+import nibabel
+import numpy as np
+import pytest
+import torch
+
+from soup_hub.data.inputs import EvalSet, TrainSet, check_readable
+from soup_hub.data.opening import open_cohort
+from soup_hub.data.specs import Augmentation, Preprocessing
+from soup_hub.errors import SoupError
+from tests.data.samples import cohort_of, encode, labels_by_name, pixels
+
+VOXELS = np.random.default_rng(0).integers(1, 100, (6, 7, 8)).astype(np.float32)
+VOXELS[0] = 0
+SETTINGS = Preprocessing(input_size=(1, 6, 7, 8), mean=(0,), std=(1,), volume_normalization="z-score")
+# The file's first axis runs up, its second to the left, its third forward.
+TURNED = np.array([[0, -1, 0, 0], [0, 0, 1, 0], [1, 0, 0, 0], [0, 0, 0, 1]], dtype=float)
+
+
+def nifti(values, affine=None, kind=nibabel.Nifti1Image):
+    return kind(values, np.eye(4) if affine is None else affine).to_bytes()
+
+
+def with_slope():
+    image = nibabel.Nifti1Image((-2 * VOXELS).astype(np.int16), np.eye(4))
+    image.header.set_slope_inter(-0.5, 0)
+    return image.to_bytes()
+
+
+CASES = {
+    "clean": nifti(VOXELS),
+    "gz": gzip.compress(nifti(VOXELS)),
+    "orientation": nifti(VOXELS[::-1].transpose(2, 0, 1), TURNED),
+    "nan": nifti(np.where(VOXELS == 0, np.nan, VOXELS)),
+    "4d": nifti(VOXELS[..., None]),
+    "slope": with_slope(),
+    "NIfTI-2": nifti(VOXELS, kind=nibabel.Nifti2Image),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_encoding_gives_the_same_z_scores(tmp_path, caplog, case):
+    name = "AD/a.nii.gz" if case == "gz" else "AD/a.nii"
+    (tmp_path / "AD").mkdir()
+    (tmp_path / name).write_bytes(CASES[case])
+    cohort = open_cohort(tmp_path)
+    assert labels_by_name(cohort) == {name: "AD"}
+    assert check_readable(cohort) == (6, 7, 8)
+    expected = (VOXELS - VOXELS.mean()) / VOXELS.std()
+    np.testing.assert_allclose(EvalSet(cohort, SETTINGS).batch([0]), expected[None, None], atol=1e-5)
+    assert ("NaN" in caplog.text) == (case == "nan")
+
+
+def test_odd_volumes_are_all_named():
+    series = np.stack([VOXELS] * 2, axis=-1)
+    cohort = cohort_of(
+        [nifti(VOXELS), nifti(-VOXELS), nifti(VOXELS[1:]), nifti(series), CASES["gz"][:-4]], volumes=True
+    )
+    for check in (check_readable, lambda cohort: TrainSet(cohort, SETTINGS, Augmentation())):
+        with pytest.raises(SoupError, match=r"(?s)3 of 5.*s2: its shape is \(5, 7, 8\).*s3: .*not one 3D volume.*s4"):
+            check(cohort)
+
+
+def test_images_and_volumes_are_not_confused():
+    with pytest.raises(SoupError, match="the model takes 3D volumes"):
+        EvalSet(cohort_of([encode(pixels(0))]), SETTINGS)
+    with pytest.raises(SoupError, match="the model takes images"):
+        EvalSet(cohort_of([CASES["clean"]], volumes=True), Preprocessing(input_size=(1, 8, 8), mean=(0,), std=(1,)))
+
+
+def test_missing_nibabel_is_one_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nibabel", None)
+    with pytest.raises(SoupError, match=r'^[^\n]*pip install "\.\[volumes\]"$'):
+        check_readable(cohort_of([CASES["clean"]], volumes=True))
+
+
+def test_training_views_differ_but_are_never_mirrored():
+    ramp = np.indices((6, 7, 8)).sum(axis=0).astype(np.float32)
+    train = TrainSet(cohort_of([nifti(ramp)], volumes=True), SETTINGS, Augmentation(dihedral=True), views=2)
+    views = torch.stack([train[0, seed][0] for seed in range(20)])
+    assert views.shape == (20, 2, 1, 6, 7, 8)
+    assert not torch.equal(views[:, 0], views[:, 1])
+    assert torch.equal(train[0, 3][0], views[3])
+    for axis in (3, 4, 5):
+        assert (views.diff(dim=axis).mean(dim=(3, 4, 5)) > 0).all()

@@ -41,11 +41,14 @@ def open_cohort(
     if isinstance(dataset, Cohort):
         return dataset
     if isinstance(dataset, str) and (hub_id := _hub_id(dataset)):
-        from soup_hub.data.hub import hub_license, load_from_hub
+        from soup_hub.data.hub import load_from_hub
 
-        splits = load_from_hub(hub_id, dataset_config)
-        cohort = build_cohort(_list_object(splits, image_column, label_column))
-        cohort = replace(cohort, hub_id=hub_id, config_name=dataset_config, license=hub_license(hub_id))
+        content, license = load_from_hub(hub_id, dataset_config)
+        if isinstance(content, Path):
+            listing = _list_path(content, image_column, label_column, dataset_config)
+        else:
+            listing = _list_object(content, image_column, label_column)
+        cohort = replace(build_cohort(listing), hub_id=hub_id, config_name=dataset_config, license=license)
     elif isinstance(dataset, str | os.PathLike):
         path = Path(os.fspath(dataset).removeprefix("local-dir:")).expanduser()
         if dataset == "" or not path.exists():
@@ -57,7 +60,7 @@ def open_cohort(
         cohort = build_cohort(_list_object(dataset, image_column, label_column))
     cohort = cohort.regrouped(group_column)
     if fold(group_column) == "auto":
-        _note_grouping(cohort)
+        note_grouping(cohort)
     return cohort
 
 
@@ -149,7 +152,7 @@ def _list_object(dataset: Any, image_column: str | None, label_column: str | Non
     return list_datasets(splits, image_column, label_column)
 
 
-def _note_grouping(cohort: Cohort) -> None:
+def note_grouping(cohort: Cohort) -> None:
     """Say so wherever the default had to guess, or may have missed the patients."""
     if cohort.group_column == PATIENT_FOLDER:
         logger.warning(

@@ -43,5 +43,5 @@ class SplitSpec(Record):
     stratify: tuple[str, ...] = ()  # columns to balance besides the label; numbers are put in bins
     site_column: str | None = None
     test_sites: tuple[str, ...] = ()  # held out whole, as the test split
-    folds: int | None = Field(default=None, ge=3)  # cross-validation: fold `fold` is test, the next is validation
+    folds: int | None = Field(default=None, ge=3)  # cross-validation: fold `fold` is the test split
     fold: NonNegativeInt = 0

@@ -10,7 +10,7 @@ import numpy as np
 from soup_hub.data.assignment import Assignment
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.leaks import History, Scorable, Seen, scorable
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.opening import note_grouping, open_cohort
 from soup_hub.data.specs import SplitSpec
 from soup_hub.data.splitting import assign_splits
 from soup_hub.errors import SoupError
@@ -123,7 +123,10 @@ def adopt(cohort: Cohort, options: DataOptions, origins: Sequence[Origin]) -> Da
         for record, history in familiar
         if history.assignment is not None and options.split in (None, record.split)
     )
-    return Data(cohort.regrouped(column), spec, column == "none", histories, adopted, bool(familiar))
+    cohort = cohort.regrouped(column)
+    if column == "auto":
+        note_grouping(cohort)
+    return Data(cohort, spec, column == "none", histories, adopted, bool(familiar))
 
 
 def _history(origin: Origin, cohort: Cohort) -> History:

@@ -45,7 +45,11 @@ class Scorer:
 
     def logits(self, state: State, inputs: EvalSet, rows: NDArray | None = None, *, precision: str = "no") -> Logits:
         """(N, C) logits of these weights. `precision` is one of Accelerate's names."""
-        return self.run(self._folded.load(state), inputs, rows, precision=precision)
+        return self.run(self.folded(state), inputs, rows, precision=precision)
+
+    def folded(self, state: State) -> nn.Module:
+        """The inference model, holding these weights until the next call."""
+        return self._folded.load(state)
 
     @torch.inference_mode()
     def run(self, model: nn.Module, inputs: EvalSet, rows: NDArray | None = None, *, precision: str = "no") -> Logits:

@@ -21,6 +21,7 @@ def atomic(target: Path) -> Iterator[Path]:
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    replaced = draft.with_suffix(".replaced")
     try:
         yield draft
         for file in draft.rglob("*") if draft.is_dir() else [draft]:
@@ -29,12 +30,12 @@ def atomic(target: Path) -> Iterator[Path]:
                     os.fsync(handle.fileno())
         if draft.is_dir() and target.is_dir():
             # A folder cannot be renamed over another. A kill between these renames leaves both whole.
-            replaced = target.rename(draft.with_suffix(".replaced"))
-            draft.rename(target)
-            shutil.rmtree(replaced)
-        else:
-            draft.replace(target)
+            target.rename(replaced)
+        draft.replace(target)
     finally:
+        if replaced.exists() and not target.exists():
+            replaced.rename(target)
+        _remove(replaced)
         _remove(draft)
 
 
@@ -44,8 +45,8 @@ def write_bytes(target: Path, content: bytes) -> None:
 
 
 def sweep(folder: Path) -> None:
-    """Remove the drafts that a killed process left under `folder`."""
-    for draft in list(folder.rglob(".*.partial")):
+    """Remove the drafts that a killed process left under `folder`, and what they were replacing."""
+    for draft in [*folder.rglob(".*.partial"), *folder.rglob(".*.replaced")]:
         _remove(draft)
 
 

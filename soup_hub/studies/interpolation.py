@@ -1,0 +1,175 @@
+"""Scores along the line between two models, and the verdict that they give."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.analysis.barriers import PAPER_POINTS, barrier, tolerance
+from soup_hub.analysis.midpoint import Line, midpoint
+from soup_hub.analysis.subsets import roc_auc
+from soup_hub.brewing.tasting import Tasting
+from soup_hub.errors import SoupError
+from soup_hub.record import Record
+from soup_hub.report.lines import Trace
+from soup_hub.report.numbers import decimal
+from soup_hub.report.wording import Table
+from soup_hub.scoring.logits import correct, loss, probabilities
+from soup_hub.scoring.passes import Logits
+from soup_hub.store.ingredients import Ingredient
+
+BatchNorm = Literal["auto", "average", "refresh"]
+
+POINT_COLUMNS = ("g", "loss", "accuracy", "roc_auc", "batchnorm")
+
+
+class Interpolation(Record):
+    """Scores of g A + (1 - g) B. The ends are the models as they are. None: undefined, or the outputs were NaN."""
+
+    g: tuple[float, ...]
+    loss: tuple[float | None, ...]
+    accuracy: tuple[float | None, ...]
+    roc_auc: tuple[float | None, ...]
+    batchnorm: Literal["average", "refresh", "none"]
+    barrier: float  # Eq. 8, in error rate
+    loss_barrier: float | None
+    roc_auc_barrier: float | None
+    midpoint_barrier: float  # the error rate halfway, less the mean of the ends': what brew screens by
+    tau: float
+    bump: float | None  # the g whose error rate is furthest over the worse end's, if clearly so
+
+    @property
+    def shared_basin(self) -> bool:
+        return self.midpoint_barrier < self.tau and self.bump is None
+
+    @property
+    def verdict(self) -> str:
+        halfway = f"halfway, the error rate is {self.midpoint_barrier:+.3f} from the mean of the ends'"
+        if self.midpoint_barrier >= self.tau:
+            return f"Different basins: {halfway}, which reaches tau ({self.tau:.3f})."
+        if self.bump is not None:
+            return (
+                f"Different basins: at g = {self.bump:.2f} the error rate is more than tau over that of either end. "
+                f"brew's screening would miss this: {halfway}, under tau ({self.tau:.3f})."
+            )
+        verdict = f"One basin: {halfway}, under tau ({self.tau:.3f}), and no point is clearly worse than both ends."
+        if self.barrier >= self.tau:
+            verdict += " Eq. 8's barrier reaches tau, but it includes half of the gap between unequal ends."
+        return verdict
+
+    @property
+    def rows(self) -> list[tuple[object, ...]]:
+        """Under `POINT_COLUMNS`."""
+        points = zip(self.g, self.loss, self.accuracy, self.roc_auc, strict=True)
+        return [(*point, "own" if point[0] in (0, 1) else self.batchnorm) for point in points]
+
+    def trace(self, name: str) -> Trace:
+        return Trace(name, self.g, self.loss, self.accuracy, self.roc_auc, self.batchnorm == "refresh")
+
+
+def barrier_table(paths: Sequence[tuple[str, Interpolation]]) -> Table:
+    header = ["Pair", "Eq. 8: error rate", "Eq. 8: loss", "Eq. 8: ROC-AUC", "Midpoint", "Tau", "BatchNorm", "Verdict"]
+    return header, [
+        [
+            name,
+            *map(decimal, (path.barrier, path.loss_barrier, path.roc_auc_barrier, path.midpoint_barrier, path.tau)),
+            path.batchnorm,
+            "one basin" if path.shared_basin else "different basins",
+        ]
+        for name, path in paths
+    ]
+
+
+def grid(points: int | None, beyond: float = 0.0) -> tuple[float, ...]:
+    """Paper A's seven values of g, or `points` even ones; and more, no further apart, to `beyond` past each end."""
+    inside = PAPER_POINTS if points is None else tuple(index / (points - 1) for index in range(points))
+    steps = math.ceil(round(beyond / inside[1], 9))
+    past = [beyond * step / steps for step in range(1, steps + 1)]
+    return (*(-g for g in reversed(past)), *inside, *(1 + g for g in past))
+
+
+def mean_roc_auc(scores: NDArray[np.float64], labels: NDArray[np.int64]) -> float | None:
+    """From (N, C) probabilities: the mean over the classes held, each against the rest."""
+    held = np.unique(labels)
+    if len(held) < 2 or not np.isfinite(scores).all():
+        return None
+    return float(np.mean([roc_auc(scores[:, index], labels == index) for index in held]))
+
+
+def check_refresh(tasting: Tasting, batchnorm: BatchNorm) -> None:
+    if batchnorm == "refresh" and tasting.has_batchnorm and not tasting.can_refresh:
+        raise SoupError("--batchnorm refresh needs a train split, and the data has none. Use --batchnorm average.")
+
+
+def interpolate(
+    tasting: Tasting,
+    pair: tuple[Ingredient, Ingredient],
+    ends: Sequence[Logits],
+    g: Sequence[float],
+    batchnorm: BatchNorm,
+    tau: float | None = None,
+) -> Interpolation:
+    """`ends` are the pair's logits. With `auto`, the path takes the treatment that brew's screening settles on."""
+    a, b = (model.read(tasting.config.label_names) for model in pair)
+    forced = batchnorm == "refresh" and tasting.can_refresh
+    line = _RememberingLine(
+        a,
+        b,
+        tasting.labels,
+        (lambda state: tasting.run(tasting.refresh(state))) if forced else tasting.run,
+        tasting.refresh if batchnorm == "auto" and tasting.can_refresh else None,
+    )
+    middle = midpoint(line, ends[0], ends[1], tau)
+    known = {1.0: ends[0], 0.0: ends[1]}
+    logits = [known[point] if point in known else line.logits(point, middle.refreshed) for point in g]
+
+    errors = np.array([~correct(each, line.labels) for each in logits])
+    losses = np.array([loss(each, line.labels) for each in logits])
+    areas = [mean_roc_auc(probabilities(each), line.labels) for each in logits]
+    return Interpolation(
+        g=tuple(g),
+        loss=tuple(map(_finite, losses)),
+        accuracy=tuple(
+            float((~wrong).mean()) if np.isfinite(each).all() else None
+            for wrong, each in zip(errors, logits, strict=True)
+        ),
+        roc_auc=tuple(areas),
+        batchnorm="refresh" if forced or middle.refreshed else "average" if tasting.has_batchnorm else "none",
+        barrier=barrier(g, errors.mean(axis=1)),
+        loss_barrier=_finite(barrier(g, losses)),
+        roc_auc_barrier=_finite(barrier(g, -np.array(areas, dtype=float))),
+        midpoint_barrier=middle.barrier,
+        tau=middle.tau,
+        bump=find_bump(g, errors, middle.tau, widen=tau is None),
+    )
+
+
+def find_bump(g: Sequence[float], errors: NDArray[np.bool_], tau: float, *, widen: bool) -> float | None:
+    """From (G, N) errors. `widen` allows each point two standard errors of its own, if that is more than tau."""
+    worse = max((errors[g.index(end)] for end in (0, 1)), key=np.mean)
+    rises = {point: wrong.mean() - worse.mean() for point, wrong in zip(g, errors, strict=True) if 0 < point < 1}
+    clear = [
+        point
+        for point, rise in rises.items()
+        if rise > max(tau, tolerance(errors[g.index(point)], worse, worse) if widen else 0)
+    ]
+    return max(clear, key=rises.__getitem__, default=None)
+
+
+@dataclass(frozen=True)
+class _RememberingLine(Line):
+    """The midpoint is asked for twice."""
+
+    scored: dict[tuple[float, bool], Logits] = field(default_factory=dict)
+
+    def logits(self, g: float, refreshed: bool = False) -> Logits:
+        if (g, refreshed) not in self.scored:
+            self.scored[g, refreshed] = super().logits(g, refreshed)
+        return self.scored[g, refreshed]
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,136 @@
+"""The models that a group's SOURCEs stand for, how independent they are, and their soup."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.analysis.midpoint import Line, midpoint
+from soup_hub.brewing.gathering import Gathered, mismatch
+from soup_hub.brewing.selection import choose
+from soup_hub.brewing.tasting import StaleLogits, Tasting
+from soup_hub.data.inputs import EvalSet, fit_preprocessing
+from soup_hub.data.leaks import Scorable
+from soup_hub.scoring.logits import probabilities
+from soup_hub.store.adoption import Data
+from soup_hub.store.ingredients import Ingredient
+from soup_hub.store.records import BrewSettings, RunRecord, Snapshot
+from soup_hub.studies.interpolation import BatchNorm, check_refresh
+
+Members = Literal["auto", "best", "last", "all"]
+
+
+def snapshot_of(model: Ingredient) -> Snapshot | None:
+    record = model.origin.record
+    snapshots = record.snapshots if isinstance(record, RunRecord) else ()
+    return next((snapshot for snapshot in snapshots if snapshot.digest == model.digest), None)
+
+
+def by_leg(models: Iterable[Ingredient]) -> list[list[Ingredient]]:
+    """Snapshots of one training together, however they were named. A model with no run is a leg of its own."""
+    legs: dict[tuple[str, str], list[Ingredient]] = {}
+    for model in models:
+        record = model.origin.record
+        legs.setdefault((record.id if isinstance(record, RunRecord) else model.digest, model.leg), []).append(model)
+    return list(legs.values())
+
+
+def best_of(leg: Sequence[Ingredient]) -> Ingredient:
+    """By the validation scores in the run's index, as `@best` is."""
+
+    def merit(model: Ingredient) -> tuple[float, float]:
+        snapshot = snapshot_of(model)
+        return (snapshot.accuracy or 0, -(snapshot.loss or 0)) if snapshot else (0, 0)
+
+    return max(reversed(leg), key=merit)
+
+
+def pick(sources: Sequence[Sequence[Ingredient]], members: Members) -> list[Ingredient]:
+    """From each SOURCE's models. Equal weights count once."""
+    legs = [leg for models in sources for leg in by_leg(models)]
+    if members == "auto":
+        members = "best" if len({leg[-1].digest for leg in legs}) > 1 else "all"
+    picked = [model for leg in legs for model in {"best": [best_of(leg)], "last": leg[-1:], "all": leg}[members]]
+    return list({model.digest: model for model in picked}.values())
+
+
+def independence(models: Sequence[Ingredient]) -> str:
+    """Whether the models were trained independently, as paper B's were."""
+    caveat = "so gain and spread are likely to be smaller than those of independent models"
+    if len(by_leg(models)) < len(models):
+        return f"The members are not independent: several are snapshots of one training, {caveat}."
+    starts: Counter[str] = Counter()
+    seeds: Counter[tuple[str, str]] = Counter()
+    for model in models:
+        if isinstance(run := model.origin.record, RunRecord):
+            # A start that is only the published backbone has learnt nothing from this data.
+            if model.start and (run.settings.warmup_epochs or model.start.digest == run.base_digest):
+                starts[model.start.digest] += 1
+            seeds[run.architecture, model.leg.partition("-seed")[2] or str(run.settings.seed[0])] += 1
+    if max(starts.values(), default=0) > 1:
+        return f"The members are not independent: several left from one warm-up, {caveat}. Train with --independent."
+    if max(seeds.values(), default=0) > 1:
+        return f"The members are not independent: several were trained with one seed, {caveat}."
+    if seeds.total() < len(models):
+        return "Some members have no run's record, so whether they were trained independently is unknown."
+    return "The members were trained independently."
+
+
+def brew_settings(
+    method: str, batchnorm: BatchNorm, top: str | None = None, ranking: Literal["nds", "rank-sum"] = "nds"
+) -> BrewSettings:
+    return BrewSettings(
+        method=method,
+        top=top,
+        ranking=ranking,
+        batchnorm=batchnorm,
+        split="validation",
+        tau=None,
+        ema=False,
+        mixed_precision="no",
+    )
+
+
+def uniform_soup(
+    models: Sequence[Ingredient], data: Data, part: Scorable, batchnorm: BatchNorm, tau: float | None = None
+) -> tuple[NDArray[np.float64] | None, str]:
+    """The (N, C) probabilities of the models' mean on `part`, or None; and a sentence on how or why not."""
+    first = models[0]
+    for model in models[1:]:
+        if reason := mismatch(model.config, first.config):
+            return None, f"There is no soup: beside {first.shown}, {model.shown} has {reason}."
+    preprocessing = fit_preprocessing(data.cohort, first.config.preprocessing)
+    config = first.config.model_copy(update={"label_names": data.cohort.label_names, "preprocessing": preprocessing})
+    judge = part
+    if (data.cohort.split("validation").labels >= 0).any():
+        judge = data.part("validation", selecting=True, keep_leaked=part.status == "leaked")
+    elif batchnorm == "auto":  # the scored samples may not choose the treatment
+        batchnorm = "average"
+    tasting = Tasting(config, judge.cohort, data.cohort.split("train"))
+    check_refresh(tasting, batchnorm)
+    if reason := _other_basin(models, tasting, batchnorm, tau):
+        return None, f"There is no soup: {reason}."
+    choice = choose(Gathered(tuple(models)), tasting, brew_settings("uniform", batchnorm), screen=False)
+    logits = tasting.scorer.logits(choice.state, EvalSet(part.cohort, preprocessing))
+    treatment = f", with {'refreshed' if choice.refreshed else 'averaged'} BatchNorm statistics" * tasting.has_batchnorm
+    return probabilities(logits), f"The members share a basin. The soup is the mean of them all{treatment}."
+
+
+def _other_basin(models: Sequence[Ingredient], tasting: Tasting, batchnorm: BatchNorm, tau: float | None) -> str | None:
+    """brew's midpoint test, for each leg against the first. One failure settles it."""
+    first, *others = map(best_of, by_leg(models))
+    refresh = tasting.refresh if tasting.can_refresh and batchnorm != "average" else None
+    try:
+        for model in others:
+            line = Line(tasting.read(first), tasting.read(model), tasting.labels, tasting.run, refresh)
+            ends = tasting.score([first, model])
+            if not (result := midpoint(line, ends[0], ends[1], tau)).shared_basin:
+                return (
+                    f"{model.shown} is in another basin than {first.shown} "
+                    f"(halfway, the error rate rises by {result.barrier:.3f}; the limit is {result.tau:.3f})"
+                )
+    except StaleLogits:
+        return _other_basin(models, tasting, batchnorm, tau)
+    return None

@@ -1,0 +1,225 @@
+"""What a study's plan may say. Free of heavy imports, so that a mistake in one is named at once."""
+
+import json
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, PositiveFloat, model_validator
+
+from soup_hub.record import Record
+from soup_hub.training.recipes import RECIPES
+
+Item = TypeVar("Item")
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, str) and "." in value:  # 100.000 is a hundred to some, and a hundred thousand to others
+        raise ValueError(f"write a whole number without a point, not {value}")
+    return value
+
+
+def _distinct(values: tuple) -> tuple:
+    if repeated := [value for value in values if values.count(value) > 1]:
+        raise ValueError(f"{repeated[0]} is listed twice")
+    return values
+
+
+def _some(values: tuple) -> tuple:
+    if not values:
+        raise ValueError("list at least one")
+    return values
+
+
+def _known_recipe(name: str) -> str:
+    if name not in RECIPES:
+        raise ValueError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
+    return name
+
+
+def _path_points(count: int) -> int:
+    if count in (1, 2):
+        raise ValueError("a path needs at least 3 points; 0 draws none")
+    return count
+
+
+def _literals(value: Any) -> Any:
+    """The reader leaves every value as text, and constructor arguments have no declared type to follow."""
+    if isinstance(value, dict):
+        return {key: _literals(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_literals(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    for parse in (json.loads, float):
+        try:
+            return parse({"yes": "true", "no": "false"}.get(value.lower(), value.lower()))
+        except ValueError:
+            continue
+    return value
+
+
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+Text = Annotated[str, Field(min_length=1)]
+Several = Annotated[
+    tuple[Item, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    AfterValidator(_distinct),
+]
+PathPoints = Annotated[Whole, AfterValidator(_path_points)]
+BatchNorm = Literal["auto", "average", "refresh"]
+
+
+class _Section(Record):
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, value: Any) -> Any:
+        value = cls._spelt_out({} if value is None else value)
+        unknown = [key for key in value if key not in cls.model_fields] if isinstance(value, dict) else []
+        if unknown:
+            raise ValueError("; ".join(cls._describe_unknown(str(key)) for key in unknown))
+        return value
+
+    @classmethod
+    def _spelt_out(cls, value: Any) -> Any:
+        return value
+
+    @classmethod
+    def _describe_unknown(cls, key: str) -> str:
+        if key in TrainOptions.model_fields and "train" in cls.model_fields:
+            return f"the key {key!r} belongs under 'train'"
+        if key in Splitting.model_fields:
+            return f"the key {key!r} belongs under the plan's or a data set's 'train', as these runs share one split"
+        if close := get_close_matches(key.lower(), cls.model_fields, 1):
+            return f"unknown key {key!r} (did you mean {close[0]!r}?)"
+        return f"unknown key {key!r} (the keys here are {', '.join(cls.model_fields)})"
+
+
+class Training(_Section):
+    """Keywords of `train()`. None leaves one at its default."""
+
+    recipe: Annotated[str, AfterValidator(_known_recipe)] | None = None
+    image_size: Count | None = None
+    batch_size: Count | None = None
+    lr: PositiveFloat | None = None
+    min_lr: float | None = Field(default=None, ge=0)
+    weight_decay: float | None = Field(default=None, ge=0)
+    warmup_epochs: Whole | None = None
+    cycles: Count | None = None
+    cycle_epochs: Count | None = None
+    randaugment_ops: Whole | None = None
+    randaugment_magnitude: Annotated[Whole, Field(le=10)] | None = None
+    dihedral: bool | None = None
+    stain_jitter: float | None = Field(default=None, ge=0, le=1)
+    freeze_backbone: bool | None = None
+    pretrained: bool | None = None
+    model_args: Annotated[dict[str, JsonValue], BeforeValidator(_literals)] | None = None
+    encoder: Text | None = None
+    workers: Whole | None = None
+
+
+class Splitting(_Section):
+    group_column: Text | None = None
+    split_seed: Whole | None = None
+    stratify: Several[Text] | None = None
+    site_column: Text | None = None
+    test_sites: Several[Text] | None = None
+    folds: Annotated[Whole, Field(ge=3)] | None = None
+
+
+class TrainOptions(Training, Splitting):
+    def under(self, other: Training) -> "TrainOptions":
+        """With the keys that `other` sets. A random start also drops an inherited encoder."""
+        changes = other.model_dump(exclude_unset=True)
+        return self.model_copy(update=({"encoder": None} if other.pretrained is False else {}) | changes)
+
+
+class DataSet(_Section):
+    path: Text
+    samples: Count | None = None
+    image_column: Text | None = None
+    label_column: Text | None = None
+    dataset_config: Text | None = None
+    train: TrainOptions = TrainOptions()
+
+    @classmethod
+    def _spelt_out(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+
+class Architecture(_Section):
+    model: Text
+    name: Text | None = None
+    train: TrainOptions = TrainOptions()
+
+    @property
+    def title(self) -> str:
+        return self.name or self.model
+
+    @classmethod
+    def _spelt_out(cls, value: Any) -> Any:
+        return {"model": value} if isinstance(value, str) else value
+
+
+class Soups(_Section):
+    """Paper A's comparison."""
+
+    train: Training = Training()
+    rate_factors: Annotated[Several[PositiveFloat], AfterValidator(_some)] = (0.5, 0.75, 1.0)
+    methods: Several[Text] = ()
+    top: Text | None = None
+    ranking: Literal["nds", "rank-sum"] = "nds"
+    batchnorm: BatchNorm = "auto"
+    combine: Literal["mean", "vote"] = "mean"
+    soup_sizes: Whole = 10
+    path_points: PathPoints = 7
+
+
+class Ensembles(_Section):
+    """Paper B's experiment."""
+
+    train: Training = Training()
+    groups: dict[Text, Training] = Field(
+        default={"pretrained": Training(pretrained=True), "random": Training(pretrained=False)}, min_length=1
+    )
+    models: Annotated[Whole, Field(ge=2)] = 10
+    schedule: Literal["step", "constant", "cyclic"] = "step"
+    gammas: Annotated[Several[Annotated[float, Field(gt=0, le=1)]], AfterValidator(_some)] = (0.4,)
+    members: Literal["best", "last"] = "best"
+    sizes: Annotated[Several[Count], AfterValidator(_some)] | None = None
+    subsets: Count = 100_000
+    batchnorm: BatchNorm = "average"
+    path_points: PathPoints = 30
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.schedule != "step" and "gammas" in self.model_fields_set:
+            raise ValueError("gammas act only in the step schedule")
+        return self
+
+
+class Plan(_Section):
+    title: Text = "Study"
+    datasets: dict[Text, DataSet] = Field(min_length=1)
+    architectures: Annotated[Several[Architecture], AfterValidator(_some)]
+    seeds: Annotated[tuple[Whole, ...], AfterValidator(_distinct), AfterValidator(_some)] = (0,)
+    train: TrainOptions = TrainOptions()
+    soups: Soups | None = None
+    ensembles: Ensembles | None = None
+
+    @classmethod
+    def _spelt_out(cls, value: Any) -> Any:
+        """A section that is named but empty takes its defaults, and a plan that names neither compares soups."""
+        if not isinstance(value, dict):
+            return value
+        named = [key for key in ("soups", "ensembles") if key in value] or ["soups"]
+        return value | {key: {} for key in named if value.get(key) is None}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        titles = [architecture.title for architecture in self.architectures]
+        if repeated := [title for title in titles if titles.count(title) > 1]:
+            raise ValueError(f"two architectures are called {repeated[0]!r}; give one a 'name'")
+        if self.soups is None and len(self.seeds) > 1:
+            raise ValueError("ensembles count their seeds up from one; set their number with 'ensembles.models'")
+        return self

@@ -1,0 +1,198 @@
+"""Paper A's comparison in one cell. Validation chooses; the test split is only scored."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.brewing.gathering import Gathered, gather
+from soup_hub.brewing.pipeline import set_out, start_tasting
+from soup_hub.brewing.selection import Choice, choose
+from soup_hub.brewing.tasting import Tasting
+from soup_hub.data.inputs import EvalSet
+from soup_hub.methods import METHODS
+from soup_hub.methods.ranking import Ranking, best_single, rank
+from soup_hub.models.averaging import Blend, State, fuse
+from soup_hub.models.building import build
+from soup_hub.scoring.cache import ingredient_logits
+from soup_hub.scoring.cost import measure_cost
+from soup_hub.scoring.logits import accuracy, combine, probabilities
+from soup_hub.scoring.passes import Logits, memory_format
+from soup_hub.store.ingredients import Ingredient
+from soup_hub.store.records import Candidate, Cost
+from soup_hub.store.sources import Hints
+from soup_hub.studies.cells import Cell
+from soup_hub.studies.findings import (
+    BEST_SINGLE,
+    DDWA_ENSEMBLE,
+    DDWA_SOUP,
+    Pair,
+    Samples,
+    SizedSoup,
+    SoupFindings,
+    Strategy,
+    stored,
+)
+from soup_hub.studies.interpolation import grid, interpolate
+from soup_hub.studies.members import brew_settings, by_leg
+from soup_hub.studies.plans import Soups
+from soup_hub.studies.scope import Scope
+from soup_hub.studies.workspace import Workspace
+
+
+def compare_strategies(cell: Cell, section: Soups, workspace: Workspace) -> SoupFindings:
+    setup = cell.setups[""]
+    # Highest first, because the legs' shared warm-up takes the first rate, and so matches the cyclic run's.
+    rates = sorted((float(f"{setup.lr * factor:.6g}") for factor in section.rate_factors), reverse=True)
+    runs = [workspace.run(cell, "", "cyclic", cell.seed), workspace.run(cell, "", "constant", cell.seed, rates=rates)]
+    gathered, data, validation = set_out(gather(runs, Hints()), setup.data.dataset, setup.data)
+    tasting = start_tasting(gathered, data, validation, brew_settings("ddwa", section.batchnorm))
+    test = data.part("test")
+    bench = _Bench(tasting, EvalSet(test.cohort, tasting.config.preprocessing), section)
+
+    cyclic, *legs = by_leg(gathered.ingredients)
+    constants = [bench.best(leg) for leg in reversed(legs)]
+    ddwa = bench.ddwa(cyclic)
+    strategies = [
+        *(bench.ensemble(f"LR = {rate:g}", [pick]) for rate, pick in zip(reversed(rates), constants, strict=True)),
+        bench.ensemble("LR-Ensemble", constants),
+        bench.soup("LR-Aver-Soup", bench.choose(constants, "uniform")),
+        bench.soup("CLR-Aver-Soup (SWA)", bench.choose(cyclic, "uniform")),
+        bench.ensemble(DDWA_ENSEMBLE, ddwa.members),
+        bench.soup(DDWA_SOUP, ddwa),
+        bench.ensemble(BEST_SINGLE, [bench.best(cyclic)]),
+        *(
+            bench.soup(METHODS[method].title, bench.choose(cyclic, method))
+            for method in section.methods
+            if method not in ("ddwa", "uniform")
+        ),
+    ]
+    ranking = rank(ddwa.logits, tasting.labels, section.ranking)
+    ranked = [cyclic[index] for index in ranking.order]
+    pairs = {
+        "First to second by DDWA": ranked[:2],
+        "Lowest to highest constant rate": constants[:1] + constants[1:][-1:],
+    }
+    return SoupFindings(
+        runs=tuple(run.name for run in runs),
+        test=Samples.of(test),
+        validation=Scope.of(validation),
+        strategies=tuple(strategies),
+        ranking=_ranking_rows(ranking, cyclic, ddwa),
+        sizes=tuple(bench.sized(ranked[:size], ddwa) for size in spread_sizes(len(ranked), section.soup_sizes)),
+        pairs=tuple(
+            bench.pair(name, ends, cell.path_points, Scope.of(validation))
+            for name, ends in pairs.items()
+            if cell.path_points and len(ends) == 2
+        ),
+        cost=bench.cost(ddwa),
+    )
+
+
+def spread_sizes(pool: int, count: int) -> list[int]:
+    """`count` different sizes from 1 to `pool`, closer together where they are small."""
+    sizes: list[int] = []
+    for size in np.geomspace(1, pool, min(count, pool)):
+        sizes.append(max(round(size), sizes[-1] + 1 if sizes else 1))
+    return sizes
+
+
+class _Bench:
+    """Builds each strategy on validation, and scores it on test, once for each set of weights."""
+
+    def __init__(self, tasting: Tasting, test: EvalSet, section: Soups) -> None:
+        self._tasting, self._test, self._section = tasting, test, section
+        self._uniform: dict[tuple[frozenset[Ingredient], bool], Logits] = {}
+
+    def best(self, snapshots: Sequence[Ingredient]) -> Ingredient:
+        return snapshots[best_single(self._tasting.score(snapshots), self._tasting.labels)]
+
+    def choose(self, snapshots: Sequence[Ingredient], method: str, top: str | None = None) -> Choice:
+        settings = brew_settings(method, self._section.batchnorm, top, self._section.ranking)
+        return choose(Gathered(tuple(snapshots)), self._tasting, settings, screen=False)
+
+    def ddwa(self, snapshots: Sequence[Ingredient]) -> Choice:
+        """brew lets the best single snapshot win. Here that has its own row, and would hide a failed soup."""
+        choice = self.choose(snapshots, "ddwa", self._section.top)
+        soups = [trial for trial in choice.trials if trial.size > 1]
+        if len(choice.members) > 1 or not soups:
+            return choice
+        again = self.choose(snapshots, "ddwa", str(min(soups, key=lambda trial: trial.loss).size))
+        return replace(again, trials=choice.trials + again.trials)
+
+    def ensemble(self, name: str, members: Sequence[Ingredient]) -> Strategy:
+        logits = np.stack([self._single(member) for member in members])
+        return _strategy(name, members, False, combine(logits, self._section.combine if len(members) > 1 else "mean"))
+
+    def soup(self, name: str, choice: Choice) -> Strategy:
+        if choice.blend == Blend.uniform(choice.blend.members):
+            logits = self._mean_on_test(choice.members, choice.refreshed, choice.state)
+        else:
+            logits = self._tasting.scorer.logits(choice.state, self._test)
+        return _strategy(name, choice.members, choice.refreshed, probabilities(logits))
+
+    def sized(self, members: Sequence[Ingredient], ddwa: Choice) -> SizedSoup:
+        """With the BatchNorm treatment of the chosen soup."""
+        tasting, size = self._tasting, len(members)
+        refreshed, logits = ddwa.refreshed and size > 1, tasting.score(members)
+        tried = {(trial.size, trial.batchnorm == "refresh"): trial.accuracy for trial in ddwa.trials}
+        validation = (tried | {(1, False): accuracy(logits[0], tasting.labels)}).get((size, refreshed))
+        state = None
+        if validation is None:
+            state = self._mean(members, refreshed)
+            validation = accuracy(tasting.run(state), tasting.labels)
+        return SizedSoup(
+            size=size,
+            validation=validation,
+            test=accuracy(self._mean_on_test(members, refreshed, state), self._test.cohort.labels),
+            ensemble_validation=accuracy(combine(logits, self._section.combine), tasting.labels),
+        )
+
+    def pair(self, name: str, ends: Sequence[Ingredient], points: int, scope: Scope) -> Pair:
+        start, end = ends
+        logits, g = list(self._tasting.score([end, start])), grid(None if points == 7 else points)
+        path = interpolate(self._tasting, (end, start), logits, g, self._section.batchnorm)
+        return Pair(name=name, ends=(_snapshot(start), _snapshot(end)), scope=scope, path=path)
+
+    def cost(self, choice: Choice) -> Cost:
+        config, scorer = self._tasting.config, self._tasting.scorer
+        model = build(config).to(scorer.device, memory_format=memory_format(config)).eval()  # type: ignore[call-overload]
+        model.load_state_dict(choice.state)
+        return measure_cost(model, scorer, self._test, (member.read() for member in choice.members))
+
+    def _single(self, snapshot: Ingredient) -> Logits:
+        return ingredient_logits(snapshot, self._tasting.scorer, self._test)
+
+    def _mean(self, members: Sequence[Ingredient], refreshed: bool) -> State:
+        state = fuse(Blend.uniform(range(len(members))), lambda index: members[index].read())
+        return self._tasting.refresh(state) if refreshed else state
+
+    def _mean_on_test(self, members: Sequence[Ingredient], refreshed: bool, state: State | None) -> Logits:
+        if len(members) == 1 and not refreshed:
+            return self._single(members[0])
+        if (key := (frozenset(members), refreshed)) not in self._uniform:
+            self._uniform[key] = self._tasting.scorer.logits(state or self._mean(members, refreshed), self._test)
+        return self._uniform[key]
+
+
+def _snapshot(ingredient: Ingredient) -> str:
+    return ingredient.name.rpartition("/")[2]
+
+
+def _strategy(name: str, members: Sequence[Ingredient], refreshed: bool, scores: NDArray[np.float64]) -> Strategy:
+    names = tuple(map(_snapshot, members))
+    return Strategy(name=name, members=names, refreshed=refreshed, probabilities=stored(scores, name))
+
+
+def _ranking_rows(ranking: Ranking, snapshots: Sequence[Ingredient], choice: Choice) -> tuple[Candidate, ...]:
+    columns = ("accuracy", "loss", "diversity", "accuracy_rank", "diversity_rank", "front")
+    return tuple(
+        Candidate(
+            name=_snapshot(snapshots[index]),
+            rank=place,
+            coefficient=choice.blend.coefficients.get(index),
+            **{column: getattr(ranking, column)[index].item() for column in columns},
+        )
+        for place, index in enumerate(ranking.order.tolist(), 1)
+    )

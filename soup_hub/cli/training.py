@@ -1,5 +1,6 @@
 """`train` and `demo`."""
 
+import logging
 from typing import Annotated, Any, Literal
 
 from typer import Option
@@ -80,7 +81,11 @@ def train(
     ] = None,
 ) -> None:
     """Fine-tune a timm model, with a snapshot at the end of each cycle."""
-    run = soup_hub.train(**keywords(locals()))
+    try:
+        run = soup_hub.train(**keywords(locals()))
+    except KeyboardInterrupt:
+        logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
+        raise
     from soup_hub.cli.tables import show_run
 
     show_run(run)

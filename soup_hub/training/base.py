@@ -126,7 +126,7 @@ def open_base(model: Source, *, pretrained: bool, encoder: Source | None, model_
             origin = None if general else found.origin
             base = Base(found.config, snapshot=found, origin=origin, hub_id=found.origin.repo, digest=found.digest)
             if model_args:
-                raise SoupError("--model-arg cannot change a model that is loaded from a folder or a repo.")
+                raise SoupError("--model-args cannot change a model that is loaded from a folder or a repo.")
     if encoder is None:
         return base
     address = parse_source(encoder)
@@ -145,7 +145,9 @@ def _registered(name: str, pretrained: bool, model_args: Mapping[str, JsonValue]
         raise SoupError(f"timm has no weights called {name}. It has: {', '.join(known) or 'none'}.") from error
     if pretrained and not cfg.has_weights:
         raise SoupError(f"timm has no pretrained weights for {name}. Pass --no-pretrained, or --encoder.")
-    channels = int(model_args.get("in_chans", cfg.input_size[0]))  # type: ignore[arg-type]
+    channels = model_args.get("in_chans", cfg.input_size[0])
+    if channels not in (1, 3):
+        raise SoupError(f"The model takes {channels} channels; images are read with 1 or 3, and volumes with 1.")
     mean, std = (values if len(values) == channels else (sum(values) / len(values),) for values in (cfg.mean, cfg.std))
     size = model_args.get("img_size")
     preprocessing = Preprocessing.model_validate(

@@ -71,11 +71,11 @@ class RunFolder:
         extras: dict[str, Any],
     ) -> RunRecord:
         name = fields["name"]
-        with atomic(self.path / name) as draft:
-            digest = write_model(draft, config, state)
         buffer = io.BytesIO()  # torch.save hides a full disk behind an error of its own
         torch.save(extras, buffer)
         write_bytes(self.path / _RESUME / f"{name}.pt", buffer.getvalue())
+        with atomic(self.path / name) as draft:
+            digest = write_model(draft, config, state)
         record = record.model_copy(update={"snapshots": (*record.snapshots, Snapshot(digest=digest, **fields))})
         if logits is not None:
             file = self.path / LOGITS

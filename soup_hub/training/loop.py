@@ -117,7 +117,13 @@ class Trainer:
                 total = torch.zeros((), device=accelerator.device)
                 for step in range(1, self.steps_per_epoch + 1):
                     rate = stage.rate(self._settings, done * self.steps_per_epoch + step, self.steps_per_epoch)
-                    total += self._step(batches, rate)
+                    try:
+                        total += self._step(batches, rate)
+                    except torch.OutOfMemoryError as error:
+                        raise SoupError(
+                            f"A batch of {self._batch_size} does not fit in the memory of {accelerator.device}. Lower "
+                            "--batch-size; accelerate launch --gradient_accumulation_steps makes up for it."
+                        ) from error
                     self._logged_steps += 1
                     bar.update()
                     if step % _REPORT_STEPS == 0 or step == self.steps_per_epoch:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from accelerate import Accelerator
-from accelerate.tracking import get_available_trackers
+from accelerate.tracking import GeneralTracker, get_available_trackers
 from pydantic import JsonValue
 
 from soup_hub.data.specs import Augmentation, SplitSpec
@@ -17,7 +16,7 @@ from soup_hub.errors import SoupError, checked_options
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.building import shapes
 from soup_hub.options import several
-from soup_hub.processes import on_main
+from soup_hub.processes import join, on_main
 from soup_hub.store.addresses import Source
 from soup_hub.store.adoption import DataOptions
 from soup_hub.store.exporting import choose_license, versions
@@ -25,6 +24,7 @@ from soup_hub.store.pushing import BackgroundPusher, Destination, check_before_w
 from soup_hub.store.records import RunRecord, TrainSettings
 from soup_hub.training.base import open_base
 from soup_hub.training.folder import RunFolder
+from soup_hub.training.loop import Diverged
 from soup_hub.training.preparation import prepare
 from soup_hub.training.recipes import RECIPES
 from soup_hub.training.snapshots import run_stages
@@ -90,7 +90,7 @@ def train(
     public: bool = False,
     share_hashes: bool = False,
     license: str | None = None,
-    log_with: Sequence[str] = (),
+    log_with: str | Sequence[str | GeneralTracker] = (),
     workers: int | None = None,
 ) -> Run:
     """Fine-tune `model` on `dataset` into the run folder `output`, or resume the run that is there.
@@ -100,9 +100,12 @@ def train(
     if recipe not in RECIPES:
         raise SoupError(f"There is no recipe {recipe!r}. Choose from {', '.join(RECIPES)}.")
     defaults, folder, contrastive = RECIPES[recipe], RunFolder(Path(output)), objective == "contrastive"
-    if unavailable := set(several(log_with)) - {str(tracker) for tracker in get_available_trackers()}:
+    named = {tracker for tracker in several(log_with) if isinstance(tracker, str)}
+    if unavailable := named - {str(tracker) for tracker in get_available_trackers()}:
         raise SoupError(f"Accelerate finds no tracker {', '.join(unavailable)}. Install its package first.")
-    accelerator = Accelerator(log_with=list(several(log_with)) or None, project_dir=folder.path / "logs")
+    if workers is not None and workers < 0:
+        raise SoupError("--workers cannot be negative.")
+    accelerator = join(log_with=list(several(log_with)) or None, project_dir=folder.path / "logs")
     earlier = on_main(folder.earlier)
     destination = None
     if push_to_hub:
@@ -155,7 +158,7 @@ def train(
 
     asked = None if split_seed is None and spec == SplitSpec() else spec
     options = DataOptions(dataset, image_column, label_column, dataset_config, group_column, asked)
-    data = prepare(options, base, settings.image_size, contrastive=contrastive)
+    data = prepare(options, base, settings)
     if warmup_epochs is None and base.keeps_head(data.config.label_names):
         settings = settings.model_copy(update={"warmup_epochs": 0})  # the snapshot is the start
     chosen_license, known_licenses = choose_license(license, [*base.licenses, data.license])
@@ -182,9 +185,24 @@ def train(
             accelerator.init_trackers("soup_hub", config=flat)
             stack.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
         pusher = BackgroundPusher(folder.path, destination) if destination and accelerator.is_main_process else None
-        record = run_stages(accelerator, folder, record, base, data, workers, pusher.notify if pusher else None)
-        on_main(lambda: pusher and pusher.finish())
+        try:
+            record = run_stages(accelerator, folder, record, base, data, workers, pusher.notify if pusher else None)
+        except Diverged:
+            on_main(lambda: _push_what_is_kept(pusher))
+            raise
+        # The other processes do not wait: a long upload would outlast the timeout of a GPU's collective calls.
+        if pusher:
+            pusher.finish()
     return Run(folder.path, record, destination.repo if destination else None)
+
+
+def _push_what_is_kept(pusher: BackgroundPusher | None) -> None:
+    """A diverged run is never resumed, so this is its last chance."""
+    try:
+        if pusher:
+            pusher.finish()
+    except SoupError as error:
+        log.warning("%s", error)
 
 
 def _check_settings(settings: TrainSettings) -> None:

@@ -2,18 +2,25 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import torch
 
 from soup_hub.data.assignment import Assignment
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.decoding import decode_image
 from soup_hub.data.inputs import check_readable, fit_preprocessing
 from soup_hub.data.leaks import History, Seen
+from soup_hub.data.scanning import raise_faults, scan
+from soup_hub.data.specs import IntensityScale
 from soup_hub.errors import SoupError
+from soup_hub.models.building import build
 from soup_hub.models.config import ModelConfig
 from soup_hub.store.adoption import DataOptions, adopt
-from soup_hub.store.records import DataRecord
+from soup_hub.store.records import DataRecord, TrainSettings
 from soup_hub.training.base import Base
+from soup_hub.training.objectives import Classification, Contrastive, Objective, read_ages
 
 log = logging.getLogger("soup_hub")
 
@@ -22,13 +29,15 @@ log = logging.getLogger("soup_hub")
 class Prepared:
     config: ModelConfig
     train: Cohort
+    objective: Objective
     validation: Cohort | None  # None for contrastive pretraining
     record: DataRecord
     history: History
     license: str | None  # the data's
 
 
-def prepare(options: DataOptions, base: Base, image_size: int | None, *, contrastive: bool) -> Prepared:
+def prepare(options: DataOptions, base: Base, settings: TrainSettings) -> Prepared:
+    image_size, contrastive = settings.image_size, settings.objective == "contrastive"
     cohort = options.open()
     volume_shape = check_readable(cohort)
     if cohort.volumes != (len(base.config.preprocessing.input_size) == 4):
@@ -43,6 +52,11 @@ def prepare(options: DataOptions, base: Base, image_size: int | None, *, contras
     data = adopt(cohort, options, [base.origin] if base.origin else [])
     if has_classes:
         data = data.cut()
+    elif options.split and (options.split.test_sites or options.split.folds):
+        raise SoupError(
+            "Data without classes is not split, so --test-sites and --folds would hold nothing out. "
+            "Leave those samples out of the data, or give it labels."
+        )
     else:  # a cohort for pretraining alone, on which nothing will be scored
         data = replace(data, cohort=replace(data.cohort, splits=np.where(cohort.splits == "", "train", cohort.splits)))
     cohort = data.cohort
@@ -62,6 +76,11 @@ def prepare(options: DataOptions, base: Base, image_size: int | None, *, contras
     size = volume_shape or ((image_size, image_size) if image_size else None)
     config = base.adapted(None if contrastive else cohort.label_names, size)
     config = config.model_copy(update={"preprocessing": fit_preprocessing(cohort, config.preprocessing)})
+    _check_scale(cohort, config.preprocessing.intensity_scale)
+    _check_runs(config, settings)
+    objective: Objective = Classification(torch.tensor(train.labels))
+    if settings.age_column is not None:
+        objective = Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
     ancestors = list(data.histories.values())
     history = History(
         "this run",
@@ -70,7 +89,29 @@ def prepare(options: DataOptions, base: Base, image_size: int | None, *, contras
         selected=Seen.union(ancestor.selected for ancestor in ancestors),
         complete=all(ancestor.vouches_for(cohort) for ancestor in ancestors),
     )
-    return Prepared(config, train, validation, data.record(validation, history.trained), history, cohort.license)
+    record = data.record(validation, history.trained)
+    return Prepared(config, train, objective, validation, record, history, cohort.license)
+
+
+def _check_scale(cohort: Cohort, scale: IntensityScale) -> None:
+    """NaN and out-of-range pixels show only when the scale is applied, which for test data would be after training."""
+    if scale != IntensityScale():
+        decode = partial(decode_image, scale=scale)
+        raise_faults(cohort, scan(cohort, range(len(cohort)), decode, lambda row, image: None, "Checking intensities"))
+
+
+@torch.no_grad()
+def _check_runs(config: ModelConfig, settings: TrainSettings) -> None:
+    size = config.preprocessing.input_size
+    # BatchNorm cannot train on a batch of one whose feature maps have shrunk to a point.
+    alone = settings.batch_size == 1 and settings.objective == "classification" and not settings.freeze_backbone
+    try:
+        build(config).train(alone)(torch.zeros(1, *size))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise SoupError(
+            f"{config.architecture} cannot train on inputs of {size}: {error}\n"
+            f"Try larger inputs{', or a --batch-size above 1' if alone else ''}."
+        ) from error
 
 
 def _describe(cohort: Cohort) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import torch
 from accelerate import Accelerator
 
 from soup_hub.data.inputs import EvalSet, TrainSet
@@ -16,7 +15,6 @@ from soup_hub.store.records import RunRecord
 from soup_hub.training.base import Base
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.loop import Diverged, Trainer
-from soup_hub.training.objectives import Classification, Contrastive, Objective, read_ages
 from soup_hub.training.preparation import Prepared
 from soup_hub.training.schedules import stages
 
@@ -41,12 +39,14 @@ def run_stages(
     if finished:
         log.info("Resuming after %s.", record.snapshots[-1].name)
 
-    objective: Objective = Classification(torch.tensor(data.train.labels))
-    if settings.age_column:
-        objective = Contrastive(read_ages(data.train, settings.age_column), settings.sigma, settings.temperature)
-    samples = TrainSet(data.train, config.preprocessing, settings.augmentation, views=objective.views)
+    samples = TrainSet(data.train, config.preprocessing, settings.augmentation, views=data.objective.views)
     validation = None if data.validation is None else EvalSet(data.validation, config.preprocessing)
-    trainer, scorer = Trainer(accelerator, config, settings, samples, objective, workers), Scorer(config)
+    trainer, scorer = Trainer(accelerator, config, settings, samples, data.objective, workers), Scorer(config)
+    if settings.schedule == "cyclic" and trainer.steps_per_epoch * settings.cycle_epochs == 1:
+        log.warning(
+            "Each cycle is a single step, which is taken at the lowest rate, so the snapshots will hardly differ. "
+            "Lower --batch-size, or raise --cycle-epochs."
+        )
 
     current = None  # the snapshot whose state the trainer holds
     for stage in stages(settings):

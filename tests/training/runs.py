@@ -1,0 +1,82 @@
+"""Runs of a few steps, and ways to look into them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import timm
+from accelerate.tracking import GeneralTracker
+from safetensors.torch import load_file
+
+from soup_hub.cli import main
+from tests.digits import quick_flags, quick_train
+
+ROOT = Path(__file__).parents[2]
+NAMES = ("ant", "bee", "cat")
+# RandAugment and dropout are on, so that exact resuming has to restore their randomness too.
+BRIEF = {"warmup_epochs": 1, "cycles": 2, "randaugment_ops": 2}
+DROPOUT = {"drop_rate": 0.2}
+
+
+def brief_train(dataset, output, **options):
+    dropout = {} if "model" in options else {"model_args": DROPOUT}
+    return quick_train(dataset, output, **BRIEF | dropout | options)
+
+
+def brief_command(dataset, output, *flags, **options):
+    """What `brief_train` does, as arguments."""
+    settings = quick_flags(**BRIEF | {"model_args": "drop_rate=0.2"} | options)
+    return ["train", "--dataset", str(dataset), "--output", str(output), *settings, *flags]
+
+
+def exit_code(arguments):
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+    raise AssertionError("the command returned without an exit code")
+
+
+def python(*arguments, cwd=ROOT, **variables):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, timeout=600)
+
+
+def index(folder):
+    return json.loads((Path(folder) / "run.json").read_text())
+
+
+def digests(folder):
+    return {snapshot["name"]: snapshot["digest"] for snapshot in index(folder)["snapshots"]}
+
+
+def weights(folder, name):
+    return load_file(Path(folder) / name / "model.safetensors")
+
+
+def load(folder):
+    return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+
+
+class Recorder(GeneralTracker):
+    """A tracker that keeps what it is given. `on_log` runs inside the training loop."""
+
+    name, requires_logging_directory, tracker = "recorder", False, None
+
+    def __init__(self, on_log=lambda values, step: None):
+        self.rows, self.config, self.finished, self.on_log = [], None, False, on_log
+
+    def store_init_configuration(self, values):
+        self.config = values
+
+    def log(self, values, step=None):
+        self.rows.append((step, values))
+        self.on_log(values, step)
+
+    def finish(self):
+        self.finished = True
+
+    def series(self, key):
+        return {step: values[key] for step, values in self.rows if key in values}

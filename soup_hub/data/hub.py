@@ -34,8 +34,8 @@ def load_from_hub(hub_id: str, config: str | None) -> tuple[Any, str | None]:
     if info is None:
         logger.warning("The card of %s could not be fetched, so its licence is not known.", hub_id)
     stated = card.get("license")
-    if isinstance(stated, list) and len(stated) == 1:
-        stated = stated[0]
+    if isinstance(stated, list) and stated:  # several must not pass for none, or a model could inherit a looser one
+        stated = stated[0] if len(stated) == 1 else "other"
     return content, stated if isinstance(stated, str) and stated != "unknown" else None
 
 

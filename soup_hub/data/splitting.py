@@ -102,7 +102,8 @@ def _hold_out_sites(cohort: Cohort, spec: SplitSpec) -> _Splits:
 def _cut(pool: Cohort, spec: SplitSpec, wanted: list[str]) -> _Splits:
     units = _units(pool)
     voting = pool.labels >= 0 if (pool.labels >= 0).any() else np.ones(len(pool), dtype=bool)
-    keys, classes = _unit_keys(units[voting], pool.ids[voting]), pool.labels[voting]
+    by_name = np.append(np.argsort(np.argsort(pool.label_names)), -1)  # the order of a model's head has no say
+    keys, classes = _unit_keys(units[voting], pool.ids[voting]), by_name[pool.labels[voting]]
     strata = [_stratum_codes(pool.column(name)[voting]) for name in spec.stratify]
     unlabelled_draw = scramble(_unit_keys(units, group_hashes(pool)), spec.seed)
 

@@ -9,6 +9,7 @@ import torch
 from soup_hub.errors import SoupError
 from soup_hub.models.building import shapes
 from soup_hub.models.config import ModelConfig
+from soup_hub.store import hub
 from soup_hub.store.addresses import Source
 from soup_hub.store.checkpoints import match_state
 from soup_hub.store.discovery import discover
@@ -21,6 +22,13 @@ from soup_hub.store.sources import Hints, open_source
 class Rejection:
     shown: str
     candidate: Candidate
+    private: bool = False
+
+    def for_record(self) -> Candidate:
+        """An author's listing holds their private repos too, whose names and labels a card must not give away."""
+        if self.private:
+            return Candidate(name="a discovered repo", rejection="withheld, because the repo is not public")
+        return self.candidate
 
 
 @dataclass(frozen=True)
@@ -34,9 +42,13 @@ class Gathered:
 
     def without(self, rejected: Iterable[Ingredient], reason: str) -> "Gathered":
         rejected = list(rejected)
+        added = (
+            Rejection(item.shown, as_candidate(item, rejection=reason), item.origin.discovered and item.origin.private)
+            for item in rejected
+        )
         return Gathered(
             tuple(ingredient for ingredient in self.ingredients if ingredient not in rejected),
-            (*self.rejections, *(Rejection(item.shown, as_candidate(item, rejection=reason)) for item in rejected)),
+            (*self.rejections, *added),
         )
 
     def require_any(self) -> "Gathered":
@@ -79,7 +91,8 @@ def gather(
             try:
                 found += open_source(f"hf-hub:{repo}", discovered=True) if repo.lower() not in named else ()
             except Unusable as error:
-                skipped.append(Rejection(repo, Candidate(name=repo, repo=repo, rejection=error.reason)))
+                candidate = Candidate(name=repo, repo=repo, rejection=error.reason)
+                skipped.append(Rejection(repo, candidate, private=not hub.is_public(repo)))
 
     gathered = Gathered(tuple(found), tuple(skipped))
     kept: dict[str, Ingredient] = {}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,7 +93,8 @@ def brew(
             ema=ema,
             mixed_precision=accelerator.mixed_precision,
         )
-    _check(settings, bool(several(sources) or author or collection), dataset is not None or dry_run)
+    sources = several(sources)  # it may be a generator, such as a glob
+    _check(settings, bool(sources or author or collection), dataset is not None or dry_run)
     serving = Serving(Path(output), license, several(metric), keep_leaked)
     destination = Destination(push_to_hub, public, share_hashes) if push_to_hub else None
     if not dry_run:
@@ -104,7 +106,7 @@ def brew(
     cohort = None if dataset is None else options.open()
     gathered = on_main(
         lambda: gather(
-            several(sources),
+            sources,
             Hints.from_options(model, labels, image_size, model_args, ema),
             authors=several(author),
             collections=several(collection),
@@ -127,9 +129,8 @@ def brew(
     url = on_main(lambda: push_folder(serving.folder, destination)) if destination else None
 
     shown = {item.name: item.shown for item in gathered.ingredients}
-    shown |= {rejection.candidate.name: rejection.shown for rejection in choice.gathered.rejections}
-    candidates = tuple(item.model_copy(update={"name": shown[item.name]}) for item in record.candidates)
-    return Soup(candidates, serving.folder, record, url)
+    ranked = [item.model_copy(update={"name": shown[item.name]}) for item in record.candidates if not item.rejection]
+    return Soup((*ranked, *_rejected(choice.gathered)), serving.folder, record, url)
 
 
 def set_out(
@@ -171,4 +172,17 @@ def _check(settings: BrewSettings, has_sources: bool, has_data: bool) -> None:
 
 def _dry_run(gathered: Gathered) -> Soup:
     usable = [as_candidate(item, name=item.shown) for item in gathered.ingredients]
-    return Soup((*usable, *(item.candidate.model_copy(update={"name": item.shown}) for item in gathered.rejections)))
+    return Soup((*usable, *_rejected(gathered)))
+
+
+def _rejected(gathered: Gathered) -> list[Candidate]:
+    """For the terminal, where a local model goes by its path and not by its alias."""
+    shown = {item.name: item.shown for each in gathered.ingredients for item in (each, each.start) if item}
+
+    def reword(reason: str) -> str:
+        return re.sub(r"\blocal-\d+(/[\w.+-]+)?", lambda alias: shown.get(alias[0], alias[0]), reason)
+
+    return [
+        item.candidate.model_copy(update={"name": item.shown, "rejection": reword(item.candidate.rejection or "")})
+        for item in gathered.rejections
+    ]

@@ -58,14 +58,9 @@ def screen_basins(gathered: Gathered, tasting: Tasting, settings: BrewSettings) 
             gathered = gathered.without(
                 run,
                 f"another basin: halfway to {first.name} the error rate rises by {result.barrier:.3f} "
-                f"(limit {result.tau:.3f}). To share a start, train with --model {_start(first)}",
+                f"(limit {result.tau:.3f}). To share a start, train with --model {(first.start or first).name}",
             )
     return gathered
-
-
-def _start(first: Ingredient) -> str:
-    start = first.start or first
-    return start.name if first.origin.repo else f"FIRST_SOURCE{''.join(start.name.partition('/')[1:])}"
 
 
 def _same_weights(first: Ingredient, second: Ingredient, tasting: Tasting) -> bool:

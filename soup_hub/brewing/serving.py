@@ -40,6 +40,7 @@ from soup_hub.store.records import (
     dump_record,
     parse_record,
 )
+from soup_hub.store.weights import file_digest
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ def serve(
             record = SoupRecord(
                 architecture=config.architecture,
                 digest=digest,
+                config_digest=file_digest(draft / CONFIG),
                 license=license,
                 known_licenses=known_licenses,
                 history_complete=history.complete,
@@ -163,7 +165,7 @@ def _candidates(
         found = shared_start(ingredients)
         start = as_candidate(found, **_recipe(choice.blend, START, found.config, tasting.config))
     votes = probabilities(choice.logits[ranking.order]).cumsum(axis=0).argmax(axis=-1)
-    rejected = [rejection.candidate for rejection in choice.gathered.rejections]
+    rejected = [rejection.for_record() for rejection in choice.gathered.rejections]
     return (*ranked, *rejected), start, tuple((votes == tasting.labels).mean(axis=1).tolist())
 
 

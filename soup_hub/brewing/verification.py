@@ -1,12 +1,13 @@
 """`verify()`: rebuild a soup from its pinned recipe, and recompute its card's figures."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from huggingface_hub import ModelCard
 
 from soup_hub.brewing.gathering import mismatch
 from soup_hub.brewing.tasting import refresh_draw
@@ -16,20 +17,19 @@ from soup_hub.errors import SoupError
 from soup_hub.inference.evaluation import rival_probabilities
 from soup_hub.inference.recipes import best_and_chosen, find_ingredients
 from soup_hub.models.averaging import Blend, State, fuse
-from soup_hub.models.config import ModelConfig
+from soup_hub.models.config import CONFIG, WEIGHTS, ModelConfig
 from soup_hub.options import several
-from soup_hub.report import wording
-from soup_hub.report.metadata import soup_metadata
-from soup_hub.report.text import markdown
+from soup_hub.report.auditing import card_mismatches
 from soup_hub.scoring.comparison import assess
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.passes import Scorer
 from soup_hub.store import hub
 from soup_hub.store.addresses import Source
 from soup_hub.store.adoption import DataOptions, adopt
-from soup_hub.store.ingredients import Ingredient
+from soup_hub.store.ingredients import Ingredient, Origin
 from soup_hub.store.records import CARD, SoupRecord
 from soup_hub.store.sources import open_model
+from soup_hub.store.weights import file_digest
 
 _STATISTICS = ("running_mean", "running_var")
 
@@ -70,9 +70,8 @@ def verify(
     best, *chosen = best_and_chosen(record)
     recipe = sorted([*chosen, *([record.start] if record.start else [])], key=lambda item: item.position or 0)
     wanted = [*recipe, best] if dataset is not None else recipe
-    found = dict(
-        zip((item.name for item in wanted), find_ingredients(published, wanted, several(sources)), strict=True)
-    )
+    sources = several(sources)
+    found = dict(zip((item.name for item in wanted), find_ingredients(published, wanted, sources), strict=True))
     blend = Blend(
         {index: item.coefficient or 0.0 for index, item in enumerate(recipe)},
         {index: item.tensor_coefficients for index, item in enumerate(recipe)},
@@ -85,11 +84,21 @@ def verify(
         key for key in state if key not in refreshed and not (key in rebuilt and state[key].equal(rebuilt[key]))
     ]
     other_configs = {_config_mismatch(item.config, published.config) for item in found.values()} - {None}
+    files = {
+        WEIGHTS: published.digest == record.digest,
+        CONFIG: file_digest(_file(published, CONFIG)) == record.config_digest,
+    }
+    card_faults = list(card_mismatches(_file(published, CARD).read_text(encoding="utf-8", errors="replace"), record))
+    if tuple(row.label for row in record.evaluation.model.classes) != published.config.label_names:
+        card_faults.append("its classes, which are not the config's")
+    if record.evaluation.status == "clean":
+        unrecorded = [name for name, item in found.items() if item.origin.repo and not item.origin.record]
+        card_faults += [f"it says clean, but {name} has no training record" for name in unrecorded]
     checks = [
-        _check("File", "its digest is the recorded one", [] if published.digest == record.digest else ["its digest"]),
+        _check("Files", "their digests are the recorded ones", [name for name, same in files.items() if not same]),
         _check("Weights", f"{len(state) - len(refreshed)} tensors equal the rebuilt ones exactly", differing),
         _check("Config", "labels and preprocessing are the ingredients'", sorted(map(str, other_configs))),
-        _check("Card", "it states the recorded figures", list(_card_faults(published, record))),
+        _check("Card", "it states the recorded figures", card_faults),
     ]
     if dataset is None:
         unchecked = ["BatchNorm statistics"] * bool(refreshed) + ["Figures"]
@@ -103,7 +112,23 @@ def verify(
         record.data.group_column or "none",
     )
     rivals = [found[item.name] for item in (best, *chosen)]
-    return Verification((*checks, *_data_checks(published, record, state, refreshed, rivals, options)))
+    origins = _witnesses(published, record, rivals, sources)
+    return Verification((*checks, *_data_checks(published, record, state, refreshed, rivals, origins, options)))
+
+
+def _witnesses(
+    soup: Ingredient, record: SoupRecord, rivals: list[Ingredient], sources: Sequence[Source]
+) -> list[Origin]:
+    """The models whose histories decided which samples the card scored. The one that set the split comes first."""
+    models = rivals
+    if soup.origin.history.assignment is None:  # a public soup: the runs that lost had a say too
+        runs = {item.repo or item.name.partition("/")[0]: item for item in record.candidates if not item.rejection}
+        for candidate in runs.values():
+            with suppress(SoupError):  # the recipe does not need it
+                models = [*models, *find_ingredients(soup, [candidate], sources)]
+    train = record.data.digests.get("train")
+    origins = dict.fromkeys(model.origin for model in (soup, *models))
+    return sorted(origins, key=lambda origin: not origin.record or origin.record.data.digests.get("train") != train)
 
 
 def _data_checks(
@@ -112,10 +137,10 @@ def _data_checks(
     state: State,
     refreshed: list[str],
     rivals: list[Ingredient],
+    origins: list[Origin],
     options: DataOptions,
 ) -> Iterator[Check]:
     card, config = record.evaluation, soup.config
-    origins = list(dict.fromkeys([soup.origin, *(item.origin for item in rivals)]))
     data = adopt(options.open().with_labels(config.label_names or ()), options, origins).with_split(
         record.settings.split
     )
@@ -138,11 +163,12 @@ def _data_checks(
     scores = probabilities(scorer.logits(state, EvalSet(part.cohort, config.preprocessing)))
     measured = assess(part, scores, *rival_probabilities(soup, rivals, part.cohort))
     fields = {"model", "best_single", "ensemble", "versus_best_single", "versus_ensemble"}
-    stated = dict(_leaves(card.model_dump(include=fields)))
+    fields |= {"samples", "groups", "missing_classes"}
+    stated, anew = (dict(_leaves(each.model_dump(include=fields))) for each in (card, measured))
     faults = [
-        f"{name} is {value}, not {stated.get(name)}"
-        for name, value in _leaves(measured.model_dump(include=fields))
-        if not _close(value, stated.get(name), card.samples)
+        f"{name} is {anew.get(name)}, not {stated.get(name)}"
+        for name in anew | stated
+        if ".extra." not in name and not _close(anew.get(name), stated.get(name), len(part.cohort))
     ]
     if card.status == "clean" and part.status != "clean":
         yield Check("Status", None, "the training hashes that showed the figures to be clean are not at hand")
@@ -162,19 +188,8 @@ def _config_mismatch(ingredient: ModelConfig, soup: ModelConfig) -> str | None:
     return mismatch(soup, ingredient.model_copy(update={"label_names": ingredient.label_names or soup.label_names}))
 
 
-def _card_faults(soup: Ingredient, record: SoupRecord) -> Iterator[str]:
-    """Text may be added to a card, but its figures must stay the record's."""
-    file = soup.file.with_name(CARD) if soup.file else hub.download(soup.origin.repo or "", soup.commit or "", CARD)
-    text = file.read_text(encoding="utf-8")
-    stated, recorded = (
-        {result.metric_type: result.metric_value for result in ModelCard(card).data.get("eval_results") or []}
-        for card in (text, f"---\n{soup_metadata(record)}\n---\n")
-    )
-    yield from (f"{name} in its metadata" for name in recorded if stated.get(name) != recorded[name])
-    _, rows = wording.metric_rows(record.evaluation)
-    yield from (f"its {row[0]} row" for row in rows if " | ".join(map(markdown, row)) not in text)
-    if markdown(wording.verdict_sentence(record.evaluation)) not in text:
-        yield "its verdict"
+def _file(soup: Ingredient, name: str) -> Path:
+    return soup.file.with_name(name) if soup.file else hub.download(soup.origin.repo or "", soup.commit or "", name)
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

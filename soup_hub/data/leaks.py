@@ -53,7 +53,7 @@ class History:
     def overlaps(self, cohort: Cohort) -> bool:
         if self.assignment is not None and self.assignment.overlaps(cohort):
             return True
-        return bool(np.isin(cohort.ids, self.trained.samples).any())
+        return any(np.isin(cohort.ids, seen.samples).any() for seen in (self.trained, self.selected))
 
     def vouches_for(self, cohort: Cohort) -> bool:
         """With no hash in common the cohort may be new, or the training images saved again."""
@@ -80,7 +80,9 @@ def scorable(
     labelled = rows & (cohort.labels >= 0)
     if not labelled.any():
         raise SoupError(f"The {split} split has no labelled samples, so there is nothing to score.")
-    seen_by = {history.name: labelled & _seen(cohort, history, selecting) for history in histories}
+    seen_by: dict[str, NDArray[np.bool_]] = {}
+    for history in histories:  # a folder and a repo can go by one name
+        seen_by[history.name] = seen_by.get(history.name, False) | (labelled & _seen(cohort, history, selecting))
     if split not in ("all", "train"):
         seen_by["the train split"] = labelled & _with_relatives(cohort, cohort.splits == "train")
     leaked = np.any(list(seen_by.values()), axis=0) if seen_by else np.zeros(len(cohort), bool)
@@ -112,7 +114,7 @@ def _status(cohort: Cohort, histories: Sequence[History]) -> tuple[Literal["clea
             "training images saved again."
         )
     if not all(history.complete for history in histories):
-        return "unverified", "A model descends from one whose training data cannot be checked against these samples."
+        return "unverified", "Part of a model's training cannot be checked against these samples or their patients."
     patients = f", nor any sample of the same {cohort.group_column}" if cohort.group_column else ""
     return "clean", f"Training hashes show that no model was trained on these samples{patients}."
 

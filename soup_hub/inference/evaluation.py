@@ -57,36 +57,28 @@ def evaluate(
 
     `ingredient` names a soup's local ingredients, which that comparison needs on data other than the card's.
     """
-    load_metrics(several(metric))
+    sources, extra = several(ingredient), several(metric)
+    load_metrics(extra)
+    if predictions is not None:
+        _check_predictions_file(Path(predictions))
     members = open_models(models, Hints.from_options(model, labels, image_size, model_args, ema))
     options = DataOptions(dataset, image_column, label_column, dataset_config, group_column, seeded(split_seed))
     data, part = unseen_part(members, options, split, keep_leaked)
-    if predictions is not None:
-        _check_predictions_file(Path(predictions))
     scores = joint_probabilities(model_logits(members, part.cohort, whole=data.cohort, cache=False), combine)
     chose = any(np.isin(part.cohort.ids, history.selected.samples).any() for history in data.histories.values())
 
-    record = members[0].origin.record
-    rivals: tuple[NDArray, ...] = ()
-    recorded: dict[str, Any] = {}
-    if len(members) == 1 and isinstance(record, SoupRecord) and record.digest == members[0].digest:
-        card = record.evaluation
-        same_test = (card.data_digest, card.group_column) == (part.cohort.digest, part.cohort.group_column)
-        if same_test and not several(ingredient):
-            recorded = {name: getattr(card, name) for name in _COMPARISONS}
-        elif several(ingredient) or all(item.repo for item in best_and_chosen(record)):
-            try:
-                found = find_ingredients(members[0], best_and_chosen(record), several(ingredient))
-                rivals = rival_probabilities(members[0], found, part.cohort)
-            except SoupError as error:
-                if several(ingredient):
-                    raise
-                log.warning("The soup is scored without its ingredients: %s", error)
-        else:
-            log.warning("To set the soup beside its ingredients on this data, name them with --ingredient.")
+    soup = _as_soup(members)
+    if sources and soup is None:
+        raise SoupError("--ingredient needs one MODEL that is a soup, with the weights that its soup.json lists.")
     if predictions is not None:
         on_main(lambda: _write_predictions(Path(predictions), part.cohort, scores))
-    return assess(part, scores, *rivals, extra=several(metric), used_for_selection=chose).model_copy(update=recorded)
+    alone = assess(part, scores, extra=extra, used_for_selection=chose)
+    if soup is None:
+        return alone
+    if not sources and _repeats(alone, soup.evaluation):
+        return alone.model_copy(update={name: getattr(soup.evaluation, name) for name in _COMPARISONS})
+    rivals = _rivals(members[0], soup, sources, part.cohort)
+    return assess(part, scores, *rivals, extra=extra, used_for_selection=chose) if rivals else alone
 
 
 def unseen_part(
@@ -106,6 +98,33 @@ def rival_probabilities(soup: Ingredient, found: Sequence[Ingredient], cohort: C
     """Of the best single ingredient, which comes first in `found`, and of the ensemble of the rest."""
     logits = model_logits(found, cohort, like=soup.config)
     return joint_probabilities(logits[:1], "mean"), joint_probabilities(logits[1:], "mean")
+
+
+def _as_soup(models: Sequence[Ingredient]) -> SoupRecord | None:
+    record = models[0].origin.record
+    return record if len(models) == 1 and isinstance(record, SoupRecord) and record.digest == models[0].digest else None
+
+
+def _repeats(measured: Evaluation, card: Evaluation) -> bool:
+    """Whether the card's comparisons are about these very samples, groups and predictions."""
+    first, second = (
+        (each.data_digest, each.group_column, each.groups, each.model.confusion) for each in (measured, card)
+    )
+    return first == second
+
+
+def _rivals(soup: Ingredient, record: SoupRecord, sources: Sequence[Source], cohort: Cohort) -> tuple[NDArray, ...]:
+    wanted = best_and_chosen(record)
+    if not sources and not all(item.repo for item in wanted):
+        log.warning("To set the soup beside its ingredients on this data, name them with --ingredient.")
+        return ()
+    try:
+        return rival_probabilities(soup, find_ingredients(soup, wanted, sources), cohort)
+    except SoupError as error:
+        if sources:
+            raise
+        log.warning("The soup is scored without its ingredients: %s", error)
+        return ()
 
 
 def _check_predictions_file(file: Path) -> None:

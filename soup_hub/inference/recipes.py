@@ -14,7 +14,9 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
     """Among `sources` by digest, or else on the Hub at the pinned commit."""
     record = soup.origin.record
     assert isinstance(record, SoupRecord)
-    hints = Hints(template=soup.config, labels=soup.config.label_names, ema=record.settings.ema)
+    sides = set(soup.config.preprocessing.input_size[1:])
+    size = sides.pop() if len(sides) == 1 else None
+    hints = Hints(template=soup.config, image_size=size, ema=record.settings.ema)
     offered = [item for source in sources for item in open_source(source, hints)]
     by_digest = {item.digest: item for each in offered for item in (each, each.start) if item}
     if missing := [item.name for item in wanted if item.digest not in by_digest and not (item.repo and item.commit)]:
@@ -31,9 +33,10 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
             by_digest[pinned.digest] = pinned
         item = by_digest[candidate.digest or ""]
         order = candidate.label_names or soup.config.label_names or ()
-        if sorted(order) != sorted(soup.config.label_names or ()):
-            raise SoupError(f"soup.json gives {candidate.name} other labels than the soup has.")
-        if item.is_checkpoint:  # the record alone knows what --labels said
+        labels = sorted(soup.config.label_names or ())
+        if sorted(order) != labels or sorted(item.config.label_names or order) != labels:
+            raise SoupError(f"{candidate.name} has other labels than the soup has.")
+        if item.is_checkpoint or item.config.label_names is None:  # the record alone knows what --labels said
             item = replace(item, config=item.config.model_copy(update={"label_names": order}))
         found.append(item)
     return found

@@ -12,7 +12,7 @@ from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.numbers import UNDEFINED, decimal
 from soup_hub.report.snippet import data_flags, usage_snippet
 from soup_hub.report.text import Verbatim, render
-from soup_hub.store.records import CARD, LOCAL_COMMANDS, Candidate, RunRecord, SoupRecord
+from soup_hub.store.records import CARD, LOCAL_COMMANDS, SOME_REPO, Candidate, RunRecord, SoupRecord
 
 _BREW, _VERIFY = LOCAL_COMMANDS
 
@@ -24,16 +24,16 @@ def run_card(record: RunRecord, config: ModelConfig) -> str:
     start = next((snapshot.name for snapshot in record.snapshots if snapshot.cycle == 0), None)
     flags = data_flags(record.data)
     if encoder:
-        train = f"--model {record.architecture} --encoder OWNER/REPO@{latest} --dataset LABELLED_DATA"
+        train = f"--model {record.architecture} --encoder {SOME_REPO}@{latest} --dataset LABELLED_DATA"
     else:
-        train = f"--model OWNER/REPO@{start} {flags} --seed {max(record.settings.seed) + 1}"
+        train = f"--model {SOME_REPO}@{start} {flags} --seed {max(record.settings.seed) + 1}"
     return render(
         "run.md.jinja",
         metadata=run_metadata(record),
         record=record,
         config=config,
         encoder=encoder,
-        latest=Verbatim(latest),  # a SnapshotName holds no markup
+        latest=Verbatim(f"{SOME_REPO}@{latest}"),  # a SnapshotName holds no markup
         snippet=usage_snippet(config, encoder=encoder),
         brew_command=f"{_BREW} {flags} --output ../soup",
         train_command=f"soup-hub train {train} --output runs/next" if encoder or start else None,

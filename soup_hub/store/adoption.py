@@ -10,12 +10,13 @@ import numpy as np
 from soup_hub.data.assignment import Assignment
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.leaks import History, Scorable, Seen, scorable
-from soup_hub.data.opening import note_grouping, open_cohort
+from soup_hub.data.opening import open_cohort
 from soup_hub.data.specs import SplitSpec
 from soup_hub.data.splitting import assign_splits
 from soup_hub.errors import SoupError
 from soup_hub.store.ingredients import Origin
-from soup_hub.store.records import DataRecord, SoupRecord
+from soup_hub.store.recall import recall, trace_groups
+from soup_hub.store.records import DataRecord
 
 log = logging.getLogger("soup_hub")
 
@@ -88,13 +89,19 @@ class Data:
         """`validation` is the part that was scored, which stored logits belong to."""
         parts = {split: self.cohort.split(split) for split in ("train", "validation", "test")}
         parts |= {} if validation is None else {"validation": validation}
+        groups, in_train = self.cohort.groups, self.cohort.splits == "train"
+        selected = Seen.union(history.selected for history in self.histories.values())
         return DataRecord(
             hub_id=self.cohort.hub_id,
             config_name=self.cohort.config_name,
             group_column=self.cohort.group_column,
             groups_declined=self.groups_declined,
+            groups_apart=groups is not None and not np.isin(groups[~in_train], groups[in_train]).any(),
             split=self.spec,
-            train_is_all_seen=bool(np.isin(trained.samples, parts["train"].ids).all()),
+            train_is_all_seen=bool(
+                np.isin(trained.samples, parts["train"].ids).all()
+                and np.isin(selected.samples, self.cohort.split("validation").ids).all()
+            ),
             sizes={split: len(part) for split, part in parts.items() if len(part)},
             digests={split: part.digest for split, part in parts.items() if len(part)},
         )
@@ -102,17 +109,20 @@ class Data:
 
 def adopt(cohort: Cohort, options: DataOptions, origins: Sequence[Origin]) -> Data:
     """The first model that was trained on this data sets the grouping and the cut, unless the options do."""
-    histories = {origin: _history(origin, cohort) for origin in origins}
+    histories = {origin: recall(origin, cohort) for origin in origins}
     familiar = [
         (origin.record.data, history)
         for origin, history in histories.items()
         if origin.record
         and (history.overlaps(cohort) or (cohort.hub_id and origin.record.data.hub_id == cohort.hub_id))
     ]
-    column, spec = options.group_column, options.split or SplitSpec()
+    column, asked = options.group_column, options.split
+    spec = asked or SplitSpec()
     if familiar:
         first = familiar[0][0]
-        spec = options.split or first.split
+        if asked == SplitSpec(seed=first.split.seed):  # repeating its seed does not undo its folds, sites or strata
+            asked = None
+        spec = asked or first.split
         if column == "auto" and first.groups_declined:
             log.warning("Splitting by image, as %s did.", familiar[0][1].name)
             column = "none"
@@ -121,27 +131,8 @@ def adopt(cohort: Cohort, options: DataOptions, origins: Sequence[Origin]) -> Da
     adopted = tuple(
         history.assignment
         for record, history in familiar
-        if history.assignment is not None and options.split in (None, record.split)
+        if history.assignment is not None and asked in (None, record.split)
     )
     cohort = cohort.regrouped(column)
-    if column == "auto":
-        note_grouping(cohort)
+    histories = {origin: trace_groups(origin, history, cohort) for origin, history in histories.items()}
     return Data(cohort, spec, column == "none", histories, adopted, bool(familiar))
-
-
-def _history(origin: Origin, cohort: Cohort) -> History:
-    """Where the hashes were withheld, repeat the model's cut: if the digests agree, that is the record."""
-    record = origin.record
-    if record is None or origin.history.assignment is not None:
-        return origin.history
-    try:
-        cut = cohort.regrouped(record.data.group_column or "none")
-        cut = assign_splits(cut, record.data.split)
-    except SoupError:  # other data, which that cut does not fit
-        return origin.history
-    if cut.split("train").digest != record.data.digests.get("train"):
-        return origin.history
-    selected = Seen.of(cut.split("validation")) if isinstance(record, SoupRecord) else Seen()
-    # The digests say nothing of what an ancestor or an ingredient saw beyond this training split.
-    complete = record.history_complete and record.data.train_is_all_seen
-    return History(origin.history.name, Assignment.of(cut), Seen.of(cut.split("train")), selected, complete)

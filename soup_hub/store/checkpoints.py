@@ -178,7 +178,7 @@ def _count_classes(state: State, two_classes: ModelConfig) -> int:
         prefix = find_prefix(state, {**expected, **dict.fromkeys(head)})
     except SoupError as error:
         raise SoupError(
-            f"read as {two_classes.architecture}, {error}. Check --model, --image-size and --model-arg"
+            f"read as {two_classes.architecture}, {error}. Check --model, --image-size and --model-args"
         ) from error
     outputs = state[prefix + head[-1]].shape[0]
     if outputs < 2:

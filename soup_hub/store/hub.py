@@ -12,7 +12,7 @@ from soup_hub.errors import SoupError
 from soup_hub.models.config import WEIGHTS
 from soup_hub.store.retrying import HubUnavailable, call_hub
 
-__all__ = ["HubUnavailable", "Pinned", "download", "list_tags", "pin", "read_shapes"]
+__all__ = ["HubUnavailable", "Pinned", "download", "is_public", "list_tags", "pin", "read_shapes"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,14 @@ def pin(repo: str, revision: str | None = None) -> Pinned:
     files = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
     declared = info.card_data.license if info.card_data else None
     return Pinned(info.id, info.sha, files, _one_license(declared), bool(info.private))
+
+
+def is_public(repo: str) -> bool:
+    """False unless the Hub confirms it."""
+    try:
+        return not pin(repo).private
+    except SoupError:
+        return False
 
 
 def _one_license(declared: object) -> str | None:

@@ -28,6 +28,8 @@ class Origin:
     history: History
     licenses: tuple[str, ...]
     discovered: bool = False
+    private: bool = False  # a private repo
+    picked_on_validation: bool = False  # as a run's @best is
 
 
 @dataclass(frozen=True, eq=False)

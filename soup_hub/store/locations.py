@@ -31,6 +31,7 @@ class Folder:
     path: Path
     repo = commit = None
     licenses = ()
+    private = False
 
     @property
     def weights(self) -> Path:
@@ -77,6 +78,10 @@ class Repo:
     @property
     def commit(self) -> str:
         return self.pinned.commit
+
+    @property
+    def private(self) -> bool:
+        return self.pinned.private
 
     @property
     def licenses(self) -> tuple[str, ...]:

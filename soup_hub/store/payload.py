@@ -17,6 +17,7 @@ from soup_hub.store.records import (
     LOGITS,
     RUN_INDEX,
     SAMPLES,
+    SOME_REPO,
     SOUP_INDEX,
     RunRecord,
     SoupRecord,
@@ -92,6 +93,7 @@ def _logits(path: Path, names: set[str]) -> Payload:
 
 def _card(folder: Path, repo: str) -> bytes:
     card = _read(folder / CARD).replace(LOCAL_MODEL.encode(), f'"hf-hub:{repo}"'.encode())
+    card = card.replace(f"{SOME_REPO}@".encode(), f"{repo}@".encode())
     for command in LOCAL_COMMANDS:
         named = command.removesuffix(".") + repo
         card = re.sub(re.escape(command.encode()) + rb"(?![\w./])", named.encode(), card)

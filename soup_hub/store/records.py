@@ -26,6 +26,7 @@ ARCHITECTURE_TAG = "soup-hub-arch-{}"
 # How a card names its own model while it is a folder. A push puts the repo's name in these places.
 LOCAL_MODEL = '"local-dir:."'
 LOCAL_COMMANDS = ("soup-hub brew .", "soup-hub verify .")
+SOME_REPO = "OWNER/REPO"
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 SnapshotName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.+-]*$")]  # a folder and a tag
@@ -38,8 +39,9 @@ class DataRecord(Record):
     config_name: str | None
     group_column: str | None  # None: split by image
     groups_declined: bool = False  # split by image because the user said so, not for want of a column
+    groups_apart: bool = False  # no group of the train split is in another split
     split: SplitSpec
-    train_is_all_seen: bool = False  # no ancestor or ingredient was trained on anything outside this train split
+    train_is_all_seen: bool = False  # ancestors and ingredients saw nothing but this train split, and validation
     sizes: dict[str, int]  # by split
     digests: dict[str, Digest]  # by split, over the samples' content and labels
 
@@ -133,7 +135,7 @@ class BrewSettings(Record):
     ranking: Literal["nds", "rank-sum"]
     batchnorm: Literal["auto", "average", "refresh"]
     split: str
-    tau: float | None
+    tau: float | None = Field(ge=0, le=1)
     ema: bool
     mixed_precision: str
 
@@ -151,6 +153,7 @@ class SoupRecord(Record):
     format_version: int = FORMAT_VERSION
     architecture: str
     digest: Digest  # SHA-256 of model.safetensors
+    config_digest: Digest | None = None  # of config.json
     license: str | None
     known_licenses: tuple[str, ...]
     history_complete: bool  # False if an ingredient has no training record

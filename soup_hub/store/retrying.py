@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 
 class HubUnavailable(SoupError):
-    """An outage or offline mode. It says nothing about the repo, and the same call may work later."""
+    """An outage, offline mode or a local fault. It says nothing about the repo, and the same call may work later."""
 
 
 class NotOnHub(SoupError):
@@ -135,6 +135,8 @@ def _explain(subject: str, error: Exception) -> SoupError:
             case errors.HfHubHTTPError(response=response) if link.server_message:
                 reason = " ".join(link.server_message.split())
                 return SoupError(f"The Hub refused {subject} (HTTP {response.status_code}): {reason}")
+    if isinstance(error, OSError) and error.errno:  # such as a full disk, for which no repo may be rejected
+        return HubUnavailable(f"{subject} failed on this machine: {error}")
     return SoupError(f"{subject}: {' '.join(str(error).split())}")
 
 

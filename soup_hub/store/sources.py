@@ -1,7 +1,7 @@
 """Opening a SOURCE: a run, a model folder, a checkpoint file or a Hub repo."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -86,7 +86,9 @@ def open_model(source: Source, hints: Hints | None = None) -> Ingredient:
 
 
 def _open_path(address: LocalAddress, hints: Hints, alias: str, shown: str) -> tuple[Ingredient, ...]:
-    path, revision = address.path.resolve(), address.revision
+    path, revision = address.path, address.revision
+    # In the Hugging Face cache a file is a link to a nameless blob.
+    path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
     if path.name == WEIGHTS and (path.parent / CONFIG).is_file():
         path = path.parent
     if (path / RUN_INDEX).is_file() and not (path / WEIGHTS).exists():
@@ -97,7 +99,8 @@ def _open_path(address: LocalAddress, hints: Hints, alias: str, shown: str) -> t
         if (path.parent / RUN_INDEX).is_file() and not (path / SOUP_INDEX).exists():
             run = parse_record(RunRecord, (path.parent / RUN_INDEX).read_bytes())
             if any(snapshot.name == path.name for snapshot in run.snapshots):
-                return (replace(_open_run(Folder(path.parent), path.name, alias, shown)[0], shown=shown),)
+                run_shown = os.path.normpath(Path(shown.removesuffix(WEIGHTS)) / os.pardir)
+                return (replace(_open_run(Folder(path.parent), path.name, alias, run_shown)[0], shown=shown),)
         return (_open_single(Folder(path), hints, alias, shown),)
     if path.is_dir() and not (path / WEIGHTS).is_file():
         raise SoupError(f"this folder holds no {RUN_INDEX}, {CONFIG} or {WEIGHTS}. Name a checkpoint by its file")
@@ -132,7 +135,9 @@ def _open_single(place: Location, hints: Hints, name: str, shown: str, discovere
         config = config.model_copy(update={"label_names": hints.labels})
     if config.license and not origin.record:
         origin = replace(origin, licenses=origin.licenses or (config.license,))
-    return Ingredient(origin, name, shown, config, place.digest(), place.shapes(), place.weights, place.commit)
+    digest = place.digest()
+    origin = _covering(origin, [digest])
+    return Ingredient(origin, name, shown, config, digest, place.shapes(), place.weights, place.commit)
 
 
 def _open_checkpoint(file: Path, hints: Hints, name: str, shown: str) -> Ingredient:
@@ -159,10 +164,22 @@ def _origin(place: Location, shown: str, discovered: bool) -> Origin:
     elif place.has(RUN_INDEX):
         record = parse_record(RunRecord, place.file(RUN_INDEX).read_bytes())
     if record is None:
-        return Origin(shown, place.repo, None, History(shown), place.licenses, discovered)
+        return Origin(shown, place.repo, None, History(shown), place.licenses, discovered, place.private)
     samples, groups = (place.file(name) if place.has(name) else None for name in (SAMPLES, GROUPS))
     history = read_history(shown, samples, groups, complete=record.history_complete)
-    return Origin(shown, place.repo, record, history, (*record.known_licenses, *place.licenses), discovered)
+    licenses = (*record.known_licenses, *place.licenses)
+    return Origin(shown, place.repo, record, history, licenses, discovered, place.private)
+
+
+def _covering(origin: Origin, digests: Iterable[str]) -> Origin:
+    """A record vouches only for the weights that it lists. Others, saved over them, may have seen anything."""
+    if (record := origin.record) is None:
+        return origin
+    listed = {record.digest} if isinstance(record, SoupRecord) else {snapshot.digest for snapshot in record.snapshots}
+    if listed.issuperset(digests):
+        return origin
+    record = record.model_copy(update={"history_complete": False})
+    return replace(origin, record=record, history=replace(origin.history, complete=False))
 
 
 def _open_run(
@@ -197,7 +214,8 @@ def _open_run(
     starts = {s.leg: describe(s) for s in present if s.cycle == 0 and s.leg in legs}
     with ThreadPoolExecutor(4) as threads:  # local files are hashed
         described = list(threads.map(describe, picked))
-    return tuple(replace(item, start=starts.get(item.leg) or starts.get("")) for item in described)
+    origin = replace(_covering(origin, [item.digest for item in described]), picked_on_validation=revision == "best")
+    return tuple(replace(item, origin=origin, start=starts.get(item.leg) or starts.get("")) for item in described)
 
 
 def _pick(snapshots: list[Snapshot], revision: str | None) -> list[Snapshot]:

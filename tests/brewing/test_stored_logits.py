@@ -1,0 +1,72 @@
+"""Forward passes that are avoided, and when they must not be."""
+
+import shutil
+
+import pytest
+from PIL import Image, ImageOps
+
+import soup_hub
+from soup_hub.brewing.gathering import gather
+from soup_hub.brewing.pipeline import set_out, start_tasting
+from soup_hub.store.adoption import DataOptions
+from soup_hub.store.sources import Hints
+from tests.kitchen import files
+
+
+@pytest.fixture
+def score(brewed):
+    """The step of a brew that scores the ingredients."""
+
+    def run(source, data):
+        options = DataOptions(data)
+        gathered, data, validation = set_out(gather([source], Hints()), options.open(), options)
+        return start_tasting(gathered, data, validation, brewed.record.settings).score(gathered.ingredients)
+
+    return run
+
+
+def test_our_own_runs_are_scored_without_a_pass(score, clinic, run_a, passes):
+    assert score(run_a, clinic).shape[0] == 3
+    assert passes == []
+
+
+def test_other_models_are_scored_once(score, clinic, run_a, tmp_path, passes):
+    model = files.foreign(run_a / "cycle-001", tmp_path / "model")
+    assert (score(model, clinic) == score(model, clinic)).all()
+    assert len(passes) == 1
+    score(files.foreign(run_a / "cycle-001", tmp_path / "darker", mean=[0.9] * 3), clinic)
+    assert len(passes) == 2
+
+
+@pytest.mark.parametrize("change", ["image", "label"])
+def test_changed_data_misses_stored_and_cached_logits(change, score, clinic, run_a, tmp_path, passes):
+    rows = files.split_rows(clinic, run_a)
+    targets = [row for row in rows if row["split"] == "validation" and row["label"] != "cyst"][:2]
+    for count, target in enumerate(targets, 1):  # the first change misses the stored logits, the second the cache
+        if change == "label":
+            target["label"] = "cyst"
+        data = files.write_split_data(tmp_path / f"data{count}", rows, tmp_path / f"data{count - 1}", clinic)
+        if change == "image":
+            ImageOps.invert(Image.open(data / target["file_name"])).save(data / target["file_name"])
+        score(run_a, data)
+        assert len(passes) == 3 * count
+
+
+def test_wrong_stored_logits_are_scored_again(clinic, run_a, tmp_path, caplog):
+    run, rows = shutil.copytree(run_a, tmp_path / "run"), files.rows_of(clinic, run_a, "validation")
+    with files.editing(run / "logits.safetensors") as logits:
+        logits |= {name: stored.flip(1).contiguous() for name, stored in logits.items()}
+    soup = soup_hub.brew(run, clinic, tmp_path / "soup", top=1)
+    assert "Scoring its run again" in caplog.text
+    for item in soup.candidates:
+        expected = files.timm_figures(run / item.name.rpartition("/")[2], clinic, rows)
+        assert (item.accuracy, item.loss) == pytest.approx(expected, abs=1e-4)
+
+
+def test_only_the_blended_and_the_best_are_downloaded(hub, clinic, run_a, tmp_path):
+    soup_hub.push(run_a, "me/a")
+    record = soup_hub.brew("me/a", clinic, tmp_path / "soup", top=1).record
+    needed = {item.commit for item in record.candidates if item.position is not None or item.name == record.best_single}
+    whole = [request for request in hub.requests("GET .*/resolve/.*/model.safetensors") if request.status == 200]
+    assert {request.path.split("/")[-2] for request in whole} == needed
+    assert len(whole) < 3

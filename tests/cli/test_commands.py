@@ -1,0 +1,94 @@
+import inspect
+import shutil
+
+import pytest
+
+import soup_hub
+from soup_hub.cli import app
+from soup_hub.cli.flags import keywords
+from tests.kitchen import files
+
+COMMANDS = {entry.callback.__name__: entry.callback for entry in app.registered_commands}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_flags_are_the_functions_keywords(name):
+    flags = dict(inspect.signature(COMMANDS[name]).parameters)
+    function = inspect.signature(getattr(soup_hub, name)).parameters
+    flags.pop("as_json", None)  # it changes only how the result is shown
+    assert {{"first": "models"}.get(flag, flag) for flag in flags} == set(function)
+    for flag in flags.keys() & function.keys():  # a flag may be required where its keyword is not
+        assert flags[flag].default in (None, inspect.Parameter.empty, function[flag].default), flag
+
+
+def test_model_arguments_are_parsed_as_timm_parses_them():
+    given = keywords({"model_args": ["a=1", "b=max", "c=(2, 3)", "d=false", "e=x=y"], "labels": None})
+    assert given == {"model_args": {"a": 1, "b": "max", "c": [2, 3], "d": False, "e": "x=y"}}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("brew --dataset DATA", "Name at least one SOURCE"),
+        ("brew RUN", "--dataset is needed"),
+        ("brew RUN --dataset nowhere", "There is no folder or file 'nowhere'"),
+        ("brew nowhere --dataset DATA", "There is no file or folder 'nowhere'"),
+        ("brew DATA --dataset DATA", "this folder holds no run.json"),
+        ("brew RUN@cycle-009 --dataset DATA", "this run has no snapshot 'cycle-009'"),
+        ("brew RUN --dataset DATA --method stew", "There is no method 'stew'"),
+        ("brew RUN --dataset DATA --top 0", "--top 0 is neither"),
+        ("brew RUN --dataset DATA --top 101%", "--top 101% is neither"),
+        ("brew RUN --dataset DATA --tau -1", "Invalid option: tau"),
+        ("brew RUN --dataset DATA --split test", "Test data chooses nothing"),
+        ("brew RUN --dataset DATA --split train", "The train split has leaked"),
+        ("brew RUN --dataset DATA --split-seed -1", "cannot be negative"),
+        ("brew RUN --dataset DATA --group-column ward", "ward"),
+        ("brew RUN --dataset DATA --labels nowhere", "Cannot read the labels file"),
+        ("brew RUN --dataset DATA --output .", "cannot be ."),
+        ("brew RUN --dataset DATA --output RUN", "holds something else"),
+        ("brew RUN --dataset DATA --push-to-hub me/soup", "HF_HUB_OFFLINE"),
+        ("brew --author me --dataset DATA", "need a first SOURCE"),
+        ("brew me/a --dataset DATA", "needs the Hub"),
+        ("evaluate RUN@last --dataset DATA --split holdout", "no split 'holdout'. Choose from test, train, validation"),
+        ("evaluate RUN@last --dataset DATA --predictions .", "is a folder"),
+        ("evaluate RUN@last --dataset DATA --ingredient RUN", "--ingredient needs one MODEL that is a soup"),
+        ("evaluate DATA/metadata.csv --dataset DATA", "metadata.csv"),
+        ("predict RUN@last nowhere.png", "nowhere.png"),
+        ("predict RUN@last DATA/metadata.csv", "metadata.csv"),
+        ("verify RUN", "has no soup.json"),
+        ("push DATA me/a", "holds no run.json or soup.json"),
+    ],
+)
+def test_a_mistake_is_one_message(line, message, command, clinic, run_a, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outcome = command(*(word.replace("DATA", str(clinic)).replace("RUN", str(run_a)) for word in line.split()))
+    assert (outcome.code, outcome.out, outcome.err.count("Error: ")) == (1, "", 1)
+    assert message in outcome.err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("flags", [["--ranking", "best"], ["--model-args", "depth"], ["--no-such-flag"]])
+def test_a_malformed_flag_exits_with_2(flags, command):
+    assert command("brew", "run", *flags).code == 2
+
+
+@pytest.mark.parametrize("name", ["run.json", "soup.json", "config.json"])
+def test_a_newer_format_is_refused_by_name(name, command, brewed, clinic, run_a, tmp_path):
+    folder = shutil.copytree(run_a if name == "run.json" else brewed.folder, tmp_path / "model")
+    with files.editing(folder / name) as document:
+        document.get("soup_hub", document).update(format_version=2, novelty=True)
+    outcome = command("evaluate", folder, "--dataset", clinic)
+    assert outcome.code == 1
+    assert f"{name} has format_version 2; this soup_hub reads 1. Upgrade soup_hub." in outcome.err
+
+
+def test_brew_prints_the_ranking_and_each_rejection(command, clinic, run_a, tmp_path):
+    again = f"{run_a}@cycle-001"
+    outcome = command("brew", run_a, again, "--dataset", clinic, "--output", tmp_path / "soup", "--top", 2)
+    header, _, *rows = (line.split() for line in outcome.out.splitlines()[:5])
+    assert header[:3] == ["Ingredient", "Accuracy", "Diversity"]
+    assert {row[0] for row in rows} == {f"{run_a}/cycle-00{n}" for n in (1, 2, 3)}
+    assert [row[-1] == "yes" for row in rows] == [True, True, False]
+    assert all(int(row[3]) + int(row[4]) == int(row[5]) for row in rows)
+    assert f"Rejected {run_a}/cycle-001: duplicate of {run_a}/cycle-001" in outcome.out
+    assert "DDWA: 2 of 3 ingredients" in outcome.out

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from huggingface_hub import ModelCard
 
@@ -38,6 +39,9 @@ with torch.no_grad():
 
 def test_train_push_brew_publish_and_load_without_soup_hub(tmp_path, hub, capsys):
     data = write_digits(tmp_path / "data", samples=600, names=NAMES, patients=50)
+    table = pd.read_csv(data / "metadata.csv")
+    table.loc[::7, "label"] = NAMES[0]  # some wrong labels, since 100% would agree with any other 100%
+    table.to_csv(data / "metadata.csv", index=False)
     trained = python(
         *("-m", "accelerate.commands.accelerate_cli", "launch", "--cpu", "--num_processes=1", "-m", "soup_hub"),
         *("train", "--dataset", data, "--output", tmp_path / "a", "--push-to-hub", "me/a"),
@@ -62,13 +66,14 @@ def test_train_push_brew_publish_and_load_without_soup_hub(tmp_path, hub, capsys
     assert set(card.base_model) == {"me/a", "lab/b"}
     (accuracy,) = (result.metric_value for result in card.eval_results if result.metric_type == "accuracy")
 
-    files = [data / name for name in assign_splits(open_cohort(data), SplitSpec()).split("test").names]
+    names = assign_splits(open_cohort(data), SplitSpec()).split("test").names
+    files = [data / name for name in names]
     read = python("-c", READER, *files, cwd=tmp_path, HF_HUB_CACHE=str(tmp_path / "reader"))
     assert read.returncode == 0, read.stderr
     answers = json.loads(read.stdout)
-    right = [answer == NAMES[int(file.parent.name)] for answer, file in zip(answers["timm"], files, strict=True)]
-    assert sum(right) / len(right) == pytest.approx(accuracy, abs=1e-4)
-    assert accuracy > 0.7
+    right = table.set_index("file_name").loc[names, "label"] == answers["timm"]
+    assert right.mean() == pytest.approx(accuracy, abs=1e-4)
+    assert 0.6 < accuracy < 1
     assert answers["pipeline"] == answers["timm"]
     local = soup_hub.predict(tmp_path / "a" / "cycle-002", files).probabilities
     assert np.array(answers["snapshot"]) == pytest.approx(local, abs=1e-4)

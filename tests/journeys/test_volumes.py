@@ -89,6 +89,11 @@ def test_what_cannot_work_is_refused_first(healthy, tmp_path, options, message):
     assert not (tmp_path / "run").exists()
 
 
+def test_an_encoder_is_no_ingredient(encoder, tmp_path):
+    with pytest.raises(soup_hub.SoupError, match="label"):
+        soup_hub.brew(encoder, write_scans(tmp_path / "clinic", 32), tmp_path / "soup")
+
+
 def test_fine_tune_brew_and_reload(encoder, tmp_path, hub, capsys, monkeypatch):
     data, run, soup = write_scans(tmp_path / "clinic", 192), tmp_path / "run", tmp_path / "soup"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in RUN.items()]
@@ -111,7 +116,7 @@ def test_fine_tune_brew_and_reload(encoder, tmp_path, hub, capsys, monkeypatch):
 
     assert exit_code(["brew", run, "--dataset", data, "--output", soup, "--top=3", "--push-to-hub=me/brains"]) == 0
     card = json.loads((soup / "soup.json").read_text())["evaluation"]
-    assert (card["split"], card["samples"]) == ("test", 48)
+    assert (card["split"], card["samples"], card["status"]) == ("test", 48, "unverified")
     assert card["model"]["accuracy"] > 0.85
     capsys.readouterr()
     assert exit_code(["evaluate", "me/brains", "--dataset", data, "--json"]) == 0

@@ -90,8 +90,8 @@ def ensemble(
     split_seed: flags.SplitSeed = None,
 ) -> None:
     """Draw ROC-AUC against ensemble size, from subsets of the models."""
-    options = keywords(locals()) | {"group": _by_name(group, "--group")} | ({"sizes": _sizes(sizes)} if sizes else {})
-    result = soup_hub.ensemble(**options)
+    parsed = {"group": _by_name(group, "--group"), "sizes": _sizes(sizes) if sizes else None}
+    result = soup_hub.ensemble(**keywords(locals() | parsed, "parsed"))
     from soup_hub.cli.tables import say, table
     from soup_hub.studies.groups import curve_table
 

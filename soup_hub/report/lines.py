@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -56,6 +57,7 @@ def path_figure(path: Path, traces: Sequence[Trace], title: str, axis: str = "g 
             axes.set(xlabel=axis, ylabel=label)
             axes.grid()
         percent_axis(panels[1])
+        _no_ticks_past_one(panels[2])
         names = [", ".join(filter(None, [trace.name, "BatchNorm refreshed" * trace.refreshed])) for trace in traces]
         if any(names):
             figure.legend(panels[0].lines, names, loc="outside lower center", ncols=2)
@@ -80,6 +82,7 @@ def curve_figure(path: Path, bands: Sequence[Band], title: str) -> None:
         if any(band.soup is not None for band in bands):
             keys["Soup of the same models"] = Line2D([], [], color="0.3", linestyle="--", linewidth=1)
         left.set(ylabel="ROC-AUC (mean ± standard deviation)")
+        _no_ticks_past_one(left)
         right.set(ylabel="Standard deviation of ROC-AUC", ylim=(0, None))
         for axes in (left, right):
             axes.set_xlabel("Ensemble size")
@@ -87,3 +90,8 @@ def curve_figure(path: Path, bands: Sequence[Band], title: str) -> None:
             axes.grid()
         figure.legend([*handles, *keys.values()], [*names, *keys], loc="outside lower center", ncols=4)
         figure.suptitle(title, size=11)
+
+
+def _no_ticks_past_one(axes: Axes) -> None:
+    low, high = axes.get_ylim()
+    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])

@@ -26,7 +26,7 @@ def strategy_figure(
                 fmt=MARKERS[index % len(MARKERS)],
                 markersize=5,
                 linewidth=1,
-            )
+            ).lines[0]
             for index in range(len(means))
         ]
         for row in rows[::2]:

@@ -104,6 +104,7 @@ def expand(plan: Plan, folder: Path, places: Mapping[str, Source]) -> list[Cell]
         others = [name for name in METHODS if name not in _IN_THE_TABLE]
         if unknown := [name for name in plan.soups.methods if name not in METHODS]:
             raise SoupError(f"soups.methods: there is no method {unknown[0]!r}. Choose from {', '.join(others)}.")
+    sections: list[Soups | Ensembles | None] = [plan.soups, plan.ensembles]
     cells = []
     for name, dataset in plan.datasets.items():
         place = locate(str(places[name]), Path()) if name in places else locate(dataset.path, folder)
@@ -113,7 +114,7 @@ def expand(plan: Plan, folder: Path, places: Mapping[str, Source]) -> list[Cell]
             model = architecture.model
             is_name = not set(model) & set("/\\@:") and not (folder / model).exists()
             source = model if is_name else locate(model, folder)
-            for section in filter(None, (plan.soups, plan.ensembles)):
+            for section in filter(None, sections):
                 options = plan.train.under(section.train).under(dataset.train).under(architecture.train)
                 groups, seeds = {"": options}, plan.seeds
                 if isinstance(section, Ensembles):

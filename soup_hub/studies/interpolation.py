@@ -40,6 +40,7 @@ class Interpolation(Record):
     midpoint_barrier: float  # the error rate halfway, less the mean of the ends': what brew screens by
     tau: float
     bump: float | None  # the g whose error rate is furthest over the worse end's, if clearly so
+    ends_at_chance: bool  # neither beats always naming the commonest class
 
     @property
     def shared_basin(self) -> bool:
@@ -56,6 +57,8 @@ class Interpolation(Record):
                 f"brew's screening would miss this: {halfway}, under tau ({self.tau:.3f})."
             )
         verdict = f"One basin: {halfway}, under tau ({self.tau:.3f}), and no point is clearly worse than both ends."
+        if self.ends_at_chance:
+            return "No verdict: neither end beats always naming the commonest class, so no barrier could show."
         if self.barrier >= self.tau:
             verdict += " Eq. 8's barrier reaches tau, but it includes half of the gap between unequal ends."
         return verdict
@@ -77,7 +80,7 @@ def barrier_table(paths: Sequence[tuple[str, Interpolation]]) -> Table:
             name,
             *map(decimal, (path.barrier, path.loss_barrier, path.roc_auc_barrier, path.midpoint_barrier, path.tau)),
             path.batchnorm,
-            "one basin" if path.shared_basin else "different basins",
+            "different basins" if not path.shared_basin else "ends at chance" if path.ends_at_chance else "one basin",
         ]
         for name, path in paths
     ]
@@ -144,6 +147,7 @@ def interpolate(
         midpoint_barrier=middle.barrier,
         tau=middle.tau,
         bump=find_bump(g, errors, middle.tau, widen=tau is None),
+        ends_at_chance=bool(correct(np.stack(ends), line.labels).sum(axis=1).max() <= np.bincount(line.labels).max()),
     )
 
 

@@ -74,7 +74,7 @@ class _Section(Record):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, value: Any) -> Any:
-        value = cls._spelt_out({} if value is None else value)
+        value = cls._spelt_out({} if value in (None, "") else value)
         unknown = [key for key in value if key not in cls.model_fields] if isinstance(value, dict) else []
         if unknown:
             raise ValueError("; ".join(cls._describe_unknown(str(key)) for key in unknown))
@@ -169,7 +169,7 @@ class Soups(_Section):
     methods: Several[Text] = ()
     top: Text | None = None
     ranking: Literal["nds", "rank-sum"] = "nds"
-    batchnorm: BatchNorm = "auto"
+    batchnorm: BatchNorm = "average"
     combine: Literal["mean", "vote"] = "mean"
     soup_sizes: Whole = 10
     path_points: PathPoints = 7

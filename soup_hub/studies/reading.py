@@ -20,6 +20,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+        if first  # a value that was left blank is not null, which would quietly mean the default
     }
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -59,6 +60,8 @@ def _describe_syntax(error: yaml.MarkedYAMLError) -> str:
     problem = ", ".join(filter(None, [error.context, error.problem]))
     if "'\\t'" in problem:
         problem = "YAML takes no tab here; use spaces"
+    elif error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+        problem += "; the file has no-break spaces, as text copied from a web page does, so retype them"
     elif re.search("escape (character|sequence)", problem):
         problem += "; put a path with backslashes in single quotes"
     return f"line {error.problem_mark.line + 1 if error.problem_mark else 1}: {problem}"

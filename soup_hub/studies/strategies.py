@@ -62,6 +62,7 @@ def compare_strategies(cell: Cell, section: Soups, workspace: Workspace) -> Soup
         bench.ensemble(DDWA_ENSEMBLE, ddwa.members),
         bench.soup(DDWA_SOUP, ddwa),
         bench.ensemble(BEST_SINGLE, [bench.best(cyclic)]),
+        *([] if section.batchnorm == "average" else [bench.control(bench.best(cyclic))]),
         *(
             bench.soup(METHODS[method].title, bench.choose(cyclic, method))
             for method in section.methods
@@ -131,6 +132,12 @@ class _Bench:
         else:
             logits = self._tasting.scorer.logits(choice.state, self._test)
         return _strategy(name, choice.members, choice.refreshed, probabilities(logits))
+
+    def control(self, best: Ingredient) -> Strategy:
+        """A refresh can help any snapshot. Without this row, its gain would pass for that of averaging."""
+        refreshed = self._tasting.can_refresh
+        scores = probabilities(self._mean_on_test([best], refreshed, None))
+        return _strategy(f"{BEST_SINGLE}, refreshed", [best], refreshed, scores)
 
     def sized(self, members: Sequence[Ingredient], ddwa: Choice) -> SizedSoup:
         """With the BatchNorm treatment of the chosen soup."""

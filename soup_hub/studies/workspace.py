@@ -48,7 +48,8 @@ class Workspace:
         words += [] if cell.fold is None else [f"fold{cell.fold}"]
         key = fingerprint(setup.key, schedule, seed, rates, gamma)
         folder = on_main(lambda: self._folder("-".join(map(slug, words)), key, setup))
-        options = setup.options.model_dump(exclude_none=True) | {"lr": rates, "encoder": setup.encoder}
+        options = setup.options.model_dump(exclude_none=True)
+        options |= {"lr": rates, "encoder": setup.encoder}
         options |= {"split_seed": setup.options.split_seed or 0, "fold": cell.fold or 0}
         options |= {} if schedule == "cyclic" else {"min_lr": None}
         options |= {} if gamma is None else {"gamma": gamma}

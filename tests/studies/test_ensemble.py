@@ -1,0 +1,81 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import soup_hub
+from soup_hub.cli import main
+from soup_hub.errors import SoupError
+from soup_hub.store.sources import open_source
+from soup_hub.studies.members import independence, pick
+from tests.digits import quick_train
+from tests.studies.checks import plain_probabilities, report, rows
+
+LEG = ["lr0.003-seed0-cycle-001", "lr0.003-seed0-cycle-002"]
+
+
+def auc(labels, scores):
+    return np.mean([roc_auc_score(labels == label, scores[:, label]) for label in np.unique(labels)])
+
+
+@pytest.fixture(scope="module")
+def other_architecture(study_digits, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("other") / "run"
+    options = {"pretrained": False, "warmup_epochs": 1, "cycles": 1, "seed": [0, 1], "image_size": 24}
+    return quick_train(study_digits, folder, "test_efficientnet", **options).folder
+
+
+def test_groups_share_a_report(independent_run, other_architecture, study_digits, tmp_path):
+    leg = [independent_run / name for name in LEG]
+    groups = {"=1+1|<b>": leg, "legs": independent_run, "mixed": [leg[1], f"{other_architecture}@last"]}
+    result = soup_hub.ensemble((), study_digits, tmp_path / "out", group=groups, sizes=[2], subsets=20_000)
+    snapshots, legs, mixed = result.groups
+
+    soup_hub.evaluate(leg[0], study_digits, predictions=tmp_path / "p.csv")
+    files = [study_digits / row["file"] for row in rows(tmp_path / "p.csv")]
+    labels = np.array([int(file.parent.name) for file in files])
+    members = [plain_probabilities([folder], files) for folder in leg]
+    assert snapshots.member_roc_auc == pytest.approx([auc(labels, member) for member in members])
+    pairs = [auc(labels, one + other) for one, other in product(members, repeat=2)]
+    assert snapshots.curve.mean[1] == pytest.approx(np.mean(pairs), abs=0.05 * np.std(pairs) + 1e-9)
+    assert snapshots.curve.std[1] == pytest.approx(np.std(pairs), rel=0.05)
+
+    assert snapshots.soup_roc_auc is not None
+    assert "not independent" in snapshots.notes[0]
+    assert (len(legs.members), legs.soup_roc_auc) == (2, None)
+    assert legs.notes[0] == "The members were trained independently."
+    assert "another basin" in legs.notes[1]
+    assert mixed.soup_roc_auc is None
+    assert "another architecture" in mixed.notes[1]
+    text = report(tmp_path / "out")
+    assert "<b>" not in text
+    assert "The figures are clean" in text
+    assert {row["group"] for row in rows(tmp_path / "out" / "curves.csv")} == {"'=1+1|<b>", "legs", "mixed"}
+
+
+def test_command_line(independent_run, study_digits, tmp_path, capsys):
+    flags = ["--dataset", str(study_digits), "--output", str(tmp_path), "--sizes", "3,2", "--subsets", "50"]
+    flags += [f"--group=leg={independent_run / name}" for name in LEG]
+    with pytest.raises(SystemExit, match="0"):
+        main(["ensemble", str(independent_run), "--members", "all", "--batchnorm", "average", *flags])
+    assert "ensemble (4 models)" in capsys.readouterr().out
+    curve = rows(tmp_path / "curves.csv", group="leg")
+    assert [row["size"] for row in curve] == ["1", "2", "3"]
+    leg = [independent_run / name for name in LEG]
+    soup = soup_hub.brew(leg, study_digits, tmp_path / "soup", method="uniform", batchnorm="average")
+    assert float(curve[0]["soup_roc_auc"]) == pytest.approx(soup.record.evaluation.model.roc_auc)
+
+
+def test_what_a_run_stands_for(independent_run, other_architecture):
+    run = open_source(independent_run)
+    assert pick([run], "last") == [run[1], run[3]]
+    assert pick([run, run], "all") == list(run)
+    assert pick([run[:2]], "auto") == list(run[:2])
+    assert open_source(f"{independent_run}@best")[0].digest in {model.digest for model in pick([run], "auto")}
+    assert "one warm-up" in independence(open_source(other_architecture))
+
+
+def test_one_model_is_no_ensemble(independent_run, study_digits, tmp_path):
+    with pytest.raises(SoupError, match="at least two different models"):
+        soup_hub.ensemble([independent_run / LEG[0]] * 2, study_digits, tmp_path)

@@ -1,0 +1,185 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy.stats import rankdata
+from sklearn.metrics import accuracy_score, precision_recall_fscore_support
+
+import soup_hub
+from soup_hub.cli import main
+from soup_hub.studies import workspace
+from soup_hub.training.loop import Trainer
+from tests.digits import write_digits
+from tests.studies.checks import images_by_hash, plain_probabilities, report, rows
+
+TRAIN = """
+architectures: [test_resnet]
+train: {pretrained: no, image_size: 32, lr: 4e-3, batch_size: 8, warmup_epochs: 1, cycles: 3, randaugment_ops: 0,
+        dihedral: no}
+"""
+PLAN = f"""{TRAIN}
+datasets:
+  digits: digits
+  "../=a|b": {{path: digits, samples: 45, train: {{folds: 3, cycles: 2, warmup_epochs: 0, lr: 2e-3}}}}
+seeds: [0, 1]
+soups: {{methods: [greedy], soup_sizes: 3, path_points: 3}}
+"""
+SMALL = TRAIN + "datasets: {digits: {path: digits, samples: 40}}\n"
+
+
+def run(folder, text, **options):
+    if not (folder / "digits").exists():
+        write_digits(folder / "digits", samples=120, names=tuple("0123"), patients=40)
+    (folder / "plan.yaml").write_text(text)
+    return soup_hub.study(folder / "plan.yaml", folder / "out", **options)
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("study"), PLAN)
+
+
+@pytest.fixture
+def stages(monkeypatch):
+    """The stages that get trained."""
+    trained, original = [], Trainer.run
+
+    def counted(self, stage):
+        trained.append(stage.name)
+        return original(self, stage)
+
+    monkeypatch.setattr(Trainer, "run", counted)
+    return trained
+
+
+def test_every_strategy_equals_plain_timm(done):
+    out, images = done.folder, images_by_hash(done.folder.parent / "digits")
+    (cyclic,), (constant,) = (list(out.glob(f"runs/digits-*-{kind}-seed1-*")) for kind in ("cyclic", "constant"))
+    files = [
+        images[row["sample"]]
+        for row in rows(out / "predictions.csv", dataset="digits", seed="1", strategy="LR-Ensemble")
+    ]
+
+    def best(folder, leg=""):
+        listed = json.loads((folder / "run.json").read_text())["snapshots"]
+        scored = [each for each in listed if each["cycle"] and each["name"].startswith(leg)]
+        return folder / max(scored, key=lambda each: (each["accuracy"], -each["loss"]))["name"]
+
+    def soup(*folders):
+        return plain_probabilities(folders, files)
+
+    picks = {rate: best(constant, f"lr{rate}-") for rate in (0.002, 0.003, 0.004)}
+    ranking = rows(out / "rankings.csv", dataset="digits", seed="1")
+    chosen = [cyclic / row["name"] for row in ranking if row["coefficient"]]
+    assert len(chosen) > 1
+    assert chosen == [cyclic / row["name"] for row in ranking[: len(chosen)]]
+    expected = {f"LR = {rate}": soup(pick) for rate, pick in picks.items()} | {
+        "LR-Ensemble": np.mean([soup(pick) for pick in picks.values()], axis=0),
+        "LR-Aver-Soup": soup(*picks.values()),
+        "CLR-Aver-Soup (SWA)": soup(*cyclic.glob("cycle-*")),
+        "CLR-DDWA-Ensemble": np.mean([soup(member) for member in chosen], axis=0),
+        "CLR-DDWA-Soup": soup(*chosen),
+        "CLR-Best-Single": soup(best(cyclic)),
+    }
+    block = done.soups[0]
+    assert [row.strategy for row in block.rows] == [*expected, "Greedy soup"]
+    for name, probabilities in expected.items():
+        np.testing.assert_allclose(block.row(name).probabilities[1], probabilities, atol=1e-4, err_msg=name)
+    labels = [int(file.parent.name) for file in files]
+    for row in rows(out / "sizes.csv", dataset="digits", seed="1"):
+        top = [cyclic / each["name"] for each in ranking[: int(row["size"])]]
+        assert float(row["test"]) == pytest.approx(accuracy_score(labels, soup(*top).argmax(1)))
+
+
+def test_the_table_and_ranks_follow_from_the_predictions(done):
+    table, predictions = rows(done.folder / "table.csv"), rows(done.folder / "predictions.csv")
+    assert len(table) == 20
+    for row in table:
+        scores = []
+        for seed in "01":
+            wanted = {"dataset": row["dataset"], "strategy": row["strategy"], "seed": seed}.items()
+            truth, votes = zip(*((p["label"], p["predicted"]) for p in predictions if wanted <= p.items()), strict=True)
+            macro = precision_recall_fscore_support(
+                truth, votes, labels=sorted(set(truth)), average="macro", zero_division=0
+            )
+            scores.append([accuracy_score(truth, votes), *macro[:3]])
+        for part, values in (("mean", np.mean(scores, axis=0)), ("std", np.std(scores, axis=0, ddof=1))):
+            found = [float(row[f"{metric}_{part}"]) for metric in ("accuracy", "precision", "recall", "f1")]
+            assert found == pytest.approx(values)
+    means = np.array([float(row["accuracy_mean"]) for row in table]).round(9).reshape(2, 10)
+    ranks = rows(done.folder / "friedman.csv")
+    assert [float(row["mean_rank"]) for row in ranks] == pytest.approx(rankdata(-means, axis=1).mean(axis=0))
+    assert ranks[0]["strategy"] == "LR no. 1"
+
+
+def test_folds_pool_every_sample_once(done):
+    block = done.soups[1]
+    assert len(block.test.ids) == len(set(block.test.ids)) == 45
+    patients = [set(findings.test.groups) for cell, findings in block.cells if cell.seed == 0]
+    assert sum(map(len, patients)) == len(set.union(*patients)) == block.test.scope.groups
+    assert block.test.scope.status == "clean"
+
+
+def test_names_stay_text_and_inside_the_folder(done):
+    assert r"### ../=a\|b, test_resnet" in report(done.folder)
+    assert {entry.name for entry in done.folder.parent.iterdir()} == {"digits", "plan.yaml", "out"}
+    assert all((run / "run.json").is_file() for run in (done.folder / "runs").iterdir())
+
+
+def test_resuming_trains_only_what_is_missing(tmp_path, stages, monkeypatch, capsys):
+    plan = SMALL + "soups: {rate_factors: [1], soup_sizes: 0, path_points: 0}"
+    counted = Trainer.run
+
+    def interrupted(self, stage):
+        if len(stages) == 6:
+            raise KeyboardInterrupt
+        return counted(self, stage)
+
+    assert run(tmp_path, plan, dry_run=True).work[1][0][-3:] == ["8", "6", "to do"]
+    assert not (tmp_path / "out").exists()
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "run", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path, plan)
+    run(tmp_path, plan)
+    assert stages == ["start", "cycle-001", "cycle-002", "cycle-003"] * 2
+    table = (tmp_path / "out" / "table.csv").read_text()
+
+    stages.clear()
+    with monkeypatch.context() as patch:
+        patch.delattr(workspace, "train")
+        moved = shutil.move(tmp_path / "digits", tmp_path / "moved")
+        with pytest.raises(SystemExit, match="0"):
+            main(["study", str(tmp_path / "plan.yaml"), "--output", str(tmp_path / "out"), f"--data=digits={moved}"])
+    assert "CLR-DDWA-Soup" in capsys.readouterr().out
+    assert (tmp_path / "out" / "table.csv").read_text() == table
+
+    longer = run(tmp_path, plan.replace("cycles: 3", "cycles: 4").replace("[1],", "[1], batchnorm: refresh,"))
+    assert stages == ["cycle-004"] * 2
+    (block,) = longer.soups
+    assert block.row("CLR-Aver-Soup (SWA)").members == (4,)
+    plain, control = block.row("CLR-Best-Single"), block.row("CLR-Best-Single, refreshed")
+    assert not np.allclose(plain.probabilities, control.probabilities)
+
+
+def test_ensembles_choose_gamma_on_validation_and_pool_folds(tmp_path):
+    plan = SMALL.replace("40}", "40, train: {folds: 3, cycles: 2, warmup_epochs: 0}}")
+    plan += "ensembles: {groups: {random: }, models: 2, gammas: [0.01, 1], members: last, subsets: 50, path_points: 0}"
+    result = run(tmp_path, plan)
+    (block,) = result.ensembles
+    assert not result.soups
+    assert len(set(block.test.ids)) == block.test.scope.samples == 40
+    for cell, findings in block.cells:
+        first, second = (
+            [
+                json.loads(file.read_text())
+                for file in result.folder.glob(f"runs/*-seed{seed}-fold{cell.fold}-*/run.json")
+            ]
+            for seed in (0, 1)
+        )
+        losses = {record["settings"]["gamma"]: record["snapshots"][-1]["loss"] for record in first}
+        assert len(set(losses.values())) == 2
+        assert [record["settings"]["gamma"] for record in second] == [min(losses, key=losses.get)]
+        assert findings.groups[0].gamma == min(losses, key=losses.get)
+    assert "trained independently" in report(result.folder)

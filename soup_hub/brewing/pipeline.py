@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from accelerate import Accelerator
 from pydantic import JsonValue
 
 from soup_hub.brewing.gathering import Gathered, as_candidate, gather
@@ -22,7 +21,7 @@ from soup_hub.data.leaks import Scorable
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.methods import METHODS
 from soup_hub.options import several
-from soup_hub.processes import on_main
+from soup_hub.processes import join, on_main
 from soup_hub.scoring.metrics import load_metrics
 from soup_hub.store.addresses import Source
 from soup_hub.store.adoption import Data, DataOptions, adopt, seeded
@@ -81,7 +80,7 @@ def brew(
     license: str | None = None,
 ) -> Soup:
     """Average the best of `sources` into the timm model folder `output`, and report it on the test split."""
-    accelerator = Accelerator()
+    accelerator = join()
     with checked_options():
         settings = BrewSettings(
             method=method,

@@ -16,7 +16,7 @@ from soup_hub.errors import SoupError
 from soup_hub.inference.models import Rule, common_labels, joint_probabilities, model_logits, open_models
 from soup_hub.inference.recipes import best_and_chosen, find_ingredients
 from soup_hub.options import several
-from soup_hub.processes import on_main
+from soup_hub.processes import join, on_main
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.comparison import assess
 from soup_hub.scoring.metrics import load_metrics
@@ -57,6 +57,7 @@ def evaluate(
 
     `ingredient` names a soup's local ingredients, which that comparison needs on data other than the card's.
     """
+    join()
     sources, extra = several(ingredient), several(metric)
     load_metrics(extra)
     if predictions is not None:

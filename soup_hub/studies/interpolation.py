@@ -47,8 +47,22 @@ class Interpolation(Record):
         return self.midpoint_barrier < self.tau and self.bump is None
 
     @property
+    def outcome(self) -> Literal["one basin", "different basins", "unequal ends", "ends at chance"]:
+        """The last two are no verdict."""
+        if self.shared_basin:
+            return "ends at chance" if self.ends_at_chance else "one basin"
+        first, second = (self.accuracy[self.g.index(end)] or 0 for end in (0, 1))
+        no_worse_than_an_end = round(self.midpoint_barrier - abs(first - second) / 2, 9) <= 0
+        return "unequal ends" if self.bump is None and no_worse_than_an_end else "different basins"
+
+    @property
     def verdict(self) -> str:
         halfway = f"halfway, the error rate is {self.midpoint_barrier:+.3f} from the mean of the ends'"
+        if self.outcome == "unequal ends":
+            return (
+                f"No verdict: {halfway}, which reaches tau ({self.tau:.3f}), so brew's screening keeps the two apart. "
+                "But the midpoint is no worse than the worse end, so the gap between the ends may be the whole cause."
+            )
         if self.midpoint_barrier >= self.tau:
             return f"Different basins: {halfway}, which reaches tau ({self.tau:.3f})."
         if self.bump is not None:
@@ -80,7 +94,7 @@ def barrier_table(paths: Sequence[tuple[str, Interpolation]]) -> Table:
             name,
             *map(decimal, (path.barrier, path.loss_barrier, path.roc_auc_barrier, path.midpoint_barrier, path.tau)),
             path.batchnorm,
-            "different basins" if not path.shared_basin else "ends at chance" if path.ends_at_chance else "one basin",
+            path.outcome,
         ]
         for name, path in paths
     ]

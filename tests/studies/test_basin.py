@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 import soup_hub
 from soup_hub.cli import main
 from soup_hub.errors import SoupError
-from soup_hub.studies.interpolation import find_bump, grid
+from soup_hub.studies.interpolation import Interpolation, find_bump, grid
 from tests.studies.checks import plain_probabilities, report, rows
 
 A, NEAR, FAR = "lr0.003-seed0-cycle-002", "lr0.003-seed0-cycle-001", "lr0.003-seed1-cycle-002"
@@ -102,3 +102,32 @@ def test_grid():
 def test_only_a_point_clearly_worse_than_both_ends_is_a_bump(wrong, bump):
     errors = np.arange(100) < np.array(wrong)[:, None]
     assert find_bump((0, 0.25, 0.5, 0.75, 1), errors, 0.02, widen=True) == bump
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "changes", "outcome", "verdict"),
+    [
+        ((0.6, 0.75, 0.9), {}, "one basin", "half of the gap"),
+        ((0.6, 0.6, 0.9), {}, "unequal ends", "No verdict"),
+        ((0.6, 0.3, 0.9), {}, "different basins", "reaches tau"),
+        ((0.9, 0.9, 0.9), {"bump": 0.25}, "different basins", "would miss"),
+        ((0.5, 0.5, 0.5), {"ends_at_chance": True}, "ends at chance", "No verdict"),
+    ],
+)
+def test_verdicts(accuracy, changes, outcome, verdict):
+    mean, blank = (accuracy[0] + accuracy[2]) / 2, (None,) * 3
+    path = Interpolation(
+        g=(0, 0.5, 1),
+        accuracy=accuracy,
+        loss=blank,
+        roc_auc=blank,
+        batchnorm="none",
+        barrier=mean - min(accuracy),
+        loss_barrier=None,
+        roc_auc_barrier=None,
+        midpoint_barrier=mean - accuracy[1],
+        tau=0.02,
+        **{"bump": None, "ends_at_chance": False} | changes,
+    )
+    assert path.outcome == outcome
+    assert verdict in path.verdict

@@ -13,6 +13,7 @@ from tests.digits import quick_train
 from tests.studies.checks import plain_probabilities, report, rows
 
 LEG = ["lr0.003-seed0-cycle-001", "lr0.003-seed0-cycle-002"]
+OTHERS = ["lr0.003-seed0-cycle-001", "lr0.003-seed1-cycle-001"]
 
 
 def auc(labels, scores):
@@ -35,11 +36,11 @@ def test_groups_share_a_report(independent_run, other_architecture, study_digits
     soup_hub.evaluate(leg[0], study_digits, predictions=tmp_path / "p.csv")
     files = [study_digits / row["file"] for row in rows(tmp_path / "p.csv")]
     labels = np.array([int(file.parent.name) for file in files])
-    members = [plain_probabilities([folder], files) for folder in leg]
-    assert snapshots.member_roc_auc == pytest.approx([auc(labels, member) for member in members])
+    members = [plain_probabilities([folder], files) for folder in (leg[1], other_architecture / OTHERS[1])]
+    assert mixed.member_roc_auc == pytest.approx([auc(labels, member) for member in members])
     pairs = [auc(labels, one + other) for one, other in product(members, repeat=2)]
-    assert snapshots.curve.mean[1] == pytest.approx(np.mean(pairs), abs=0.05 * np.std(pairs) + 1e-9)
-    assert snapshots.curve.std[1] == pytest.approx(np.std(pairs), rel=0.05)
+    assert mixed.curve.mean[1] == pytest.approx(np.mean(pairs), abs=0.05 * np.std(pairs) + 1e-9)
+    assert mixed.curve.std[1] == pytest.approx(np.std(pairs), rel=0.05)
 
     assert snapshots.soup_roc_auc is not None
     assert "not independent" in snapshots.notes[0]
@@ -54,16 +55,15 @@ def test_groups_share_a_report(independent_run, other_architecture, study_digits
     assert {row["group"] for row in rows(tmp_path / "out" / "curves.csv")} == {"'=1+1|<b>", "legs", "mixed"}
 
 
-def test_command_line(independent_run, study_digits, tmp_path, capsys):
+def test_command_line(independent_run, other_architecture, study_digits, tmp_path, capsys):
     flags = ["--dataset", str(study_digits), "--output", str(tmp_path), "--sizes", "3,2", "--subsets", "50"]
-    flags += [f"--group=leg={independent_run / name}" for name in LEG]
+    flags += ["--tau", "1", *(f"--group=leg={other_architecture / name}" for name in OTHERS)]
     with pytest.raises(SystemExit, match="0"):
         main(["ensemble", str(independent_run), "--members", "all", "--batchnorm", "average", *flags])
     assert "ensemble (4 models)" in capsys.readouterr().out
     curve = rows(tmp_path / "curves.csv", group="leg")
     assert [row["size"] for row in curve] == ["1", "2", "3"]
-    leg = [independent_run / name for name in LEG]
-    soup = soup_hub.brew(leg, study_digits, tmp_path / "soup", method="uniform", batchnorm="average")
+    soup = soup_hub.brew(other_architecture, study_digits, tmp_path / "soup", method="uniform", batchnorm="average")
     assert float(curve[0]["soup_roc_auc"]) == pytest.approx(soup.record.evaluation.model.roc_auc)
 
 

@@ -1,4 +1,4 @@
-"""All three commands on generated scans, with a bright block as the class's signal."""
+"""All three commands on generated scans, with a faint block as the class's signal."""
 
 import nibabel
 import numpy as np
@@ -31,11 +31,11 @@ def done(tmp_path_factory):
     table = ["file_name,label,subject,age,site"]
     for index in range(48):
         voxels = rng.normal(size=(8, 10, 8)).astype(np.float32)
-        voxels[2:6, 2:8, 2:6] += 3 * (index % 2)
+        voxels[2:6, 2:8, 2:6] += 0.5 * (index % 2)
         nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), folder / "scans" / f"{index}.nii.gz")
         table.append(f"{index}.nii.gz,{('control', 'patient')[index % 2]},S{index},{20 + index},{'ABC'[index % 3]}")
     (folder / "scans" / "metadata.csv").write_text("\n".join(table))
-    torch.manual_seed(0)
+    torch.manual_seed(99)
     torch.save({"model": timm.create_model("densenet_tiny_3d", num_classes=0).state_dict()}, folder / "encoder.pth")
     (folder / "plan.yaml").write_text(PLAN)
     return soup_hub.study(folder / "plan.yaml", folder / "out")
@@ -52,6 +52,8 @@ def test_a_study_tests_on_the_held_out_site(done):
         "random to random",
         "random: best to last",
     ]
+    for group, starts in (("pretrained", 1), ("random", 2)):
+        assert len({file.read_bytes() for file in done.folder.glob(f"runs/*-{group}-*/start/*.safetensors")}) == starts
     assert len(rows(done.folder / "paths.csv")) == 16
     assert str(done.folder.parent) not in report(done.folder)
 

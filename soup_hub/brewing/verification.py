@@ -19,6 +19,7 @@ from soup_hub.inference.recipes import best_and_chosen, find_ingredients
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.config import CONFIG, WEIGHTS, ModelConfig
 from soup_hub.options import several
+from soup_hub.processes import join
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.scoring.comparison import assess
 from soup_hub.scoring.logits import probabilities
@@ -63,6 +64,7 @@ def verify(
     dataset_config: str | None = None,
 ) -> Verification:
     """Compare a published soup with its recipe. Local ingredients are looked for among `sources`, by digest."""
+    join()
     published = open_model(soup)
     record = published.origin.record
     if not isinstance(record, SoupRecord):

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from soup_hub.data.opening import open_files
 from soup_hub.inference.models import Rule, common_labels, joint_probabilities, model_logits, open_models
 from soup_hub.options import several
+from soup_hub.processes import join
 from soup_hub.report.text import write_csv
 from soup_hub.store.addresses import Source
 from soup_hub.store.sources import Hints
@@ -44,6 +45,7 @@ def predict(
     ema: bool = False,
 ) -> Predictions:
     """Classify files, and all samples under folders, with one model or with several as an ensemble."""
+    join()
     cohort = open_files(several(files))
     members = open_models(models, Hints.from_options(model, labels, image_size, model_args, ema))
     logits = model_logits(members, cohort, cache=False)

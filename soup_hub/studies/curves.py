@@ -15,7 +15,7 @@ from soup_hub.inference.evaluation import unseen_part
 from soup_hub.inference.models import model_logits
 from soup_hub.models.building import label_order
 from soup_hub.options import several
-from soup_hub.processes import on_main
+from soup_hub.processes import join, on_main
 from soup_hub.record import Record
 from soup_hub.report.numbers import decimal
 from soup_hub.report.text import render, write_csv
@@ -77,6 +77,7 @@ def ensemble(
     split_seed: int | None = None,
 ) -> Ensembles:
     """Draw a curve for `sources` and one for each named `group`, on the same samples, and report them in `output`."""
+    join()
     with checked_options():
         settings = _Settings(
             members=members, sizes=several(sizes), subsets=subsets, seed=seed, batchnorm=batchnorm, tau=tau

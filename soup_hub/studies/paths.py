@@ -18,7 +18,7 @@ from soup_hub.errors import SoupError, checked_options
 from soup_hub.inference.evaluation import unseen_part
 from soup_hub.inference.models import common_labels, open_models
 from soup_hub.models.building import parameter_keys
-from soup_hub.processes import on_main
+from soup_hub.processes import join, on_main
 from soup_hub.record import Record
 from soup_hub.report.lines import path_figure
 from soup_hub.report.numbers import decimal, percent
@@ -108,6 +108,7 @@ def basin(
     split_seed: int | None = None,
 ) -> Basin:
     """Score g a + (1 - g) b at paper A's seven points, or at `points` even ones, and write a report to `output`."""
+    join()
     with checked_options():
         settings = _Settings(
             points=points, beyond=beyond, tau=tau, batchnorm=batchnorm, noise=noise, draws=draws, seed=seed

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from accelerate import Accelerator
-
-from soup_hub.processes import on_main
+from soup_hub.processes import join, on_main
 from soup_hub.report.wording import Table
 from soup_hub.store.addresses import Source
 from soup_hub.studies import tables
@@ -56,8 +54,8 @@ def study(plan: Source, output: Source, *, data: Mapping[str, Source] | None = N
 
     `data` gives other places for the plan's data sets, by name.
     """
+    join()
     content = read_plan(Path(plan))
-    Accelerator()  # sets up the processes with the launcher's settings
     folder = ReportFolder(Path(output), "study", kept=[RUNS, RESULTS])
     workspace = Workspace(folder.path)
     on_main(folder.check)

@@ -19,7 +19,7 @@ _RARER_SUFFIXES = (".jp2", ".j2k", ".pgm", ".ppm", ".pbm", ".pnm", ".btf")
 # Listed so that they are refused by name, not passed over.
 _SLIDE_SUFFIXES = (".svs", ".ndpi", ".scn", ".bif", ".qptiff")
 _SAMPLE_SUFFIXES = VOLUME_SUFFIXES + _IMAGE_SUFFIXES + _RARER_SUFFIXES + _SLIDE_SUFFIXES
-_OUTPUT_MARKS = {"run.json", "soup.json", "model.safetensors"}
+_OUTPUT_INDEXES = {"run.json", "soup.json", "report.json"}
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 _MASK_STEM = re.compile(r"(.+)[_\-. ](?:mask|seg|segmentation)(?:[_\-]?\d+)?", re.IGNORECASE)
 
@@ -51,8 +51,8 @@ def _walk(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[Pa
         return
     with os.scandir(folder) as scan:
         entries = [entry for entry in scan if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_NAMES]
-    if parts and any(entry.name in _OUTPUT_MARKS for entry in entries):
-        logger.info("Skipping %s: it holds a model, not data.", folder)
+    if parts and any(map(_marks_output, entries)):
+        logger.info("Skipping %s: it holds a model or a report, not data.", folder)
         return
     for entry in entries:
         if entry.is_dir():
@@ -61,6 +61,14 @@ def _walk(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[Pa
             raise SoupError(f"{entry.path} links to a folder that is not there. Restore it or remove the link.")
         else:
             yield (*parts, entry.name)
+
+
+def _marks_output(entry: os.DirEntry[str]) -> bool:
+    """A patient's folder may have a report.json or run.json of its own, so ours are known by their first key."""
+    if entry.name not in _OUTPUT_INDEXES or not entry.is_file():
+        return entry.name == "model.safetensors"
+    with Path(entry).open("rb") as index:
+        return b'"format_version"' in index.read(32)
 
 
 def is_sample(name: str) -> bool:

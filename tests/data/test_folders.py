@@ -10,6 +10,7 @@ import pytest
 from soup_hub.data import hashing
 from soup_hub.data.opening import open_cohort, open_files
 from soup_hub.errors import SoupError
+from soup_hub.studies.outputs import ReportFolder
 from tests.data.samples import by_name, labels_by_name, write
 
 CLEAN = {"stroma/a.png": "stroma", "tumor/a.png": "tumor"}
@@ -48,8 +49,18 @@ def test_a_mask_needs_its_image_to_count_as_one(tmp_path):
     assert labels_by_name(cohort) == {"a/images/1.png": "a", "b/with_mask.png": "b"}
 
 
-def test_earlier_outputs_are_not_classes(tmp_path):
-    write(tmp_path, *CLEAN, "soup/soup.json", "soup/figures/roc.png", "runs/a/run.json", "runs/a/curve.png")
+def test_earlier_outputs_are_not_classes(tmp_path, brewed, run_a):
+    write(tmp_path, *CLEAN, "soup/roc.png", "runs/a/curve.png")
+    shutil.copy(brewed.folder / "soup.json", tmp_path / "soup")
+    shutil.copy(run_a / "run.json", tmp_path / "runs/a")
+    with ReportFolder(tmp_path / "basin", "basin").replacing() as draft:
+        write(draft, "path.png")
+    assert labels_by_name(open_cohort(tmp_path)) == CLEAN
+
+
+@pytest.mark.parametrize("name", ["report.json", "run.json"])
+def test_a_users_own_json_hides_no_images(tmp_path, name):
+    (write(tmp_path, *CLEAN) / "tumor" / name).write_text('{"finding": "invasive"}')
     assert labels_by_name(open_cohort(tmp_path)) == CLEAN
 
 

@@ -1,4 +1,4 @@
-"""Guarantee 2: which samples a model may be scored on, and how far the figure can be trusted."""
+"""Which samples a model may be scored on, and how far the figure can be trusted."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

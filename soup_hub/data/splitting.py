@@ -53,6 +53,8 @@ def assign_splits(cohort: Cohort, spec: SplitSpec, adopted: Sequence[Assignment]
 def _check_spec(spec: SplitSpec, given: set[str]) -> None:
     if spec.folds and spec.test_sites:
         raise SoupError("Folds and test sites both choose the test split. Use one of them.")
+    if spec.site_column and not spec.test_sites:
+        raise SoupError("A site column alone holds no site out. Name the sites for test with --test-sites.")
     if spec.fold >= (spec.folds or 1):
         raise SoupError(f"There is no fold {spec.fold}: folds count from 0, and there are {spec.folds or 'none'}.")
     if given and (spec.folds or spec.test_sites):

@@ -1,4 +1,4 @@
-"""Guarantee 1: open data under the split that the models were trained with."""
+"""Opening data under the split that the models were trained with."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,8 @@ import numpy as np
 from soup_hub.data.assignment import Assignment
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.leaks import History, Scorable, Seen, scorable
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.naming import fold
+from soup_hub.data.opening import note_grouping, open_cohort
 from soup_hub.data.specs import SplitSpec
 from soup_hub.data.splitting import assign_splits
 from soup_hub.errors import SoupError
@@ -116,7 +117,7 @@ def adopt(cohort: Cohort, options: DataOptions, origins: Sequence[Origin]) -> Da
         if origin.record
         and (history.overlaps(cohort) or (cohort.hub_id and origin.record.data.hub_id == cohort.hub_id))
     ]
-    column, asked = options.group_column, options.split
+    column, asked = fold(options.group_column), options.split
     spec = asked or SplitSpec()
     if familiar:
         first = familiar[0][0]
@@ -134,5 +135,7 @@ def adopt(cohort: Cohort, options: DataOptions, origins: Sequence[Origin]) -> Da
         if history.assignment is not None and asked in (None, record.split)
     )
     cohort = cohort.regrouped(column)
+    if column == "auto":
+        note_grouping(cohort)
     histories = {origin: trace_groups(origin, history, cohort) for origin, history in histories.items()}
     return Data(cohort, spec, column == "none", histories, adopted, bool(familiar))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,7 @@ def open_base(model: Source, *, pretrained: bool, encoder: Source | None, model_
     if isinstance(model, str) and timm.is_model(model) and "/" not in model and not Path(model).exists():
         base = _registered(model, pretrained and encoder is None, model_args)
     elif isinstance(model, str) and not set(model) & set("/@:") and not Path(model).exists():
-        similar = timm.list_models(f"*{model.partition('.')[0][:6]}*")[:5]
+        similar = get_close_matches(model.partition(".")[0], timm.list_models(), 5)
         raise SoupError(
             f"{model!r} is neither a timm model nor a folder." + (f" Similar: {', '.join(similar)}." if similar else "")
         )

@@ -6,6 +6,7 @@ import pytest
 import soup_hub
 from soup_hub.cli import app
 from soup_hub.cli.flags import keywords
+from tests.digits import quick_flags, write_digits
 from tests.kitchen import files
 
 COMMANDS = {entry.callback.__name__: entry.callback for entry in app.registered_commands}
@@ -55,6 +56,8 @@ def test_model_arguments_are_parsed_as_timm_parses_them():
         ("evaluate DATA/metadata.csv --dataset DATA", "metadata.csv"),
         ("predict RUN@last nowhere.png", "nowhere.png"),
         ("predict RUN@last DATA/metadata.csv", "metadata.csv"),
+        ("train --model RUN@last --dataset DATA --output a --site-column patient", "holds no site out"),
+        ("train --model resnet81 --dataset DATA --output a", "resnet18"),
         ("verify RUN", "has no soup.json"),
         ("push DATA me/a", "holds no run.json or soup.json"),
     ],
@@ -92,3 +95,28 @@ def test_brew_prints_the_ranking_and_each_rejection(command, clinic, run_a, tmp_
     assert all(int(row[3]) + int(row[4]) == int(row[5]) for row in rows)
     assert f"Rejected {run_a}/cycle-001: duplicate of {run_a}/cycle-001" in outcome.out
     assert "DDWA: 2 of 3 ingredients" in outcome.out
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict a b.png",
+        "verify a",
+        "basin a b --dataset c --output d",
+        "ensemble a b --dataset c --output d",
+        "study a.yaml --output b",
+    ],
+)
+def test_processes_that_do_not_know_of_each_other_are_refused(line, command, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")  # with no process group, as under torchrun on a CPU
+    assert "ACCELERATE_USE_CPU=1" in command(*line.split()).err
+
+
+@pytest.mark.parametrize(("flags", "warned"), [([], True), (["--group-column", "none"], False)])
+def test_a_column_that_may_name_patients_is_pointed_out(flags, warned, command, tmp_path):
+    table = write_digits(tmp_path / "data", samples=60, names="ab", patients=20) / "metadata.csv"
+    table.write_text(table.read_text().replace(",patient", ",lesion_id"))
+    training = quick_flags(warmup_epochs=0, cycles=1)
+    outcome = command("train", *training, "--dataset", table.parent, "--output", tmp_path / "run", *flags)
+    assert outcome.code == 0
+    assert ("pass it as --group-column: lesion_id" in outcome.err) == warned

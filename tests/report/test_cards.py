@@ -176,6 +176,16 @@ def test_a_local_run_invents_no_metadata():
     assert "split by image" in card
 
 
+def test_test_sites_name_the_default_column():
+    data = samples.data_record(split={"test_sites": ["west"]})
+    assert "1 whole site, by `site`." in run_card(samples.run_record(data=data), model_config())
+
+
+@pytest.mark.parametrize("batchnorm", ["average", "refresh"])
+def test_a_refresh_does_not_pass_for_a_gain_from_averaging(card_of, batchnorm):
+    assert ("a gain may be due to it" in card_of(batchnorm=batchnorm)) == (batchnorm == "refresh")
+
+
 def test_a_contrastive_run_is_no_ingredient():
     run = samples.run_record()
     settings = change(run.settings, objective="contrastive", age_column="age")

@@ -96,16 +96,19 @@ class _Selection:
         self._statistics: list[tuple[Blend, State]] = []
 
     def choose(self, guard: bool) -> Choice:
-        tasting, settings, labels = self._tasting, self._settings, self._labels
+        settings, labels = self._settings, self._labels
         best = best_single(self._logits, labels)
         self._read(best)  # it goes on the card, so its stored logits are checked too
         blends = METHODS[settings.method].propose(self._pool())
         with downloading(self._ingredients[index] for blend in blends for index in blend.members):
             winner = self._best_treatment(blends)
         single = self._try(Blend.uniform([best]))
-        size_is_open = settings.top is None and settings.method != "uniform"
-        if size_is_open and single_wins(single.logits, winner.logits, labels):
-            winner = self._try(single.blend, settings.batchnorm == "refresh" and tasting.can_refresh)
+        if settings.top is None and settings.method != "uniform":  # the size is open
+            if winner.refreshed:  # a refresh can help any snapshot, so the contest is like for like
+                refreshed = self._try(single.blend, True)
+                single = refreshed if settings.batchnorm == "refresh" else self._best([single, refreshed])
+            if single_wins(single.logits, winner.logits, labels):
+                winner = single
         if guard:
             self._refuse_collapse(winner)
         treatment: dict[bool, Literal["average", "refresh"]] = {False: "average", True: "refresh"}
@@ -125,13 +128,17 @@ class _Selection:
     def _best_treatment(self, blends: list[Blend]) -> _Tried:
         mode = self._settings.batchnorm if self._tasting.can_refresh else "average"
         tried = [self._try(blend, mode == "refresh") for blend in blends]
-        leader = tried[best_blend([each.logits for each in tried], self._labels)]
+        leader = self._best(tried)
         if mode != "auto" or len(leader.blend.members) == 1:
             return leader
         tried.append(self._try(leader.blend, True))
         if clearly_better(tried[-1].logits, leader.logits, self._labels, 2):  # averaged statistics misled the choice
             tried += [self._try(blend, True) for blend in blends]
-        return tried[best_blend([each.logits for each in tried], self._labels)]
+        return self._best(tried)
+
+    def _best(self, tried: list[_Tried]) -> _Tried:
+        sizes = [len(each.blend.members) for each in tried]
+        return tried[best_blend([each.logits for each in tried], sizes, self._labels)]
 
     def _refuse_collapse(self, winner: _Tried) -> None:
         errors = ~correct(winner.logits, self._labels)

@@ -38,14 +38,11 @@ def demo(output: Source = "demo") -> Demo:
         MODEL,
         data,
         folder / "run",
-        image_size=64,
-        lr=3e-3,
-        warmup_epochs=4,
-        cycles=8,
+        image_size=48,
+        warmup_epochs=2,
+        cycles=5,
         cycle_epochs=1,
         dihedral=False,
-        stain_jitter=0.0,
-        randaugment_magnitude=4,
     )
     soup = brew(run, data, folder / "soup")
 

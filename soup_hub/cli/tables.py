@@ -89,6 +89,8 @@ def show_soup(soup: "Soup") -> None:
         size = f"{len(record.chosen)} of {len(usable)} ingredients"
         say(f"{record.method_title}: {size}{treatment.get(record.batchnorm, '')}.")
     show_evaluation(record.evaluation, classes=False)
+    if record.batchnorm == "refresh":
+        say("The ingredients are scored with their own BatchNorm statistics, so a gain includes that of the refresh.")
     say(f"The soup is in {soup.folder}" + (f" and at {soup.url}" if soup.url else "."))
 
 

@@ -5,14 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.scoring.logits import correct, loss
+from soup_hub.scoring.logits import correct, losses
 
 Logits = NDArray[np.float32]
 
+_BROKEN = 1e6  # the loss of a NaN output, kept finite so that it can be subtracted
 
-def best_blend(logits: Sequence[Logits], labels: NDArray[np.int64]) -> int:
-    """By loss, which a small split measures with less noise than accuracy."""
-    return int(np.argmin(np.nan_to_num([loss(each, labels) for each in logits], nan=np.inf)))
+
+def best_blend(logits: Sequence[Logits], sizes: Sequence[int], labels: NDArray[np.int64]) -> int:
+    """The largest blend whose loss is within a paired standard error of the lowest. Accuracy is noisier."""
+    by_sample = np.nan_to_num(losses(np.stack(logits), labels), posinf=_BROKEN)
+    mean = by_sample.mean(axis=1)
+    excess = by_sample - by_sample[mean.argmin()]
+    close = np.flatnonzero(excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(labels)))
+    return int(max(close, key=lambda index: (sizes[index], -mean[index])))
 
 
 def clearly_better(first: Logits, second: Logits, labels: NDArray[np.int64], standard_errors: float = 1.0) -> bool:

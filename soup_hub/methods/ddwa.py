@@ -8,10 +8,12 @@ from soup_hub.methods.ranking import rank
 from soup_hub.models.averaging import Blend
 from soup_hub.scoring.logits import accuracy, losses
 
+LARGEST = 12  # unless --top asks for more; each further member is a download, and none helped in our trials
+
 
 def propose(pool: Pool) -> list[Blend]:
     order = rank(pool.logits, pool.labels, pool.ranking).order
-    sizes = shortlist(pool.logits[order], pool.labels) if pool.top is None else [pool.top]
+    sizes = shortlist(pool.logits[order[:LARGEST]], pool.labels) if pool.top is None else [pool.top]
     return [Blend.uniform(order[:size].tolist()) for size in sizes]
 
 

@@ -1,6 +1,6 @@
 """Weighted sums of state dicts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -20,7 +20,7 @@ class Blend:
     per_tensor: Mapping[int, Mapping[str, float]] = field(default_factory=dict)  # overrides, by ingredient and key
 
     @classmethod
-    def uniform(cls, members: "list[int] | tuple[int, ...] | range") -> "Blend":
+    def uniform(cls, members: Sequence[int]) -> "Blend":
         return cls({int(member): 1 / len(members) for member in members})
 
     @property
@@ -41,11 +41,14 @@ def fuse(blend: Blend, read: Callable[[int], State]) -> dict[str, torch.Tensor]:
                 key: torch.zeros(tensor.shape, dtype=torch.float64) if tensor.is_floating_point() else tensor.clone()
                 for key, tensor in state.items()
             }
+            # One buffer for every product: allocating each afresh takes longer than the arithmetic.
+            scratch = torch.empty(max(tensor.numel() for tensor in total.values()), dtype=torch.float64)
         if state.keys() != total.keys() or any(state[key].shape != total[key].shape for key in total):
             raise SoupError("Ingredients must have the same tensors with the same shapes.")
         for key, tensor in total.items():
             if tensor.is_floating_point():
                 # Not add_(alpha=): a fused multiply-add rounds differently from one processor to the next.
-                tensor += state[key].to(torch.float64, copy=True).mul_(blend.coefficient(index, key))
+                product = scratch[: tensor.numel()].view(tensor.shape).copy_(state[key])
+                tensor += product.mul_(blend.coefficient(index, key))
         del state
     return {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in total.items()}

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ from safetensors import SafetensorError
 
 from soup_hub.data.inputs import EvalSet
 from soup_hub.disk import cache_folder, write_bytes
-from soup_hub.models.averaging import State
 from soup_hub.processes import on_main
 from soup_hub.scoring.passes import Logits, Scorer
 from soup_hub.store.ingredients import Ingredient, Unusable
@@ -26,12 +24,11 @@ def ingredient_logits(
     scorer: Scorer,
     inputs: EvalSet,
     precision: str = "no",
-    read: Callable[[], State] | None = None,
 ) -> Logits:
     """(N, C) logits in the scorer's label order, from the cache or from a pass."""
     logits = cached_logits(ingredient, scorer, inputs, precision)
     if logits is None:
-        state = read() if read else ingredient.read(scorer.config.label_names)
+        state = ingredient.read(scorer.config.label_names)
         logits = scorer.logits(state, inputs, precision=precision)
         if not np.isfinite(logits).all():
             raise Unusable(ingredient.name, ingredient.shown, "its outputs are NaN or infinite")

@@ -1,0 +1,29 @@
+import numpy as np
+
+from soup_hub.methods.choice import best_blend, single_wins
+
+
+def with_losses(*values):
+    """Logits whose loss on class 0 is each value."""
+    p = np.exp(-np.array(values))
+    return np.log(np.column_stack([p, 1 - p])).astype(np.float32)
+
+
+def test_the_largest_blend_within_a_standard_error_wins():
+    labels = np.zeros(2, np.int64)
+    lowest = with_losses(0.5, 0.5)
+    close = with_losses(0.8, 0.4)  # 0.1 more on average, with a standard error of 0.14
+    worse = with_losses(0.65, 0.55)  # 0.1 more, with a standard error of 0.035
+    broken = np.full((2, 2), np.nan, np.float32)
+    assert best_blend([lowest, close, worse, broken], [2, 4, 6, 8], labels) == 1
+    assert best_blend([close, lowest], [4, 4], labels) == 1
+
+
+def test_the_single_needs_a_lead_of_more_than_a_standard_error():
+    def votes(right):
+        return np.eye(2, dtype=np.float32)[[0 if each else 1 for each in right]]
+
+    labels = np.zeros(10, np.int64)
+    soup = votes([0, 0, 0, 1, 1, 1, 1, 1, 1, 1])
+    assert not single_wins(votes([1, 1, 0, 0, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.1 against 0.17
+    assert single_wins(votes([1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.3 against 0.145

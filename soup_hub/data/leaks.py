@@ -55,9 +55,18 @@ class History:
             return True
         return any(np.isin(cohort.ids, seen.samples).any() for seen in (self.trained, self.selected))
 
+    def known_share(self, cohort: Cohort) -> float:
+        """The share of the cohort's samples that the record lists."""
+        assigned = self.assignment.samples.values() if self.assignment else ()
+        return float(np.isin(cohort.ids, np.concatenate([*assigned, self.trained.samples])).mean())
+
+    def describes(self, cohort: Cohort) -> bool:
+        """Mostly unknown samples may be the training images saved again, unless most of those are here as they were."""
+        present = int(np.isin(self.trained.samples, cohort.ids).sum())
+        return self.known_share(cohort) >= 0.5 or 2 * present > len(self.trained.samples)
+
     def vouches_for(self, cohort: Cohort) -> bool:
-        """With no hash in common the cohort may be new, or the training images saved again."""
-        return self.complete and self.overlaps(cohort)
+        return self.complete and self.describes(cohort)
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,11 @@ def _status(cohort: Cohort, histories: Sequence[History]) -> tuple[Literal["clea
         return "unverified", (
             "A model's training record has no hash in common with this data, which may be new to it or its "
             "training images saved again."
+        )
+    if not all(history.describes(cohort) for history in histories):
+        return "unverified", (
+            "A model's training record has few hashes in common with this data, so the rest may be its training "
+            "images saved again."
         )
     if not all(history.complete for history in histories):
         return "unverified", "Part of a model's training cannot be checked against these samples or their patients."

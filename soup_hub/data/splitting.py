@@ -51,6 +51,8 @@ def assign_splits(cohort: Cohort, spec: SplitSpec, adopted: Sequence[Assignment]
 
 
 def _check_spec(spec: SplitSpec, given: set[str]) -> None:
+    if spec.stratify and VALIDATION in given:
+        raise SoupError("The data comes with its own splits, so there is no cut to balance. Leave out --stratify.")
     if spec.folds and spec.test_sites:
         raise SoupError("Folds and test sites both choose the test split. Use one of them.")
     if spec.site_column and not spec.test_sites:

@@ -29,6 +29,7 @@ from soup_hub.store.sources import Hints
 
 log = logging.getLogger("soup_hub")
 
+_OWN_SHARE = 0.1
 _COMPARISONS = ("best_single", "ensemble", "versus_best_single", "versus_ensemble")
 
 
@@ -88,8 +89,10 @@ def unseen_part(
     """The samples of `split` that none of the models has seen, labelled in the first model's order."""
     cohort = options.open().with_labels(common_labels(models))
     data = adopt(cohort, options, list(dict.fromkeys(model.origin for model in models)))
-    if split == "test" and not data.known and options.split is None and data.given_splits <= {"train"}:
-        log.warning("The data has no splits and no model is known to have seen it, so all of it is scored.")
+    # A few shared tiles, which are left out anyway, do not make another cohort the model's own.
+    strays = 0 < max(history.known_share(cohort) for history in data.histories.values()) < _OWN_SHARE
+    if split == "test" and (strays or not data.known) and options.split is None and data.given_splits <= {"train"}:
+        log.warning("The data has no splits and is not known as the model's own, so all of it is scored.")
         split = "all"
     data = data.with_split(split)
     return data, data.part(split, selecting=split == "validation", keep_leaked=keep_leaked)

@@ -96,3 +96,10 @@ def test_one_class_left_is_a_refusal():
 def test_unlabelled_rows_are_counted_and_not_scored():
     part = scorable(replace(DATA, labels=np.where(DATA.ids >= 57, -1, DATA.labels)), "test", [history()])
     assert (left_out(part), part.unlabelled, part.left_out) == ([57, 58, 59], 3, 0)
+
+
+def test_one_shared_sample_does_not_vouch_for_the_rest():
+    saved_again = replace(DATA, ids=np.array([0, *range(1001, 1060)], np.uint64))
+    part = scorable(saved_again, "test", [history()])
+    assert part.status == "unverified"
+    assert "few hashes in common" in part.reason

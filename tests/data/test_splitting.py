@@ -170,3 +170,9 @@ def test_adoption_never_changes_a_given_test_split():
     result = cut(given_test, Assignment.of(earlier))
     assert np.array_equal(result.split("test").ids, given_test.split("test").ids)
     assert set(result.split("validation").ids) == set(earlier.split("validation").ids) - set(result.split("test").ids)
+
+
+def test_stratifying_given_splits_is_refused():
+    cohort = cohort_of(range(40), ["a", "b"] * 20)
+    with pytest.raises(SoupError, match="no cut to balance"):
+        cut(cut(cohort), stratify=("sex",))

@@ -7,6 +7,7 @@ import pytest
 
 import soup_hub
 from soup_hub import SoupError
+from tests.digits import quick_train, write_digits
 from tests.kitchen import files
 
 
@@ -107,3 +108,10 @@ def test_labels_that_do_not_match_are_refused(other_clinic, run_a, tmp_path):
         soup_hub.evaluate([run_a, odd], other_clinic)
     with pytest.raises(SoupError, match="The data has classes that the model lacks"):
         soup_hub.evaluate(odd, other_clinic)
+
+
+def test_one_shared_image_does_not_make_a_cohort_the_models_own(tmp_path):
+    run = quick_train(write_digits(tmp_path / "own", samples=60, names="ab"), tmp_path / "run", cycles=1)
+    other = write_digits(tmp_path / "other", samples=100, names="ab", skip=59)
+    result = soup_hub.evaluate(run, other)
+    assert (result.split, result.samples + result.left_out, result.status) == ("all", 100, "unverified")

@@ -5,7 +5,7 @@ title: Paper B, small
 datasets:
   Kather:
     path: data/kather2016
-    samples: 1000
+    samples: 1200
     train: {group_column: none}  # one class is on only two slides
 
 architectures:
@@ -13,6 +13,7 @@ architectures:
 
 train:
   image_size: 64
+  lr: 0.001
   warmup_epochs: 0
   cycles: 3
   cycle_epochs: 2

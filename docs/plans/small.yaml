@@ -5,7 +5,7 @@ title: Paper A, small
 datasets:
   Kather:
     path: data/kather2016
-    samples: 1000
+    samples: 1500
     train: {group_column: none}  # one class is on only two slides
   BreakHis:
     path: data/breakhis
@@ -20,6 +20,7 @@ seeds: [0]
 
 train:
   image_size: 64
+  lr: 0.001
   warmup_epochs: 2
   cycles: 6
   cycle_epochs: 1

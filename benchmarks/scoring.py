@@ -1,0 +1,62 @@
+"""Score 30 unseen ingredients in float32: timm's validation loop against soup_hub."""
+
+import shutil
+
+import numpy as np
+import timm
+import torch
+
+from benchmarks import bench
+from soup_hub.brewing.gathering import gather
+from soup_hub.brewing.tasting import Tasting
+from soup_hub.data.opening import open_cohort
+from soup_hub.store.sources import Hints
+
+
+def timm_loop(folders, validation, memory_format):
+    predictions = []
+    for folder in folders:
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True)
+        loader = bench.timm_loader(model, validation)
+        predicted, _ = bench.timm_validate(model, loader, memory_format)
+        predictions.append(predicted[np.argsort(loader.dataset.filenames(basename=True))])
+    return np.stack(predictions)
+
+
+def main():
+    paths = bench.arguments(__doc__)
+    data = bench.split_folders(paths.tiles, paths.work)
+    # Copies outside their run, so that no logits are stored with them.
+    unseen = [
+        shutil.copytree(folder, paths.work / "unseen" / folder.name, dirs_exist_ok=True)
+        for folder in bench.snapshots(data, paths.work)[1]
+    ]
+    seconds = {}
+    with bench.timed(seconds, "timm"):
+        expected = timm_loop(unseen, data / "validation", torch.contiguous_format)
+    with bench.timed(seconds, "timm, channels-last"):
+        timm_loop(unseen, data / "validation", torch.channels_last)
+    with bench.timed(seconds, "soup_hub"):
+        ingredients = gather(unseen, Hints()).ingredients
+        cohort = open_cohort(data)
+        validation = cohort.split("validation")
+        tasting = Tasting(ingredients[0].config, validation, cohort.split("train"))
+        logits = tasting.score(ingredients)
+
+    # The floor: the same folded network on batches that are ready in memory, with nothing to read or decode.
+    scorer = tasting.scorer
+    model = scorer.folded(ingredients[0].read())
+    batches = [scorer.place(batch) for batch in tasting.inputs.batch(range(len(validation))).split(scorer.batch_size)]
+    with bench.timed(seconds, "bare forward passes"), torch.inference_mode():
+        for batch in batches * len(unseen):
+            model(batch)
+
+    order = np.argsort([name.rpartition("/")[2] for name in validation.names])
+    print(f"Same predictions: {(logits.argmax(-1)[:, order] == expected).sum()} of {expected.size}")
+    for name in ("timm", "timm, channels-last"):
+        print(f"Against {name}: {seconds[name] / seconds['soup_hub']:.2f}x")
+    print(f"Over bare forward passes: {seconds['soup_hub'] / seconds['bare forward passes'] - 1:+.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -13,7 +13,7 @@ from soup_hub.brewing.screening import screen_basins, screen_copies
 from soup_hub.brewing.tasting import StaleLogits, Tasting, downloading
 from soup_hub.errors import SoupError
 from soup_hub.methods import METHODS
-from soup_hub.methods.choice import best_blend, clearly_better, single_wins
+from soup_hub.methods.choice import best_blend, clearly_better
 from soup_hub.methods.pool import Pool
 from soup_hub.methods.ranking import best_single
 from soup_hub.models.averaging import START, Blend, State, fuse
@@ -107,7 +107,8 @@ class _Selection:
             if winner.refreshed:  # a refresh can help any snapshot, so the contest is like for like
                 refreshed = self._try(single.blend, True)
                 single = refreshed if settings.batchnorm == "refresh" else self._best([single, refreshed])
-            if single_wins(single.logits, winner.logits, labels):
+            # The single was picked on these samples, which flatters it, so it needs a clear lead.
+            if clearly_better(single.logits, winner.logits, labels):
                 winner = single
         if guard:
             self._refuse_collapse(winner)
@@ -132,7 +133,7 @@ class _Selection:
         if mode != "auto" or len(leader.blend.members) == 1:
             return leader
         tried.append(self._try(leader.blend, True))
-        if clearly_better(tried[-1].logits, leader.logits, self._labels, 2):  # averaged statistics misled the choice
+        if clearly_better(tried[-1].logits, leader.logits, self._labels):  # averaged statistics misled the choice
             tried += [self._try(blend, True) for blend in blends]
         return self._best(tried)
 

@@ -21,12 +21,7 @@ def best_blend(logits: Sequence[Logits], sizes: Sequence[int], labels: NDArray[n
     return int(max(close, key=lambda index: (sizes[index], -mean[index])))
 
 
-def clearly_better(first: Logits, second: Logits, labels: NDArray[np.int64], standard_errors: float = 1.0) -> bool:
-    """Whether `first` is more accurate by more than this many standard errors of the paired difference."""
+def clearly_better(first: Logits, second: Logits, labels: NDArray[np.int64]) -> bool:
+    """Whether `first` is more accurate by more than two standard errors of the paired difference."""
     lead = correct(first, labels).astype(float) - correct(second, labels)
-    return bool(lead.mean() > standard_errors * lead.std() / np.sqrt(len(lead)))
-
-
-def single_wins(single: Logits, soup: Logits, labels: NDArray[np.int64]) -> bool:
-    """The best single ingredient was picked on these samples, which flatters it, so it needs a clear lead."""
-    return clearly_better(single, soup, labels)
+    return bool(lead.mean() > 2 * lead.std() / np.sqrt(len(lead)))

@@ -1,6 +1,6 @@
 import numpy as np
 
-from soup_hub.methods.choice import best_blend, single_wins
+from soup_hub.methods.choice import best_blend, clearly_better
 
 
 def with_losses(*values):
@@ -19,11 +19,11 @@ def test_the_largest_blend_within_a_standard_error_wins():
     assert best_blend([close, lowest], [4, 4], labels) == 1
 
 
-def test_the_single_needs_a_lead_of_more_than_a_standard_error():
+def test_a_clear_lead_is_over_two_standard_errors():
     def votes(right):
         return np.eye(2, dtype=np.float32)[[0 if each else 1 for each in right]]
 
     labels = np.zeros(10, np.int64)
     soup = votes([0, 0, 0, 1, 1, 1, 1, 1, 1, 1])
-    assert not single_wins(votes([1, 1, 0, 0, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.1 against 0.17
-    assert single_wins(votes([1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.3 against 0.145
+    assert not clearly_better(votes([1, 1, 0, 1, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.2 against 2 x 0.126
+    assert clearly_better(votes([1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.3 against 2 x 0.145

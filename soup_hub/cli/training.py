@@ -31,7 +31,9 @@ def train(
     lr: Annotated[
         list[float] | None,
         _schedule(
-            "Peak rate. Repeat it for legs.", f"{_DEFAULT.lr}, or {_DEFAULT.lr_without_batchnorm} without BatchNorm"
+            "Peak rate. Repeat it for legs.",
+            f"{_DEFAULT.lr}; {_DEFAULT.lr_on_small_data} on small data; "
+            f"{_DEFAULT.lr_without_batchnorm} without BatchNorm",
         ),
     ] = None,
     min_lr: Annotated[float | None, _schedule("The rate at a cycle's end.", "a hundredth of --lr")] = None,

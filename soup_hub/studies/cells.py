@@ -158,7 +158,8 @@ def _set_up(model: Source, options: TrainOptions, cohort: Cohort, fold: int | No
     data.part("test")
 
     recipe = RECIPES[options.recipe or "default"]
-    lr = options.lr or (recipe.lr if has_batchnorm(shapes(base.config)) else recipe.lr_without_batchnorm)
+    training_samples = int((data.cohort.split("train").labels >= 0).sum())
+    lr = options.lr or recipe.rate(batchnorm=has_batchnorm(shapes(base.config)), training_samples=training_samples)
     if options.min_lr is not None and options.min_lr > lr:
         raise SoupError(f"min_lr {options.min_lr:g} is above lr {lr:g}.")
     cycles, warmup = options.cycles or recipe.cycles, options.warmup_epochs

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -122,13 +123,13 @@ def train(
             folds=folds,
             fold=fold,
         )
-        usual_lr = defaults.lr if has_batchnorm(shapes(base.config)) else defaults.lr_without_batchnorm
+        usual_lr = partial(defaults.rate, batchnorm=has_batchnorm(shapes(base.config)))
         settings = TrainSettings(
             image_size=_given(
                 image_size, None if len(base.config.preprocessing.input_size) == 4 else defaults.image_size
             ),
             batch_size=_given(batch_size, defaults.batch_size),
-            lr=several(_given(lr, usual_lr)),
+            lr=several(_given(lr, usual_lr(training_samples=0))),
             min_lr=min_lr,
             weight_decay=_given(weight_decay, defaults.weight_decay),
             seed=several(seed),
@@ -159,6 +160,9 @@ def train(
     asked = None if split_seed is None and spec == SplitSpec() else spec
     options = DataOptions(dataset, image_column, label_column, dataset_config, group_column, asked)
     data = prepare(options, base, settings)
+    if lr is None:  # only now is the size known
+        settings = settings.model_copy(update={"lr": (usual_lr(training_samples=len(data.train)),)})
+        _check_settings(settings)
     if warmup_epochs is None and base.keeps_head(data.config.label_names):
         settings = settings.model_copy(update={"warmup_epochs": 0})  # the snapshot is the start
     chosen_license, known_licenses = choose_license(license, [*base.licenses, data.license])

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
+SMALL_DATA = 1600  # training samples; the geometric mean of the two sizes at which rates were compared
+
 
 @dataclass(frozen=True)
 class Recipe:
     image_size: int | None  # None: the model's own
     batch_size: int
     lr: float  # for networks with BatchNorm
-    lr_without_batchnorm: float  # transformers and ConvNeXts forget their pretraining at the rate above
+    lr_on_small_data: float  # few steps need longer ones
+    lr_without_batchnorm: float  # transformers and ConvNeXts are usually fine-tuned at a lower rate
     weight_decay: float
     warmup_epochs: int
     cycles: int
@@ -18,12 +21,18 @@ class Recipe:
     dihedral: bool
     stain_jitter: float
 
+    def rate(self, *, batchnorm: bool, training_samples: int) -> float:
+        if not batchnorm:
+            return self.lr_without_batchnorm
+        return self.lr_on_small_data if training_samples < SMALL_DATA else self.lr
+
 
 RECIPES = {
     "default": Recipe(
         image_size=None,
         batch_size=32,
-        lr=3e-3,
+        lr=1e-3,
+        lr_on_small_data=3e-3,
         lr_without_batchnorm=2e-4,
         weight_decay=0.01,
         warmup_epochs=8,
@@ -38,6 +47,7 @@ RECIPES = {
         image_size=224,
         batch_size=16,
         lr=2e-4,
+        lr_on_small_data=2e-4,
         lr_without_batchnorm=2e-4,
         weight_decay=0.01,
         warmup_epochs=0,

@@ -17,7 +17,7 @@ def best_blend(logits: Sequence[Logits], sizes: Sequence[int], labels: NDArray[n
     by_sample = np.nan_to_num(losses(np.stack(logits), labels), posinf=_BROKEN)
     mean = by_sample.mean(axis=1)
     excess = by_sample - by_sample[mean.argmin()]
-    close = np.flatnonzero(excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(labels)))
+    close = np.flatnonzero(excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(labels))).tolist()
     return int(max(close, key=lambda index: (sizes[index], -mean[index])))
 
 

@@ -62,7 +62,7 @@ def parse_config(content: bytes) -> ModelConfig:
         fields |= {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
         fields |= {key: pretrained[key] for key in _TIMM_FIELDS if pretrained.get(key) is not None}
         fields |= {key: ours[key] for key in _OUR_FIELDS if key in ours}
-        if not fields.get("volume_normalization"):  # for images, what timm reads is what counts
+        if len(ours.get("input_size", ())) != 4:  # for images, what timm reads is what counts
             fields["input_size"] = pretrained.get("input_size") or (3, 224, 224)
         names = root.get("label_names") or pretrained.get("label_names") or root.get("labels")
         if isinstance(names, dict):

@@ -16,7 +16,7 @@ from tests.studies.checks import images_by_hash, plain_probabilities, report, ro
 TRAIN = """
 architectures: [test_resnet]
 train: {pretrained: no, image_size: 32, lr: 4e-3, batch_size: 8, warmup_epochs: 1, cycles: 3, randaugment_ops: 0,
-        dihedral: no}
+        cycle_epochs: 1, dihedral: no}
 """
 PLAN = f"""{TRAIN}
 datasets:

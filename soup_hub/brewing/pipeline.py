@@ -152,8 +152,7 @@ def start_tasting(gathered: Gathered, data: Data, validation: Scorable, settings
     config = gathered.ingredients[0].config
     config = config.model_copy(update={"preprocessing": fit_preprocessing(data.cohort, config.preprocessing)})
     tasting = Tasting(config, validation.cohort, data.cohort.split("train"), settings.mixed_precision)
-    if settings.batchnorm == "refresh" and tasting.has_batchnorm and not tasting.can_refresh:
-        raise SoupError("--batchnorm refresh needs a train split, and the data has none. Use --batchnorm average.")
+    tasting.check_refresh(settings.batchnorm)
     return tasting
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from soup_hub.analysis.midpoint import Line, midpoint
+from soup_hub.analysis.midpoint import Line, Midpoint, midpoint
 from soup_hub.brewing.gathering import Gathered
 from soup_hub.brewing.tasting import Tasting
 from soup_hub.errors import SoupError
@@ -49,11 +49,8 @@ def screen_basins(gathered: Gathered, tasting: Tasting, settings: BrewSettings) 
             ingredient
         )
     (_, first), *others = [(run, run[best_single(tasting.score(run), tasting.labels)]) for run in runs.values()]
-    refresh = tasting.refresh if tasting.can_refresh and settings.batchnorm != "average" else None
     for run, best in others:
-        line = Line(tasting.read(first), tasting.read(best), tasting.labels, tasting.run, refresh)
-        ends = tasting.score([first, best])
-        result = midpoint(line, ends[0], ends[1], settings.tau)
+        result = midpoint_between(first, best, tasting, settings.batchnorm, settings.tau)
         if not result.shared_basin:
             gathered = gathered.without(
                 run,
@@ -61,6 +58,15 @@ def screen_basins(gathered: Gathered, tasting: Tasting, settings: BrewSettings) 
                 f"(limit {result.tau:.3f}). To share a start, train with --model {(first.start or first).name}",
             )
     return gathered
+
+
+def midpoint_between(
+    first: Ingredient, second: Ingredient, tasting: Tasting, batchnorm: str, tau: float | None
+) -> Midpoint:
+    refresh = tasting.refresh if tasting.can_refresh and batchnorm != "average" else None
+    line = Line(tasting.read(first), tasting.read(second), tasting.labels, tasting.run, refresh)
+    ends = tasting.score([first, second])
+    return midpoint(line, ends[0], ends[1], tau)
 
 
 def _same_weights(first: Ingredient, second: Ingredient, tasting: Tasting) -> bool:

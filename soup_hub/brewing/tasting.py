@@ -9,6 +9,7 @@ import numpy as np
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.inputs import EvalSet
+from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.building import label_order, shapes
@@ -46,6 +47,10 @@ class Tasting:
         self._scored: dict[Ingredient, Logits] = {}
         self._checked: set[Ingredient] = set()
         self._distrusted: set[Origin] = set()
+
+    def check_refresh(self, batchnorm: str) -> None:
+        if batchnorm == "refresh" and self.has_batchnorm and not self.can_refresh:
+            raise SoupError("--batchnorm refresh needs a train split, and the data has none. Use --batchnorm average.")
 
     def run(self, state: State) -> Logits:
         return self.scorer.logits(state, self.inputs, precision=self._precision)

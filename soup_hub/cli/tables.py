@@ -51,22 +51,7 @@ def show_soup(soup: "Soup") -> None:
     if soup.record is None:
         table(["Would be scored", "Commit"], [(item.name, (item.commit or "local")[:10]) for item in usable])
     else:
-        table(
-            ["Ingredient", "Accuracy", "Diversity", "Acc. rank", "Div. rank", "Sum", "Front", "Chosen"],
-            [
-                (
-                    item.name,
-                    decimal(item.accuracy),
-                    f"{item.diversity:.4f}",
-                    item.accuracy_rank,
-                    item.diversity_rank,
-                    (item.accuracy_rank or 0) + (item.diversity_rank or 0),
-                    item.front,
-                    "" if item.position is None else "yes",
-                )
-                for item in usable
-            ],
-        )
+        table(*wording.ranking_rows(usable, "Ingredient"))
     if rejected := [item for item in soup.candidates if item.rejection is not None]:
         for item in rejected:
             say(f"Rejected {item.name}: {item.rejection}")

@@ -70,6 +70,14 @@ class Cohort:
     def column(self, name: str) -> NDArray[np.str_]:
         return self.columns[require_column(self.columns, name)]
 
+    @property
+    def group_count(self) -> int | None:
+        return None if self.groups is None else len(np.unique(self.groups))
+
+    @property
+    def missing_classes(self) -> tuple[str, ...]:
+        return tuple(name for index, name in enumerate(self.label_names) if index not in self.labels)
+
     @cached_property
     def digest(self) -> str:
         """Changes with any sample's bytes or label name, and with nothing else."""

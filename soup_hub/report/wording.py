@@ -1,8 +1,9 @@
 """What a card and the terminal both say about an evaluation, in plain text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points
+from soup_hub.store.records import Candidate
 from soup_hub.store.results import Difference, Evaluation, Metrics
 
 Table = tuple[list[str], list[list[str]]]  # header, rows
@@ -102,6 +103,22 @@ def class_rows(metrics: Metrics) -> Table:
         figures = [percent(row.precision), percent(row.recall), percent(row.f1), decimal(row.roc_auc)]
         rows.append([str(index), row.label, f"{row.samples:,}", *(figures if row.samples else ["missing"] * 4)])
     return ["No.", "Class", "Samples", "Precision", "Recall", "F1", "ROC-AUC"], rows
+
+
+def ranking_rows(candidates: Iterable[Candidate], title: str) -> Table:
+    """Paper A's Table 4. `title` heads the names."""
+    return [title, "Accuracy", "Diversity", "Acc. rank", "Div. rank", "Sum", "Front", "Chosen"], [
+        [
+            item.name,
+            decimal(item.accuracy),
+            f"{item.diversity:.4f}",
+            *map(str, (item.accuracy_rank, item.diversity_rank)),
+            str((item.accuracy_rank or 0) + (item.diversity_rank or 0)),
+            str(item.front),
+            "" if item.coefficient is None else "yes",
+        ]
+        for item in candidates
+    ]
 
 
 def split_caption(evaluation: Evaluation) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.leaks import Scorable
@@ -38,8 +37,8 @@ def assess(
         left_out=part.left_out,
         unlabelled=part.unlabelled,
         group_column=cohort.group_column,
-        groups=None if cohort.groups is None else len(np.unique(cohort.groups)),
-        missing_classes=tuple(name for index, name in enumerate(cohort.label_names) if index not in cohort.labels),
+        groups=cohort.group_count,
+        missing_classes=cohort.missing_classes,
         used_for_selection=used_for_selection,
         model=metrics(model),
         best_single=None if best_single is None else metrics(best_single),

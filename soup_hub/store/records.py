@@ -83,6 +83,11 @@ class Snapshot(Record):
     accuracy: float | None  # on validation; None for contrastive pretraining
     loss: float | None
 
+    @property
+    def merit(self) -> tuple[float, float]:
+        """What `@best` maximises: validation accuracy, then the lower loss."""
+        return self.accuracy or 0, -(self.loss or 0)
+
 
 class RunRecord(Record):
     format_version: int = FORMAT_VERSION

@@ -227,7 +227,7 @@ def _pick(snapshots: list[Snapshot], revision: str | None) -> list[Snapshot]:
     if not cycles:
         raise SoupError("this run has no snapshots yet")
     if revision == "best":
-        return [max(reversed(cycles), key=lambda snapshot: (snapshot.accuracy or 0, -(snapshot.loss or 0)))]
+        return [max(reversed(cycles), key=lambda snapshot: snapshot.merit)]
     return cycles[-1:] if revision == "last" else cycles
 
 

@@ -12,7 +12,6 @@ from soup_hub.analysis.barriers import PAPER_POINTS, barrier, tolerance
 from soup_hub.analysis.midpoint import Line, midpoint
 from soup_hub.analysis.subsets import roc_auc
 from soup_hub.brewing.tasting import Tasting
-from soup_hub.errors import SoupError
 from soup_hub.record import Record
 from soup_hub.report.lines import Trace
 from soup_hub.report.numbers import decimal
@@ -114,11 +113,6 @@ def mean_roc_auc(scores: NDArray[np.float64], labels: NDArray[np.int64]) -> floa
     if len(held) < 2 or not np.isfinite(scores).all():
         return None
     return float(np.mean([roc_auc(scores[:, index], labels == index) for index in held]))
-
-
-def check_refresh(tasting: Tasting, batchnorm: BatchNorm) -> None:
-    if batchnorm == "refresh" and tasting.has_batchnorm and not tasting.can_refresh:
-        raise SoupError("--batchnorm refresh needs a train split, and the data has none. Use --batchnorm average.")
 
 
 def interpolate(

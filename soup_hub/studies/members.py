@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.analysis.midpoint import Line, midpoint
 from soup_hub.brewing.gathering import Gathered, mismatch
+from soup_hub.brewing.screening import midpoint_between
 from soup_hub.brewing.selection import choose
 from soup_hub.brewing.tasting import StaleLogits, Tasting
 from soup_hub.data.inputs import EvalSet, fit_preprocessing
@@ -17,7 +17,7 @@ from soup_hub.scoring.logits import probabilities
 from soup_hub.store.adoption import Data
 from soup_hub.store.ingredients import Ingredient
 from soup_hub.store.records import BrewSettings, RunRecord, Snapshot
-from soup_hub.studies.interpolation import BatchNorm, check_refresh
+from soup_hub.studies.interpolation import BatchNorm
 
 Members = Literal["auto", "best", "last", "all"]
 
@@ -42,7 +42,7 @@ def best_of(leg: Sequence[Ingredient]) -> Ingredient:
 
     def merit(model: Ingredient) -> tuple[float, float]:
         snapshot = snapshot_of(model)
-        return (snapshot.accuracy or 0, -(snapshot.loss or 0)) if snapshot else (0, 0)
+        return snapshot.merit if snapshot else (0, 0)
 
     return max(reversed(leg), key=merit)
 
@@ -109,7 +109,7 @@ def uniform_soup(
     elif batchnorm == "auto":  # the scored samples may not choose the treatment
         batchnorm = "average"
     tasting = Tasting(config, judge.cohort, data.cohort.split("train"))
-    check_refresh(tasting, batchnorm)
+    tasting.check_refresh(batchnorm)
     if reason := _other_basin(models, tasting, batchnorm, tau):
         return None, f"There is no soup: {reason}."
     choice = choose(Gathered(tuple(models)), tasting, brew_settings("uniform", batchnorm), screen=False)
@@ -121,12 +121,9 @@ def uniform_soup(
 def _other_basin(models: Sequence[Ingredient], tasting: Tasting, batchnorm: BatchNorm, tau: float | None) -> str | None:
     """brew's midpoint test, for each leg against the first. One failure settles it."""
     first, *others = map(best_of, by_leg(models))
-    refresh = tasting.refresh if tasting.can_refresh and batchnorm != "average" else None
     try:
         for model in others:
-            line = Line(tasting.read(first), tasting.read(model), tasting.labels, tasting.run, refresh)
-            ends = tasting.score([first, model])
-            if not (result := midpoint(line, ends[0], ends[1], tau)).shared_basin:
+            if not (result := midpoint_between(first, model, tasting, batchnorm, tau)).shared_basin:
                 return (
                     f"{model.shown} is in another basin than {first.shown} "
                     f"(halfway, the error rate rises by {result.barrier:.3f}; the limit is {result.tau:.3f})"

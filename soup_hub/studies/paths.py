@@ -35,7 +35,6 @@ from soup_hub.studies.interpolation import (
     BatchNorm,
     Interpolation,
     barrier_table,
-    check_refresh,
     grid,
     interpolate,
 )
@@ -124,7 +123,7 @@ def basin(
     preprocessing = fit_preprocessing(data.cohort, first.config.preprocessing)
     config = first.config.model_copy(update={"preprocessing": preprocessing})
     tasting = Tasting(config, part.cohort, data.cohort.split("train"))
-    check_refresh(tasting, batchnorm)
+    tasting.check_refresh(batchnorm)
     distance, count = _distance(tasting, first, second)
     if not distance:
         raise SoupError(f"{first.shown} and {second.shown} have the same weights. Name two different models.")

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-import numpy as np
-
 from soup_hub.data.leaks import Scorable
 from soup_hub.record import Record
 from soup_hub.report.numbers import plural
@@ -33,8 +31,8 @@ class Scope(Record):
             left_out=part.left_out,
             unlabelled=part.unlabelled,
             group_column=cohort.group_column,
-            groups=None if cohort.groups is None else len(np.unique(cohort.groups)),
-            missing_classes=tuple(name for index, name in enumerate(cohort.label_names) if index not in cohort.labels),
+            groups=cohort.group_count,
+            missing_classes=cohort.missing_classes,
         )
 
     @classmethod

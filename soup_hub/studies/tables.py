@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from soup_hub.report.numbers import UNDEFINED, decimal, percent, points
-from soup_hub.report.wording import Table
+from soup_hub.report.wording import Table, ranking_rows
 from soup_hub.studies.blocks import RankTest, Row, SoupBlock
 from soup_hub.studies.cells import Cell
 from soup_hub.studies.findings import DDWA_SOUP, SoupFindings
@@ -47,19 +47,7 @@ def gain_table(block: SoupBlock) -> Table:
 
 
 def ranking_table(findings: SoupFindings) -> Table:
-    """Paper A's Table 4."""
-    return ["Snapshot", "Accuracy", "Diversity", "Acc. rank", "Div. rank", "Sum", "Front", "Chosen"], [
-        [
-            item.name,
-            decimal(item.accuracy),
-            f"{item.diversity:.4f}",
-            *map(str, (item.accuracy_rank, item.diversity_rank)),
-            str((item.accuracy_rank or 0) + (item.diversity_rank or 0)),
-            str(item.front),
-            "" if item.coefficient is None else "yes",
-        ]
-        for item in findings.ranking
-    ]
+    return ranking_rows(findings.ranking, "Snapshot")
 
 
 def cost_table(blocks: Sequence[SoupBlock]) -> Table:

@@ -118,9 +118,9 @@ def _describe(cohort: Cohort) -> None:
     sizes = []
     for split in ("train", "validation", "test"):
         part = cohort.split(split)
-        groups = "" if part.groups is None else f" ({len(np.unique(part.groups))} groups)"
+        groups = "" if part.groups is None else f" ({part.group_count} groups)"
         sizes.append(f"{len(part)} {split}{groups}")
-        missing = [name for index, name in enumerate(cohort.label_names) if index not in part.labels]
+        missing = part.missing_classes
         if missing and (part.labels >= 0).any():
             log.warning("The %s split has no samples of: %s.", split, ", ".join(missing))
     log.info("Split by %s: %s.", cohort.group_column or "image", ", ".join(sizes))

@@ -16,7 +16,7 @@ from soup_hub.brewing.scores import score
 from soup_hub.brewing.selection import select
 from soup_hub.data.opening import open_cohort
 from soup_hub.methods import METHODS
-from soup_hub.options import BrewOptions
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import correct
 from soup_hub.splits.opening import open_split

@@ -10,7 +10,7 @@ from benchmarks import bench
 from soup_hub.brewing.gathering import gather
 from soup_hub.brewing.scores import score
 from soup_hub.data.opening import open_cohort
-from soup_hub.options import BrewOptions
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
 
 

@@ -11,7 +11,7 @@ from soup_hub.disk import exclusive, model_folder, sweep
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination, read_index
 from soup_hub.models.weights import file_digest, read_shapes
-from soup_hub.options import BrewOptions
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_publishable, unless_hub_is_down
 from soup_hub.publishing.replacing import check_replaces, data_versions

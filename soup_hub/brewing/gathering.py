@@ -13,7 +13,7 @@ from soup_hub.hub.discovery import discover
 from soup_hub.keywords import several
 from soup_hub.models.building import shapes
 from soup_hub.models.compatibility import Mismatch, mismatch
-from soup_hub.options import BrewOptions
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.records.soups import Candidate
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Origin, Unusable

@@ -19,7 +19,7 @@ from soup_hub.hub.destination import Destination
 from soup_hub.keywords import several, takes
 from soup_hub.methods import METHODS
 from soup_hub.methods.ranking import top_count
-from soup_hub.options import BrewOptions
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_before_work, push_folder
 from soup_hub.records.soups import BrewSettings, Candidate, SoupRecord

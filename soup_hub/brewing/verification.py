@@ -14,7 +14,9 @@ from soup_hub.keywords import keywords_of, several, takes
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.compatibility import Mismatch, mismatch
 from soup_hub.models.weights import file_digest
-from soup_hub.options import DataOptions, ReadingOptions, Source, VerifyOptions
+from soup_hub.options.brewing import VerifyOptions
+from soup_hub.options.data import DataOptions, ReadingOptions
+from soup_hub.options.shared import Source
 from soup_hub.processes import join
 from soup_hub.records.config import IntensityScale, ModelConfig
 from soup_hub.records.files import CARD, CONFIG, STATISTICS, WEIGHTS

@@ -12,7 +12,7 @@ from soup_hub.methods import METHODS
 from soup_hub.models.averaging import State
 from soup_hub.models.building import load_with_timm
 from soup_hub.models.weights import file_digest, write_model
-from soup_hub.options import BrewOptions
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.processes import on_main
 from soup_hub.publishing.terms import choose_terms
 from soup_hub.records.base import versions

@@ -10,8 +10,14 @@ from typing import Annotated, Any
 import typer
 
 import soup_hub
-from soup_hub import options
 from soup_hub.cli.flags import with_flags
+from soup_hub.options.brewing import BrewOptions, VerifyOptions
+from soup_hub.options.data import InspectOptions
+from soup_hub.options.evaluation import EvaluateOptions
+from soup_hub.options.hub import PushOptions
+from soup_hub.options.prediction import PredictOptions
+from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
+from soup_hub.options.training import DemoOptions, TrainOptions
 
 app = typer.Typer(
     help="Model soups for timm and the Hugging Face Hub: train snapshots, average the best, publish one model.",
@@ -31,17 +37,17 @@ def _printing() -> Any:
     return import_module("soup_hub.cli.printing")
 
 
-@_command(options.DemoOptions)
+@_command(DemoOptions)
 def demo(**keywords: Any) -> None:
     _printing().show_demo(soup_hub.demo(**keywords))
 
 
-@_command(options.InspectOptions)
+@_command(InspectOptions)
 def inspect(**keywords: Any) -> None:
     _printing().show_inspection(soup_hub.inspect(**keywords))
 
 
-@_command(options.TrainOptions)
+@_command(TrainOptions)
 def train(**keywords: Any) -> None:
     from huggingface_hub.utils import disable_progress_bars
 
@@ -54,19 +60,19 @@ def train(**keywords: Any) -> None:
         raise
 
 
-@_command(options.BrewOptions)
+@_command(BrewOptions)
 def brew(**keywords: Any) -> None:
     _printing().show_soup(soup_hub.brew(**keywords))
 
 
-@_command(options.EvaluateOptions)
+@_command(EvaluateOptions)
 def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False, **keywords: Any
 ) -> None:
     (_printing().show_json if as_json else _printing().show_evaluation)(soup_hub.evaluate(**keywords))
 
 
-@_command(options.PredictOptions)
+@_command(PredictOptions)
 def predict(
     models: Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, checkpoint or repo.")], **keywords: Any
 ) -> None:
@@ -75,29 +81,29 @@ def predict(
     _printing().show_predictions(soup_hub.predict([models, *files[:count]], files[count:], **keywords))
 
 
-@_command(options.PushOptions)
+@_command(PushOptions)
 def push(**keywords: Any) -> None:
     print(soup_hub.push(**keywords))
 
 
-@_command(options.VerifyOptions)
+@_command(VerifyOptions)
 def verify(**keywords: Any) -> None:
     verification = soup_hub.verify(**keywords)
     _printing().show_verification(verification)
     raise typer.Exit(0 if verification.ok else 1)
 
 
-@_command(options.BasinOptions)
+@_command(BasinOptions)
 def basin(**keywords: Any) -> None:
     _printing().show_basin(soup_hub.basin(**keywords))
 
 
-@_command(options.EnsembleOptions)
+@_command(EnsembleOptions)
 def ensemble(**keywords: Any) -> None:
     _printing().show_ensembles(soup_hub.ensemble(**keywords))
 
 
-@_command(options.StudyOptions)
+@_command(StudyOptions)
 def study(**keywords: Any) -> None:
     _printing().show_study(soup_hub.study(**keywords), keywords["dry_run"])
 

@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 from soup_hub.brewing.pipeline import Soup, brew
 from soup_hub.disk import atomic
 from soup_hub.keywords import takes
-from soup_hub.options import DemoOptions
+from soup_hub.options.training import DemoOptions
 from soup_hub.training.pipeline import train
 
 log = logging.getLogger("soup_hub")

@@ -14,7 +14,9 @@ from soup_hub.errors import SoupError
 from soup_hub.inference.models import common_labels, joint_probabilities, model_logits, open_models
 from soup_hub.inference.rivals import Rivals, best_of, stored_rivals, treat
 from soup_hub.keywords import several, takes
-from soup_hub.options import DataOptions, EvaluateOptions, Source
+from soup_hub.options.data import DataOptions
+from soup_hub.options.evaluation import EvaluateOptions
+from soup_hub.options.shared import Source
 from soup_hub.processes import join, on_main
 from soup_hub.records.results import Difference, Evaluation
 from soup_hub.records.soups import SoupRecord

@@ -10,7 +10,7 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.data.inputs import EvalSet, fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.keywords import several
-from soup_hub.options import Rule, Source
+from soup_hub.options.shared import Rule, Source
 from soup_hub.records.config import Preprocessing
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import Logits, combine

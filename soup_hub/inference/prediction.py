@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from soup_hub.data.opening import open_files
 from soup_hub.inference.models import common_labels, joint_probabilities, model_logits, open_models
 from soup_hub.keywords import several, takes
-from soup_hub.options import PredictOptions
+from soup_hub.options.prediction import PredictOptions
 from soup_hub.processes import join
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.assumptions import check_assumptions

@@ -15,7 +15,7 @@ from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable, Outage
 from soup_hub.hub.destination import Destination, check_card
 from soup_hub.keywords import takes
-from soup_hub.options import PushOptions
+from soup_hub.options.hub import PushOptions
 from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
 from soup_hub.publishing.relicensing import store_license

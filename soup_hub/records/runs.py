@@ -6,6 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.records.base import FORMAT_VERSION, Digest, Record, RepoId
 
+SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
+PROBE = "probe"  # the snapshot that is the base model under a linear probe
+
 
 class Augmentation(Record):
     """What is done to training images after the random square crop. Volumes have their own fixed set."""
@@ -82,6 +85,8 @@ class TrainSettings(Record):
     age_column: str | None
     sigma: PositiveFloat
     temperature: PositiveFloat
+    select_by: SelectBy = "accuracy"
+    balanced: bool = False  # the loss is logit-adjusted, so the model takes all classes for equally common
     # From Accelerate
     mixed_precision: str
     gradient_accumulation: PositiveInt
@@ -91,18 +96,19 @@ class TrainSettings(Record):
 class Snapshot(Record):
     name: SnapshotName
     leg: str  # "" in a run of one leg, and for the start that legs share
-    cycle: NonNegativeInt  # 0 is a start, which is no ingredient
+    cycle: NonNegativeInt  # 0 is a start or the probe, which are no ingredients
     digest: Digest  # SHA-256 of model.safetensors
     epoch: NonNegativeInt  # epochs trained, warm-up included
     rate: float | None  # of the last step
     train_loss: float | None
     accuracy: float | None  # on validation; None for contrastive pretraining
-    loss: float | None
+    loss: float | None  # the plain mean, whatever the run selects by
+    score: float | None = None  # the run's `select_by`, on validation; None in format 1
 
     @property
     def merit(self) -> tuple[float, float]:
-        """What `@best` maximises: validation accuracy, then the lower loss."""
-        return self.accuracy or 0, -(self.loss or 0)
+        """What `@best` maximises: the validation score, then the lower loss."""
+        return (self.accuracy if self.score is None else self.score) or 0, -(self.loss or 0)
 
 
 LINK = r"https://[A-Za-z0-9_./%#?=&~+-]+"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from soup_hub.errors import SoupError
-from soup_hub.options import Source
+from soup_hub.options.shared import Source
 from soup_hub.sources.checkpoints import SUFFIXES
 
 _REPO = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([^@\s]+))?", re.ASCII)

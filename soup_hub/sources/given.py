@@ -15,7 +15,7 @@ from pydantic import JsonValue
 from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
 from soup_hub.keywords import several
-from soup_hub.options import CheckpointOptions
+from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.records.config import ModelConfig, Preprocessing
 
 

@@ -58,6 +58,7 @@ class Ingredient:
     ema: bool = False
     leg: str = ""
     start: "Ingredient | None" = None
+    probe: "Ingredient | None" = None  # of its run
     stored_logits: NDArray[np.float32] | None = None  # on the validation data of its run
     provenances: Provenances = ALL_STORED  # where its size and normalisation came from
     notes: tuple[str, ...] = ()  # on how its file was read; for the terminal only

@@ -18,10 +18,10 @@ from soup_hub.hub import repos
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.building import shapes
 from soup_hub.models.weights import file_digest
-from soup_hub.options import Source
+from soup_hub.options.shared import Source
 from soup_hub.records.files import CONFIG, GROUPS, LOGITS, RUN_INDEX, SAMPLES, SOUP_INDEX, WEIGHTS, parse_record
 from soup_hub.records.hashes import read_hashes
-from soup_hub.records.runs import RunRecord, Snapshot
+from soup_hub.records.runs import PROBE, RunRecord, Snapshot
 from soup_hub.records.soups import SoupRecord
 from soup_hub.sources.addresses import HubAddress, LocalAddress, parse_source
 from soup_hub.sources.checkpoints import SUFFIXES, Described, describe_checkpoint, read_checkpoint
@@ -223,11 +223,15 @@ def _open_run(
         )
 
     legs = {snapshot.leg for snapshot in picked} | {""}
-    starts = {s.leg: describe(s) for s in present if s.cycle == 0 and s.leg in legs}
+    starts = {s.leg: describe(s) for s in present if s.cycle == 0 and s.leg in legs and s.name != PROBE}
+    probe = next((describe(s) for s in present if s.name == PROBE), None)
     with ThreadPoolExecutor(4) as threads:  # local files are hashed
         described = list(threads.map(describe, picked))
     origin = replace(_covering(origin, [item.digest for item in described]), picked_on_validation=revision == "best")
-    return tuple(replace(item, origin=origin, start=starts.get(item.leg) or starts.get("")) for item in described)
+    probe = probe and replace(probe, origin=origin)
+    return tuple(
+        replace(item, origin=origin, start=starts.get(item.leg) or starts.get(""), probe=probe) for item in described
+    )
 
 
 def _pick(snapshots: list[Snapshot], revision: str | None) -> list[Snapshot]:

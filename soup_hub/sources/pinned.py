@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from soup_hub.errors import SoupError
-from soup_hub.options import Source
+from soup_hub.options.shared import Source
 from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Unusable

@@ -11,7 +11,7 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.data.naming import SPLITS, TRAIN
 from soup_hub.data.own_splits import check_split_names
 from soup_hub.errors import SoupError
-from soup_hub.options import DataOptions
+from soup_hub.options.data import DataOptions
 from soup_hub.records.runs import DataRecord, SplitSpec
 from soup_hub.sources.ingredients import Origin
 from soup_hub.splits.copies import fingerprints

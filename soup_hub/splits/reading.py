@@ -23,7 +23,7 @@ from soup_hub.data.own_splits import check_split_names
 from soup_hub.data.patients import FROM_FILE_NAME
 from soup_hub.data.roles import build_cohort, describe, doubts, parts_patients, table_columns
 from soup_hub.errors import SoupError
-from soup_hub.options import ReadingOptions
+from soup_hub.options.data import ReadingOptions
 from soup_hub.records.hashes import StoredHashes
 from soup_hub.records.runs import DataRecord, Roles
 from soup_hub.sources.ingredients import Origin

@@ -14,7 +14,7 @@ from soup_hub.inference.models import common_labels, open_models
 from soup_hub.keywords import takes
 from soup_hub.models.building import parameter_keys
 from soup_hub.models.compatibility import mismatch
-from soup_hub.options import BasinOptions
+from soup_hub.options.studies import BasinOptions
 from soup_hub.processes import join, on_main
 from soup_hub.records.results import Scope
 from soup_hub.report.folder import REPORT, ReportFolder

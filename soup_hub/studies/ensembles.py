@@ -11,7 +11,8 @@ from soup_hub.analysis.subsets import DEFAULT_SIZES
 from soup_hub.errors import SoupError
 from soup_hub.inference.evaluation import unseen_part
 from soup_hub.keywords import several, takes
-from soup_hub.options import EnsembleOptions, Members, Source
+from soup_hub.options.shared import Source
+from soup_hub.options.studies import EnsembleOptions, Members
 from soup_hub.processes import join, on_main
 from soup_hub.records.results import Scope
 from soup_hub.report.folder import REPORT, ReportFolder

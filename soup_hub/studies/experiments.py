@@ -17,7 +17,9 @@ from soup_hub.data.roles import refuse_without_classes
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.methods import METHODS
 from soup_hub.methods.ranking import top_count
-from soup_hub.options import ReadingOptions, Source, TrainOptions
+from soup_hub.options.data import ReadingOptions
+from soup_hub.options.shared import Source
+from soup_hub.options.training import TrainOptions
 from soup_hub.records.runs import TrainSettings
 from soup_hub.sources.ingredients import Origin
 from soup_hub.splits.balancing import scramble

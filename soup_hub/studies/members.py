@@ -17,7 +17,7 @@ from soup_hub.inference.models import model_logits
 from soup_hub.inference.rivals import treat
 from soup_hub.models.building import label_order
 from soup_hub.models.compatibility import mismatch
-from soup_hub.options import Members
+from soup_hub.options.studies import Members
 from soup_hub.records.config import ModelConfig
 from soup_hub.records.runs import RunRecord, Snapshot
 from soup_hub.records.soups import BatchNorm

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from soup_hub.keywords import takes
-from soup_hub.options import StudyOptions
+from soup_hub.options.studies import StudyOptions
 from soup_hub.processes import join, on_main
 from soup_hub.report.folder import ReportFolder
 from soup_hub.report.wording import Table, split_caption

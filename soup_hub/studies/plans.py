@@ -22,7 +22,9 @@ from pydantic_core import ErrorDetails
 from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
 from soup_hub.keywords import keywords_of
-from soup_hub.options import CutOptions, FitOptions, ReadingOptions, Rule
+from soup_hub.options.data import CutOptions, ReadingOptions
+from soup_hub.options.shared import Rule
+from soup_hub.options.training import FitOptions
 from soup_hub.records.base import Record
 from soup_hub.records.soups import BatchNorm
 from soup_hub.training.recipes import RECIPES

@@ -12,7 +12,7 @@ from soup_hub.inference.rivals import best_of, treat
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import build
-from soup_hub.options import BrewOptions
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.records.results import Scope
 from soup_hub.records.soups import Cost
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits

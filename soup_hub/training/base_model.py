@@ -16,7 +16,7 @@ from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys, new_head, shapes
 from soup_hub.models.encoder import load_encoder
 from soup_hub.models.weights import check_finite, file_digest
-from soup_hub.options import TrainOptions
+from soup_hub.options.training import TrainOptions
 from soup_hub.records.config import ModelConfig, Preprocessing
 from soup_hub.sources.addresses import LocalAddress, parse_source
 from soup_hub.sources.checkpoints import read_checkpoint

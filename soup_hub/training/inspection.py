@@ -17,7 +17,7 @@ from soup_hub.data.roles import describe, doubts, refuse_without_classes
 from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
 from soup_hub.keywords import takes
-from soup_hub.options import InspectOptions
+from soup_hub.options.data import InspectOptions
 from soup_hub.records.config import Preprocessing
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table

@@ -14,7 +14,7 @@ from accelerate.tracking import get_available_trackers
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
 from soup_hub.keywords import several, takes
-from soup_hub.options import TrainOptions
+from soup_hub.options.training import TrainOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import BackgroundPusher, check_before_work, check_publishable
 from soup_hub.publishing.terms import terms_of

@@ -15,7 +15,7 @@ from soup_hub.data.scanning import raise_faults, scan
 from soup_hub.disk import is_utf8
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build
-from soup_hub.options import TrainOptions
+from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
 from soup_hub.records.base import versions
 from soup_hub.records.config import IntensityScale, ModelConfig

@@ -7,7 +7,7 @@ from soup_hub.errors import SoupError, checked_options
 from soup_hub.keywords import several
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.building import shapes
-from soup_hub.options import TrainOptions
+from soup_hub.options.training import TrainOptions
 from soup_hub.records.runs import TrainSettings
 from soup_hub.training import recipes
 from soup_hub.training.base_model import Base
@@ -56,7 +56,9 @@ def resolve_settings(options: TrainOptions, base: Base, cohort: Cohort) -> Train
         "processes": accelerator.num_processes,
     }
     with checked_options():
-        settings = TrainSettings.model_validate({name: values[name] for name in TrainSettings.model_fields})
+        settings = TrainSettings.model_validate(
+            {name: values[name] for name in TrainSettings.model_fields if name in values}
+        )
     if settings.min_lr is not None and settings.min_lr > min(settings.lr):
         raise SoupError(f"--min-lr {settings.min_lr:g} is above --lr {min(settings.lr):g}.")
     return settings

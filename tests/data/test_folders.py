@@ -10,7 +10,7 @@ import pytest
 from soup_hub.data import hashing
 from soup_hub.data.opening import open_cohort, open_files
 from soup_hub.errors import SoupError
-from soup_hub.options import ReadingOptions
+from soup_hub.options.data import ReadingOptions
 from soup_hub.report.folder import ReportFolder
 from soup_hub.splits.reading import read_data
 from tests.data.samples import by_name, labels_by_name, write

@@ -15,7 +15,7 @@ import tifffile
 from soup_hub import SoupError
 from soup_hub.data.inputs import check_readable
 from soup_hub.data.roles import refuse_without_classes
-from soup_hub.options import ReadingOptions
+from soup_hub.options.data import ReadingOptions
 from soup_hub.splits.reading import read_data
 from tests.data.samples import by_name, encode, labels_by_name, pixels, write
 

@@ -5,7 +5,7 @@ import pytest
 from soup_hub.data.opening import open_cohort
 from soup_hub.data.tables import read_tables
 from soup_hub.errors import SoupError
-from soup_hub.options import ReadingOptions
+from soup_hub.options.data import ReadingOptions
 from soup_hub.splits.reading import read_data
 from tests.data.samples import by_name, labels_by_name, write
 

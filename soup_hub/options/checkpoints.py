@@ -1,0 +1,34 @@
+"""What a checkpoint may not say of itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from pydantic import JsonValue, PositiveInt
+
+from soup_hub.keywords import Help
+from soup_hub.options.shared import Source
+
+_checkpoint = partial(Help, panel="Checkpoints that do not describe themselves")
+_normalisation = partial(_checkpoint, default="timm's, for the architecture", metavar="X|R,G,B")
+_Channels = float | Sequence[float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointOptions:
+    model: Annotated[Source | None, _checkpoint("The checkpoints' timm name, or a model whose config they share.")] = (
+        None
+    )
+    labels: Annotated[Source | None, _checkpoint("A text file with one class name a line, in the head's order.")] = None
+    image_size: Annotated[PositiveInt | None, _checkpoint("The image size that the checkpoints were trained at.")] = (
+        None
+    )
+    mean: Annotated[_Channels, _normalisation("What the checkpoints' training subtracted from pixels of 0 to 1.")] = (
+        None
+    )
+    std: Annotated[_Channels, _normalisation("What their training then divided pixels by.")] = None
+    model_args: Annotated[
+        Mapping[str, JsonValue] | None, _checkpoint("Arguments for timm's constructor.", metavar="KEY=VALUE")
+    ] = None
+    ema: Annotated[bool, _checkpoint("Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.")] = False

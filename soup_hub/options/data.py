@@ -1,0 +1,91 @@
+"""How data is read and cut."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt
+
+from soup_hub.errors import SoupError
+from soup_hub.keywords import Help, several
+from soup_hub.options.shared import Source, Texts, argument_help, data_help
+from soup_hub.records.runs import Roles, SplitSpec
+
+_FOUND = "as the model was trained, or found from the data"
+_ROLES = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    image_column: Annotated[str | None, data_help("The column of images or file names.", _FOUND)] = None
+    label_column: Annotated[Texts | None, data_help("The column, or folder level, of classes.", _FOUND, once=True)] = (
+        None
+    )
+    group_column: Annotated[
+        str, data_help("The column, or folder level, of patients, who stay in one split. none: split by image.")
+    ] = "auto"
+    group_pattern: Annotated[
+        str | None,
+        data_help("Take the patient from the file name: the first group, or the whole match.", metavar="REGEX"),
+    ] = None
+    split_column: Annotated[str | None, data_help("The column of the data's own splits. none: cut anew.", _FOUND)] = (
+        None
+    )
+    split_map: Annotated[
+        Mapping[str, str] | None,
+        data_help("The role of a split with another name, as in CRC_VAL=test.", metavar="NAME=ROLE"),
+    ] = None
+    dataset_config: Annotated[str | None, data_help("The Hub data set's configuration, or a subfolder.")] = None
+
+    @property
+    def roles(self) -> Roles:
+        """Those that were given."""
+        label, *others = several(self.label_column or [None])
+        if others:
+            raise SoupError("--label-column is given more than once, but several labels an image are not supported.")
+        group = None if self.group_column.lower() == "auto" else self.group_column
+        if group and self.group_pattern:
+            raise SoupError("--group-column and --group-pattern both name the patients. Use one of them.")
+        split_map = {name: _ROLES.get(str(role).lower(), "") for name, role in dict(self.split_map or {}).items()}
+        if not all(split_map.values()):
+            raise SoupError("--split-map takes NAME=train, NAME=validation or NAME=test.")
+        return Roles(
+            image_column=self.image_column,
+            label_column=label,
+            group_column=group,
+            group_pattern=self.group_pattern,
+            split_column=self.split_column,
+            split_map=split_map,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(ReadingOptions):
+    split_seed: Annotated[
+        NonNegativeInt | None, data_help("The seed for cutting missing splits.", "as the models were trained, or 0")
+    ] = None
+
+    @property
+    def cut(self) -> SplitSpec | None:
+        """How missing splits are to be cut. None leaves it to the models."""
+        given = {name: value for name, value in vars(self).items() if name in SplitSpec.model_fields}
+        spec = SplitSpec.model_validate(given | {"seed": self.split_seed or 0})
+        return None if self.split_seed is None and spec == SplitSpec() else spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class CutOptions(DataOptions):
+    stratify: Annotated[Texts, data_help("Also balance this column over the splits.")] = ()
+    site_column: Annotated[str | None, data_help("The column of sites.", "site")] = None
+    test_sites: Annotated[Texts, data_help("Hold out this whole site for test.")] = ()
+    folds: Annotated[Annotated[int, Field(ge=3)] | None, data_help("Cut this many cross-validation folds.")] = None
+    fold: Annotated[NonNegativeInt, data_help("The fold that is the test split, from 0.")] = 0
+
+
+@dataclass(frozen=True)
+class InspectOptions(CutOptions):
+    """Show how data is read and split: classes, patients, skipped files and near-copies. Needs no model."""
+
+    dataset: Annotated[Any, argument_help("A folder, a table, Parquet or a Hub data set.")]
+    _: KW_ONLY
+    output: Annotated[Source | None, Help("Write one row a sample to this local CSV file.")] = None

@@ -1,0 +1,24 @@
+"""The options of `evaluate`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from soup_hub.keywords import Help
+from soup_hub.options.checkpoints import CheckpointOptions
+from soup_hub.options.data import DataOptions
+from soup_hub.options.shared import Combine, Dataset, ExtraMetrics, KeepLeaked, Source, Sources, Split, argument_help
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(DataOptions, CheckpointOptions):
+    """Score a model on samples that it has not seen, with intervals."""
+
+    models: Annotated[Sources, argument_help("A model folder, checkpoint or repo. Several are an ensemble.")]
+    dataset: Dataset
+    _: KW_ONLY
+    split: Split = "test"
+    combine: Combine = "mean"
+    ingredient: Annotated[Sources, Help("A soup's local SOURCE, to compare with on new data.")] = ()
+    predictions: Annotated[Source | None, Help("Write one row a sample to this local CSV file.")] = None
+    metric: ExtraMetrics = ()
+    keep_leaked: KeepLeaked = False

@@ -1,0 +1,77 @@
+"""The options of `train` and `demo`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from soup_hub.keywords import Help
+from soup_hub.options.data import CutOptions
+from soup_hub.options.hub import HubOptions
+from soup_hub.options.shared import Dataset, Share, Source
+
+_model = partial(Help, panel="Model")
+_schedule, _augment = (partial(Help, panel=title, default="the recipe's") for title in ("Schedule", "Augmentation"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """How a model is trained. A study's plan takes these too."""
+
+    recipe: Annotated[str, Help("Where unset options come from: default or paper.")] = "default"
+    image_size: Annotated[PositiveInt | None, Help("The input's side, in pixels.", "the model's own")] = None
+    batch_size: Annotated[PositiveInt | None, _schedule("Samples a step, in each process.")] = None
+    lr: Annotated[
+        PositiveFloat | Sequence[float] | None,
+        _schedule("The peak rate. Each is a leg.", default="by the recipe, the model and the data"),
+    ] = None
+    min_lr: Annotated[NonNegativeFloat | None, _schedule("The rate at a cycle's end.", default="lr / 100")] = None
+    weight_decay: Annotated[NonNegativeFloat | None, _schedule("AdamW's weight decay.")] = None
+    warmup_epochs: Annotated[NonNegativeInt | None, _schedule("Epochs before the first cycle.")] = None
+    cycles: Annotated[PositiveInt | None, _schedule("Snapshots in each leg.")] = None
+    cycle_epochs: Annotated[PositiveInt | None, _schedule("Epochs between snapshots.")] = None
+    randaugment_ops: Annotated[NonNegativeInt | None, _augment("RandAugment's operations an image.")] = None
+    randaugment_magnitude: Annotated[Annotated[int, Field(ge=0, le=10)] | None, _augment("RandAugment's strength.")] = (
+        None
+    )
+    dihedral: Annotated[bool | None, _augment("Flips and right-angle rotations.")] = None
+    stain_jitter: Annotated[Share | None, _augment("Strength of H&E stain jitter.")] = None
+    freeze_backbone: Annotated[bool, _model("Train the head alone.")] = False
+    pretrained: Annotated[bool, _model("Start from the model's published weights.")] = True
+    model_args: Annotated[
+        Mapping[str, JsonValue] | None, _model("Arguments for timm's constructor.", metavar="KEY=VALUE")
+    ] = None
+    encoder: Annotated[Source | None, _model("Start from an encoder's checkpoint or a pretraining run.")] = None
+    workers: Annotated[int | None, Help("Loader processes.", "0 on a CPU, else up to 8")] = None
+
+
+@dataclass(frozen=True)
+class TrainOptions(HubOptions, CutOptions, FitOptions):
+    """Fine-tune a timm model, with a snapshot at the end of each cycle."""
+
+    model: Annotated[Source, Help("A timm name, or a snapshot to leave from, such as me/a@start.")]
+    dataset: Dataset
+    output: Annotated[Source, Help("The run folder. The same command resumes the run that is there.")]
+    _: KW_ONLY
+    seed: Annotated[NonNegativeInt | Sequence[int], _schedule("The training's seed. Each is a leg.", default=None)] = 0
+    schedule: Annotated[Literal["cyclic", "constant", "step"], _schedule("The rate after warm-up.", default=None)] = (
+        "cyclic"
+    )
+    gamma: Annotated[PositiveFloat, _schedule("The step schedule's factor after each snapshot.", default=None)] = 0.4
+    independent: Annotated[bool, _schedule("Give each leg its own warm-up.", default=None)] = False
+    objective: Annotated[
+        Literal["classification", "contrastive"], _model("contrastive: age-aware pretraining, without labels.")
+    ] = "classification"
+    age_column: Annotated[str, _model("Contrastive: the column of ages.")] = "age"
+    sigma: Annotated[PositiveFloat, _model("Contrastive: the width of the kernel on age.")] = 5.0
+    temperature: Annotated[PositiveFloat, _model("Contrastive: divides the cosine similarities.")] = 0.1
+    log_with: Annotated[Any | Sequence[Any], Help("An Accelerate tracker, such as tensorboard.")] = ()
+
+
+@dataclass(frozen=True)
+class DemoOptions:
+    """Train, brew and reload a small soup on handwritten digits. Needs no account."""
+
+    output: Annotated[Source, Help("The folder for the data, the run and the soup.")] = "demo"

@@ -10,14 +10,23 @@ from timm.data.auto_augment import rand_augment_transform
 from timm.data.transforms import str_to_pil_interp
 
 from soup_hub.records.config import Preprocessing
-from soup_hub.records.runs import Augmentation
+from soup_hub.records.runs import Augmentation, Flip
 
 # The optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001), one stain a row.
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 _UNMIX = np.linalg.inv(_STAINS)
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
-_DIHEDRAL = (None, *Image.Transpose)
-_KEEPING_SHAPE = (None, Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.ROTATE_180)
+# The flips that each of Pillow's transpositions is made of.
+_MADE_OF: dict[Image.Transpose | None, set[Flip]] = {
+    None: set(),
+    Image.Transpose.FLIP_LEFT_RIGHT: {"left-right"},
+    Image.Transpose.FLIP_TOP_BOTTOM: {"up-down"},
+    Image.Transpose.ROTATE_90: {"diagonal", "up-down"},
+    Image.Transpose.ROTATE_180: {"left-right", "up-down"},
+    Image.Transpose.ROTATE_270: {"diagonal", "left-right"},
+    Image.Transpose.TRANSPOSE: {"diagonal"},
+    Image.Transpose.TRANSVERSE: {"diagonal", "left-right", "up-down"},
+}
 _GLOBAL_RANDOM = threading.Lock()
 
 _VOLUME_SHIFT = 0.05  # of each side, at most
@@ -31,6 +40,8 @@ class ImageAugmenter:
     def __init__(self, preprocessing: Preprocessing, augmentation: Augmentation) -> None:
         channels, self._height, self._width = preprocessing.input_size
         self._settings = augmentation
+        barred = {*augmentation.left_out, *["diagonal"] * (self._height != self._width)}
+        self._turns = [turn for turn, flips in _MADE_OF.items() if not flips & barred]
         fill = tuple(min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels))
         self._operations = rand_augment_transform(
             f"rand-m{augmentation.magnitude}-mstd0.5-inc1",
@@ -40,10 +51,8 @@ class ImageAugmenter:
     def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         left, top = int(rng.integers(image.width - self._width + 1)), int(rng.integers(image.height - self._height + 1))
         image = image.crop((left, top, left + self._width, top + self._height))
-        if self._settings.dihedral:
-            turns = _DIHEDRAL if self._width == self._height else _KEEPING_SHAPE
-            if (turn := turns[rng.integers(len(turns))]) is not None:
-                image = image.transpose(turn)
+        if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
+            image = image.transpose(turn)
         if self._settings.stain_jitter and image.mode == "RGB":
             image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
         return self._rand_augment(image, rng) if self._settings.operations else image

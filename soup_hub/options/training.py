@@ -11,6 +11,7 @@ from soup_hub.keywords import Help
 from soup_hub.options.data import CutOptions
 from soup_hub.options.hub import HubOptions
 from soup_hub.options.shared import Dataset, Share, Source
+from soup_hub.records.runs import SelectBy
 
 _model = partial(Help, panel="Model")
 _schedule, _augment = (partial(Help, panel=title, default="the recipe's") for title in ("Schedule", "Augmentation"))
@@ -25,25 +26,45 @@ class FitOptions:
     batch_size: Annotated[PositiveInt | None, _schedule("Samples a step, in each process.")] = None
     lr: Annotated[
         PositiveFloat | Sequence[float] | None,
-        _schedule("The peak rate. Each is a leg.", default="by the recipe, the model and the data"),
+        _schedule("The peak rate. Each is a leg.", default="by a trial on the model and the data"),
     ] = None
     min_lr: Annotated[NonNegativeFloat | None, _schedule("The rate at a cycle's end.", default="lr / 100")] = None
+    layer_decay: Annotated[
+        Annotated[float, Field(gt=0, le=1)] | None, _schedule("Each layer's rate, over that of the layer after it.")
+    ] = None
+    clip_gradients: Annotated[NonNegativeFloat | None, _schedule("The gradient's largest norm. 0: no limit.")] = None
     weight_decay: Annotated[NonNegativeFloat | None, _schedule("AdamW's weight decay.")] = None
-    warmup_epochs: Annotated[NonNegativeInt | None, _schedule("Epochs before the first cycle.")] = None
+    warmup_epochs: Annotated[
+        NonNegativeInt | None, _schedule("Epochs before the first cycle.", default="until the loss levels off")
+    ] = None
     cycles: Annotated[PositiveInt | None, _schedule("Snapshots in each leg.")] = None
     cycle_epochs: Annotated[PositiveInt | None, _schedule("Epochs between snapshots.")] = None
     randaugment_ops: Annotated[NonNegativeInt | None, _augment("RandAugment's operations an image.")] = None
     randaugment_magnitude: Annotated[Annotated[int, Field(ge=0, le=10)] | None, _augment("RandAugment's strength.")] = (
         None
     )
-    dihedral: Annotated[bool | None, _augment("Flips and right-angle rotations.")] = None
+    dihedral: Annotated[
+        bool | None, _augment("Flips and right-angle rotations.", default="those that keep the label")
+    ] = None
     stain_jitter: Annotated[Share | None, _augment("Strength of H&E stain jitter.")] = None
+    probe: Annotated[
+        bool | None,
+        _model("Fit a linear probe, start the head from it, and keep it.", "for a new head on learned weights"),
+    ] = None
     freeze_backbone: Annotated[bool, _model("Train the head alone.")] = False
     pretrained: Annotated[bool, _model("Start from the model's published weights.")] = True
     model_args: Annotated[
         Mapping[str, JsonValue] | None, _model("Arguments for timm's constructor.", metavar="KEY=VALUE")
     ] = None
     encoder: Annotated[Source | None, _model("Start from an encoder's checkpoint or a pretraining run.")] = None
+    select_by: Annotated[
+        SelectBy | None,
+        Help("What @best goes by. Unless it is accuracy, training weighs all classes alike.", "balanced-accuracy"),
+    ] = None
+    precision: Annotated[
+        Literal["bfloat16", "float32"] | None,
+        Help("Of the training steps.", "Accelerate's setting, or else bfloat16 if the hardware has it"),
+    ] = None
     workers: Annotated[int | None, Help("Loader processes.", "0 on a CPU, else up to 8")] = None
 
 

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from soup_hub.records.base import FORMAT_VERSION, Digest, Record, RepoId
 
 SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
+Flip = Literal["left-right", "up-down", "diagonal"]  # the last makes quarter turns out of the others
 PROBE = "probe"  # the snapshot that is the base model under a linear probe
 
 
@@ -16,6 +17,7 @@ class Augmentation(Record):
     operations: NonNegativeInt = 2  # RandAugment's N
     magnitude: int = Field(default=9, ge=0, le=10)  # RandAugment's M
     dihedral: bool = False  # flips and right-angle rotations
+    left_out: tuple[Flip, ...] = ()  # of those, since they were found to change the label
     stain_jitter: float = Field(default=0.0, ge=0, le=1)
 
 
@@ -87,8 +89,13 @@ class TrainSettings(Record):
     temperature: PositiveFloat
     select_by: SelectBy = "accuracy"
     balanced: bool = False  # the loss is logit-adjusted, so the model takes all classes for equally common
+    probe: bool = False  # the head starts from a linear probe, which the run keeps
+    cached_features: bool = False  # a frozen backbone sees each sample once, and nothing is augmented
+    layer_decay: float = Field(default=1.0, gt=0, le=1)  # a layer's rate, over that of the layer after it
+    clip_gradients: float = Field(default=0.0, ge=0)  # the gradient's largest norm; 0 for no limit
+    warmup_may_end: bool = False  # before `warmup_epochs`; a start's `epoch` says when it did
+    mixed_precision: str  # by Accelerate's names
     # From Accelerate
-    mixed_precision: str
     gradient_accumulation: PositiveInt
     processes: PositiveInt
 

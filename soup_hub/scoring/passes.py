@@ -4,8 +4,10 @@ import logging
 import math
 import time
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -23,12 +25,11 @@ from soup_hub.processes import on_each
 from soup_hub.records.config import ModelConfig
 from soup_hub.records.soups import Cost
 from soup_hub.scoring.logits import Logits
-from soup_hub.scoring.precision import true_float32
+from soup_hub.scoring.precision import mixed, true_float32
 
 log = logging.getLogger("soup_hub")
 
 
-_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Input values in a batch. A processor is fastest while activations fit its cache; a GPU wants to be filled.
 _CPU_BATCH_VALUES, _GPU_BATCH_VALUES = 32 * 3 * 96 * 96, 128 * 3 * 224 * 224
 _REFRESH_BATCH = 32
@@ -64,8 +65,9 @@ class Scorer:
         starts = range(0, len(rows), self.batch_size)[self._rank :: self._processes]
 
         def share() -> dict[int, Logits]:
-            with torch.autocast(self.device.type, _AUTOCAST.get(precision), enabled=precision in _AUTOCAST):
-                return {at: self._forward(model, inputs.batch(rows[at : at + self.batch_size])) for at in starts}
+            batches = self._ahead(lambda at: inputs.batch(rows[at : at + self.batch_size]), starts)
+            with mixed(self.device, precision):
+                return {at: self._forward(model, batch) for at, batch in zip(starts, batches, strict=True)}
 
         parts = ChainMap(*on_each(share)) if self._processes > 1 else share()
         return np.concatenate([parts[start] for start in sorted(parts)])
@@ -92,7 +94,21 @@ class Scorer:
         }
 
     def place(self, batch: torch.Tensor) -> torch.Tensor:
-        return batch.to(self.device, memory_format=memory_format(self.config))
+        return batch.to(self.device, non_blocking=True).contiguous(memory_format=memory_format(self.config))
+
+    def _ahead(self, make: Callable[[int], torch.Tensor], starts: Sequence[int]) -> Iterator[torch.Tensor]:
+        """A GPU's next batch is made while it works on this one. A CPU has no idle core to do that with."""
+        if self.device.type != "cuda":
+            yield from map(make, starts)
+            return
+
+        def pinned(start: int) -> torch.Tensor:
+            with torch.cuda.device(self.device):  # a new thread begins on the first GPU
+                return make(start).pin_memory()
+
+        with ThreadPoolExecutor(1) as thread:
+            made = chain((thread.submit(pinned, start) for start in starts), [None])
+            yield from (current.result() for current, _ in pairwise(made) if current)
 
     def _batches(self, inputs: EvalSet, rows: NDArray, size: int) -> Iterator[torch.Tensor]:
         for part in np.array_split(rows, max(1, len(rows) // size)):  # never a last batch of one

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from soup_hub.models.weights import file_digest
 from soup_hub.records.files import RUN_INDEX
-from soup_hub.records.runs import RunRecord
+from soup_hub.records.runs import PROBE, RunRecord
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.schedules import stages
 
@@ -26,7 +26,8 @@ def lost_snapshots(folder: RunFolder, record: RunRecord) -> dict[str, str]:
         trains = stage.name in lost or stage.name not in faults
         if not trains or stage.parent is None or stage.parent not in faults:
             continue
-        if fault := faults[stage.parent] or _extras_fault(folder.extras(stage.parent)):
+        extras = None if stage.parent == PROBE else _extras_fault(folder.extras(stage.parent))
+        if fault := faults[stage.parent] or extras:
             lost.setdefault(stage.parent, lost.get(stage.name, fault))
     for name, fault in faults.items():
         if fault and name not in lost:

@@ -20,7 +20,7 @@ from soup_hub.publishing.terms import Terms, terms_of
 from soup_hub.records.config import ModelConfig, dump_config, parse_config
 from soup_hub.records.files import CARD, CONFIG, GROUPS, LOGITS, RUN_INDEX, SAMPLES, WEIGHTS, dump_record, parse_record
 from soup_hub.records.hashes import read_hashes, write_hashes
-from soup_hub.records.runs import RunRecord, Snapshot
+from soup_hub.records.runs import PROBE, RunRecord, Snapshot, TrainSettings
 from soup_hub.report.cards import read_card, run_card, write_card
 from soup_hub.scoring.logits import Logits
 from soup_hub.sources.ingredients import Origin
@@ -35,7 +35,7 @@ class NewSnapshot(NamedTuple):
     config: ModelConfig
     state: State
     logits: Logits | None  # on validation
-    extras: dict[str, Any]  # for resuming
+    extras: dict[str, Any] | None  # for resuming; the probe needs none
     fault: str | None = None  # why a listed snapshot was trained again
 
 
@@ -63,6 +63,11 @@ class RunFolder:
                 hashes=read_hashes(self.path / SAMPLES, None) if self._has_hashes() else None,
             )
         ]
+
+    def settings(self) -> TrainSettings | None:
+        """Those of the run that is here, if it has snapshots."""
+        record = self.earlier()
+        return record.settings if record and record.snapshots else None
 
     def lock(self) -> AbstractContextManager[None]:
         return exclusive(self.path, inside=True)
@@ -107,7 +112,7 @@ class RunFolder:
                     "GPU or another machine. Restore the file, or start a new run with --model SNAPSHOT. "
                     "To brew without a snapshot, delete its folder."
                 )
-            if not listed or not listed.cycle or name in _latest(record).values():
+            if extras and (not listed or not listed.cycle or name in _latest(record).values()):
                 buffer = io.BytesIO()  # torch.save hides a full disk behind an error of its own
                 torch.save(extras, buffer)
                 write_bytes(self.extras(name), buffer.getvalue())
@@ -121,9 +126,9 @@ class RunFolder:
         self.prune(record)
         return record
 
-    def read(self, name: str) -> tuple[State, dict[str, Any]]:
+    def read(self, name: str) -> tuple[State, dict[str, Any] | None]:
         """A snapshot's weights and the optimiser's state at that point."""
-        extras = torch.load(self.extras(name), map_location="cpu", weights_only=True)
+        extras = None if name == PROBE else torch.load(self.extras(name), map_location="cpu", weights_only=True)
         return read_safetensors(self.weights(name)), extras
 
     def prune(self, record: RunRecord) -> None:

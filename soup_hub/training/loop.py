@@ -1,7 +1,5 @@
 """The one training loop. A stage's result follows from its parent's state and its seed, so resuming is exact."""
 
-import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +8,6 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
-from timm.optim import param_groups_weight_decay
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from soup_hub.data.inputs import TrainSet
@@ -21,8 +17,12 @@ from soup_hub.models.building import build, head_keys
 from soup_hub.records.config import ModelConfig
 from soup_hub.records.runs import TrainSettings
 from soup_hub.scoring.passes import memory_format
+from soup_hub.scoring.precision import mixed
+from soup_hub.training.batches import Batch, Batches
 from soup_hub.training.objectives import Objective
-from soup_hub.training.schedules import Stage
+from soup_hub.training.optimiser import parameter_groups
+from soup_hub.training.probe import CachedFeatures, Head
+from soup_hub.training.schedules import Stage, has_levelled_off
 
 _REPORT_STEPS = 20  # reading the loss makes a GPU wait, so it is not read at every step
 _DIVERGED_LOSS = 1000.0  # guessing among a million classes costs 14
@@ -40,6 +40,7 @@ class Diverged(SoupError):
 class Progress:
     rate: float | None = None  # of the last step
     loss: float | None = None  # mean over the last epoch
+    epochs: int = 0
 
 
 class Trainer:
@@ -48,17 +49,14 @@ class Trainer:
         accelerator: Accelerator,
         config: ModelConfig,
         settings: TrainSettings,
-        samples: TrainSet,
+        samples: TrainSet | CachedFeatures,
         objective: Objective,
         workers: int | None,
     ) -> None:
-        self._accelerator, self._settings, self._samples, self._objective = accelerator, settings, samples, objective
-        self._format = memory_format(config)
-        cores = (os.cpu_count() or 1) // accelerator.num_processes
-        self._workers = workers if workers is not None else 0 if accelerator.device.type == "cpu" else min(8, cores)
-        self._batches_per_step = settings.gradient_accumulation * settings.processes
-        self._batch_size = min(settings.batch_size, max(2, math.ceil(len(samples) / self._batches_per_step)))
-        self.steps_per_epoch = math.ceil(len(samples) / (self._batch_size * self._batches_per_step))
+        self._accelerator, self._settings, self._objective = accelerator, settings, objective.to(accelerator.device)
+        self._format = torch.contiguous_format if settings.cached_features else memory_format(config)
+        self._batches = Batches(accelerator, settings, samples, workers)
+        self.steps_per_epoch = self._batches.steps_per_epoch
         self._logged_steps = 0
 
         self._backbone = build(config)
@@ -67,9 +65,10 @@ class Trainer:
             for key, parameter in self._backbone.named_parameters():
                 parameter.requires_grad_(key in head)
         torch.manual_seed(0)
-        self._model = objective.wrap(self._backbone).to(accelerator.device, memory_format=self._format)  # type: ignore[call-overload]
-        # Biases and norms are not decayed.
-        groups = param_groups_weight_decay(self._model, settings.weight_decay)
+        trained = Head(self._backbone) if settings.cached_features else objective.wrap(self._backbone)
+        self._model = trained.to(accelerator.device, memory_format=self._format)  # type: ignore[call-overload]
+        groups = parameter_groups(self._model, settings)
+        self._rate_scales = [group["lr_scale"] for group in groups]
         optimizer = torch.optim.AdamW(groups, fused=accelerator.device.type in ("cpu", "cuda"))
         self._prepared, self._optimizer = accelerator.prepare(self._model, optimizer)
         self._fresh = self.extras()
@@ -98,39 +97,40 @@ class Trainer:
     def state(self) -> State:
         """The weights, with the main process's BatchNorm statistics in every process."""
         if self._accelerator.num_processes > 1:
-            broadcast(list(self._backbone.buffers()))
+            broadcast(list(self._model.buffers()))
         return {key: tensor.cpu() for key, tensor in self._backbone.state_dict().items()}
 
     def run(self, stage: Stage) -> Progress:
         accelerator, progress = self._accelerator, Progress()
-        steps = len(stage.epochs) * self.steps_per_epoch
+        steps, batches = len(stage.epochs) * self.steps_per_epoch, self._batches.load(stage.seed, stage.epochs)
         # A frozen backbone keeps its BatchNorm statistics too.
         self._prepared.train(not self._settings.freeze_backbone)
         with tqdm(
             total=steps, desc=stage.name, leave=False, disable=None if accelerator.is_main_process else True
         ) as bar:
             for done, epoch in enumerate(stage.epochs):
-                batches = self._batches(stage.seed, epoch)
                 torch.manual_seed(
                     int(np.random.default_rng([stage.seed, epoch, accelerator.process_index]).integers(2**31))
                 )
-                total = torch.zeros((), device=accelerator.device)
+                before, total = progress.loss, torch.zeros((), device=accelerator.device)
                 for step in range(1, self.steps_per_epoch + 1):
                     rate = stage.rate(self._settings, done * self.steps_per_epoch + step, self.steps_per_epoch)
                     try:
                         total += self._step(batches, rate)
                     except torch.OutOfMemoryError as error:
                         raise SoupError(
-                            f"A batch of {self._batch_size} does not fit in the memory of {accelerator.device}. Lower "
-                            "--batch-size; accelerate launch --gradient_accumulation_steps makes up for it."
+                            f"A batch of {self._batches.size} does not fit in the memory of {accelerator.device}. "
+                            "Lower --batch-size; accelerate launch --gradient_accumulation_steps makes up for it."
                         ) from error
                     self._logged_steps += 1
                     bar.update()
                     if step % _REPORT_STEPS == 0 or step == self.steps_per_epoch:
-                        progress = Progress(rate, float(accelerator.reduce(total / step, "mean")))
+                        progress = Progress(rate, float(accelerator.reduce(total / step, "mean")), done + 1)
                         if not progress.loss < _DIVERGED_LOSS:  # type: ignore[operator]
                             raise Diverged(stage, f"the loss is {progress.loss:.3g}")
                         self.log({"rate": rate, "train_loss": progress.loss})
+                if self._settings.warmup_may_end and not stage.cycle and has_levelled_off(before, progress.loss):
+                    break
         return progress
 
     def log(self, values: dict[str, float | None]) -> None:
@@ -140,36 +140,23 @@ class Trainer:
         """Have trackers' steps go on from this many epochs, which an earlier attempt may have trained."""
         self._logged_steps = epochs * self.steps_per_epoch
 
-    def _step(self, batches: Iterator[tuple[torch.Tensor, torch.Tensor]], rate: float) -> torch.Tensor:
+    def _step(self, batches: Iterator[Batch], rate: float) -> torch.Tensor:
         """One optimiser step, and its mean loss."""
-        for group in self._optimizer.param_groups:
-            group["lr"] = rate
+        accelerator, settings = self._accelerator, self._settings
+        for group, scale in zip(self._optimizer.param_groups, self._rate_scales, strict=True):
+            group["lr"] = rate * scale
         losses = []
-        for _ in range(self._settings.gradient_accumulation):
+        for _ in range(settings.gradient_accumulation):
             inputs, rows = next(batches)
             inputs = inputs.flatten(0, 1) if self._objective.views > 1 else inputs
-            with self._accelerator.accumulate(self._prepared):
-                outputs = self._prepared(inputs.to(self._accelerator.device, memory_format=self._format))
-                loss = self._objective.loss(outputs, rows)
-                self._accelerator.backward(loss)
+            with accelerator.accumulate(self._prepared):
+                with mixed(accelerator.device, settings.mixed_precision):
+                    outputs = self._prepared(inputs.to(memory_format=self._format))
+                loss = self._objective.loss(outputs.float(), rows)
+                accelerator.backward(loss)
+                if settings.clip_gradients and accelerator.sync_gradients:
+                    accelerator.clip_grad_norm_(self._model.parameters(), settings.clip_gradients)
                 self._optimizer.step()
                 self._optimizer.zero_grad()
             losses.append(loss.detach())
         return torch.stack(losses).mean()
-
-    def _batches(self, seed: int, epoch: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """This process's share of an epoch. The order wraps around, so that every batch is full."""
-        random = np.random.default_rng([seed, epoch])
-        shape = (self.steps_per_epoch * self._batches_per_step, self._batch_size)
-        rows = np.resize(random.permutation(len(self._samples)), shape)
-        seeds = random.integers(2**31, size=shape)
-        share = slice(self._accelerator.process_index, None, self._accelerator.num_processes)
-        keys = [list(zip(r, s, strict=True)) for r, s in zip(rows[share].tolist(), seeds[share].tolist(), strict=True)]
-        loader = DataLoader(
-            self._samples,
-            batch_sampler=keys,
-            num_workers=self._workers,
-            multiprocessing_context="fork" if self._workers else None,  # workers inherit the decoded samples' file
-            pin_memory=self._accelerator.device.type == "cuda",
-        )
-        return iter(loader)

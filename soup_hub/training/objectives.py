@@ -1,11 +1,12 @@
 """What the loop minimises: cross-entropy on labels, or the age-aware contrastive loss."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
@@ -17,13 +18,25 @@ from soup_hub.models.encoder import classifier_modules
 @dataclass(frozen=True)
 class Classification:
     labels: torch.Tensor  # by training row
+    offsets: torch.Tensor  # (C,) added to the logits in the loss alone
     views = 1
+
+    @classmethod
+    def of(cls, labels: NDArray[np.int64], classes: int, *, balanced: bool) -> Self:
+        """With `balanced`, the offsets hold how common each class is, so the model need not (logit adjustment)."""
+        counts = np.bincount(labels, minlength=classes) if balanced else np.ones(classes)
+        # A class without samples gets no offset, so that it is still pushed down.
+        offsets = np.log(np.where(counts, counts / counts.max(), 1))
+        return cls(torch.tensor(labels), torch.tensor(offsets, dtype=torch.float32))
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, labels=self.labels.to(device), offsets=self.offsets.to(device))
 
     def wrap(self, backbone: nn.Module) -> nn.Module:
         return backbone
 
     def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(outputs, self.labels[rows].to(outputs.device))
+        return functional.cross_entropy(outputs + self.offsets, self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -33,13 +46,15 @@ class Contrastive:
     temperature: float
     views = 2
 
+    def to(self, device: torch.device) -> Self:
+        return replace(self, ages=self.ages.to(device))
+
     def wrap(self, backbone: nn.Module) -> nn.Module:
         return ProjectedEncoder(backbone)
 
     def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         first, second = outputs.unflatten(0, (-1, 2)).unbind(1)
-        ages = self.ages[rows].to(outputs.device)
-        return age_aware_loss(first, second, ages, sigma=self.sigma, temperature=self.temperature)
+        return age_aware_loss(first, second, self.ages[rows], sigma=self.sigma, temperature=self.temperature)
 
 
 Objective = Classification | Contrastive

@@ -25,8 +25,9 @@ from soup_hub.training.base_model import open_base
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.loop import Diverged
 from soup_hub.training.preparation import check_samples, prepare
-from soup_hub.training.settings import check_options, resolve_settings
+from soup_hub.training.settings import check_options, check_rates, resolve_settings
 from soup_hub.training.snapshots import take_snapshots
+from soup_hub.training.trials import Trials
 
 log = logging.getLogger("soup_hub")
 
@@ -45,7 +46,7 @@ class Run:
 
 @takes(TrainOptions)
 def train(options: TrainOptions) -> Run:
-    """Returns the run's folder and record. Precision, gradient accumulation and processes come from Accelerate."""
+    """Returns the run's folder and record. Gradient accumulation and processes come from Accelerate."""
     check_options(options)
     folder, accelerator = RunFolder(Path(options.output)), _accelerator(options)
     run_id, license = on_main(lambda: _identity(folder.earlier(), options))
@@ -55,7 +56,7 @@ def train(options: TrainOptions) -> Run:
     cohort = read_data(options.dataset, options, begun or base.origins, "train", as_stored=bool(begun))
     volume_shape = check_samples(cohort, base, options)
     data = open_split(cohort, options, base.origins, "train")
-    settings = resolve_settings(options, base, data.cohort)
+    settings, undecided = resolve_settings(options, base, data.cohort, on_main(folder.settings))
     job = prepare(data, base, settings, volume_shape)
     wanted = job.record(run_id, license)
     if destination:
@@ -63,8 +64,11 @@ def train(options: TrainOptions) -> Run:
         on_main(lambda: check_publishable(destination, folder.path, *subject))
 
     with _working(accelerator, folder, destination) as push:
+        trials = Trials(job)
+        wanted = wanted.model_copy(update={"settings": trials.decide(undecided)})
+        check_rates(wanted.settings)
         record = on_main(lambda: folder.begin(wanted, job.config, job.history))
-        for snapshot in take_snapshots(accelerator, folder, record, job, options.workers):  # a warm-up, then cycles
+        for snapshot in take_snapshots(accelerator, folder, record, job, trials, options.workers):
             record = on_main(partial(folder.add, record, snapshot))
             push()
         on_main(partial(folder.prune, record))

@@ -91,7 +91,7 @@ def prepare(data: SplitData, base: Base, settings: TrainSettings, volume_shape: 
     config = config.model_copy(update={"preprocessing": fit_preprocessing(cohort, config.preprocessing)})
     check_scale(cohort, config.preprocessing.intensity_scale)
     _check_runs(config, settings)
-    objective: Objective = Classification(torch.tensor(train.labels))
+    objective: Objective = Classification.of(train.labels.clip(min=0), config.num_classes, balanced=settings.balanced)
     if settings.age_column is not None:
         objective = Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
     history = data.history("this run", base.origins, train, None)

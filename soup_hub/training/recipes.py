@@ -1,32 +1,33 @@
-"""Named defaults for the training options. Free of heavy imports, since `--help` shows them."""
+"""Named defaults for the training options, and what the default recipe changes for some kinds of run."""
 
 from typing import Any
 
-SMALL_DATA = 1600  # training samples; the geometric mean of the two sizes at which rates were compared
-
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {
-        "image_size": None,  # the model's own
+        "image_size": None,  # by the images and the model
         "batch_size": 32,
-        "lr": 1e-3,
-        "lr_on_small_data": 3e-3,  # few steps need longer ones
-        "lr_without_batchnorm": 2e-4,  # transformers and ConvNeXts are usually fine-tuned at a lower rate
+        "lr": None,  # by a trial
+        "layer_decay": 0.9,
+        "clip_gradients": 1.0,
         "weight_decay": 0.01,
-        "warmup_epochs": 8,
-        "cycles": 8,
+        "probe": True,
+        "warmup_epochs": 4,  # at most
+        "cycles": 6,
         "cycle_epochs": 2,
         "randaugment_ops": 1,
         "randaugment_magnitude": 3,
-        "dihedral": True,
+        "dihedral": True,  # those that keep the label
         "stain_jitter": 0.0,
+        "select_by": "balanced-accuracy",
     },
     "paper": {
         "image_size": 224,
         "batch_size": 16,
         "lr": 2e-4,
-        "lr_on_small_data": 2e-4,
-        "lr_without_batchnorm": 2e-4,
+        "layer_decay": 1.0,
+        "clip_gradients": 0.0,
         "weight_decay": 0.01,
+        "probe": False,
         "warmup_epochs": 0,
         "cycles": 30,
         "cycle_epochs": 3,
@@ -34,5 +35,12 @@ RECIPES: dict[str, dict[str, Any]] = {
         "randaugment_magnitude": 9,
         "dihedral": False,
         "stain_jitter": 0.0,
+        "select_by": "accuracy",
     },
 }
+
+FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "layer_decay": 1.0, "warmup_epochs": 8, "cycles": 8}
+VOLUMES: dict[str, Any] = {"batch_size": 8, "dihedral": False}
+FROZEN: dict[str, Any] = {"lr": 1e-3, "layer_decay": 1.0, "warmup_epochs": 8, "cycles": 8}
+PROBED_AND_FROZEN: dict[str, Any] = {"lr": 1e-4, "warmup_epochs": 0, "cycles": 1}  # the probe has done the work
+UNAUGMENTED: dict[str, Any] = {"randaugment_ops": 0, "dihedral": False}

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from soup_hub.records.runs import TrainSettings
+from soup_hub.records.runs import PROBE, TrainSettings
+
+_LEVEL = 0.9
 
 
 def cyclic_rate(step: int, cycle_steps: int, high: float, low: float) -> float:
@@ -13,9 +15,14 @@ def cyclic_rate(step: int, cycle_steps: int, high: float, low: float) -> float:
     return (1 - t) * high + t * low
 
 
+def has_levelled_off(before: float | None, now: float | None) -> bool:
+    """From two epochs' training losses. Snapshots of a run that is still climbing do not average well."""
+    return before is not None and now is not None and now > _LEVEL * before
+
+
 @dataclass(frozen=True)
 class Stage:
-    """The epochs that lead to one snapshot: a warm-up (cycle 0) or a cycle."""
+    """The epochs that lead to one snapshot: a warm-up (cycle 0) or a cycle. The probe takes none."""
 
     name: str
     parent: str | None  # the snapshot that it leaves from; None for the base model
@@ -41,14 +48,17 @@ def stages(settings: TrainSettings) -> Iterator[Stage]:
     """In the order of training. A shared warm-up uses the first rate and the first seed."""
     legs = list(product(settings.lr, settings.seed))
     warmup = range(settings.warmup_epochs)
+    base = PROBE if settings.probe else None
+    if settings.probe:
+        yield Stage(PROBE, None, "", 0, *legs[0], range(0))
     if not settings.independent:
-        yield Stage("start", None, "", 0, *legs[0], warmup)
+        yield Stage("start", base, "", 0, *legs[0], warmup)
     for lr, seed in legs:
         leg = f"lr{lr!r}-seed{seed}" if len(legs) > 1 else ""
         prefix = f"{leg}-" if leg else ""
         parent = f"{prefix}start" if settings.independent else "start"
         if settings.independent:
-            yield Stage(parent, None, leg, 0, lr, seed, warmup)
+            yield Stage(parent, base, leg, 0, lr, seed, warmup)
         for cycle in range(1, settings.cycles + 1):
             first = settings.warmup_epochs + (cycle - 1) * settings.cycle_epochs
             name = f"{prefix}cycle-{cycle:03d}"

@@ -1,16 +1,35 @@
-"""The one place where options, the recipe, the model and the data become a run's settings."""
+"""The one place where options, an earlier attempt, the recipe, the model and the data become a run's settings."""
+
+import logging
+import os
+from typing import Any, Literal, NamedTuple
 
 from accelerate import Accelerator
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.keywords import several
-from soup_hub.models.batchnorm import has_batchnorm
-from soup_hub.models.building import shapes
 from soup_hub.options.training import TrainOptions
 from soup_hub.records.runs import TrainSettings
+from soup_hub.scoring.precision import has_bfloat16
 from soup_hub.training import recipes
 from soup_hub.training.base_model import Base
+
+log = logging.getLogger("soup_hub")
+
+Undecided = Literal["head", "flips", "lr"]
+# The options that make up `Augmentation`, and its names for them.
+_AUGMENTATION = {
+    "randaugment_ops": "operations",
+    "randaugment_magnitude": "magnitude",
+    "dihedral": "dihedral",
+    "stain_jitter": "stain_jitter",
+}
+
+
+class Resolved(NamedTuple):
+    settings: TrainSettings
+    undecided: tuple[Undecided, ...]  # left to the trials; until then `settings` has stand-ins
 
 
 def check_options(options: TrainOptions) -> None:
@@ -22,43 +41,105 @@ def check_options(options: TrainOptions) -> None:
     for flag, values in (("--lr", several(options.lr or ())), ("--seed", several(options.seed))):
         if len(set(values)) < len(values):
             raise SoupError(f"{flag} repeats a value, which would train the same leg twice.")
-    if options.freeze_backbone and options.objective == "contrastive":
-        raise SoupError("Contrastive pretraining trains the backbone. Leave out --freeze-backbone.")
+    if options.objective == "contrastive" and (options.freeze_backbone or options.probe):
+        flag = "--freeze-backbone" if options.freeze_backbone else "--probe"
+        raise SoupError(f"Contrastive pretraining trains the backbone, and no head. Leave out {flag}.")
 
 
-def resolve_settings(options: TrainOptions, base: Base, cohort: Cohort) -> TrainSettings:
-    contrastive, train = options.objective == "contrastive", cohort.split("train")
-    defaults = dict(recipes.RECIPES[options.recipe])
-    if not has_batchnorm(shapes(base.config)):
-        defaults["lr"] = defaults["lr_without_batchnorm"]
-    elif (len(train) if contrastive else (train.labels >= 0).sum()) < recipes.SMALL_DATA:
-        defaults["lr"] = defaults["lr_on_small_data"]
-    if cohort.volumes:
-        defaults["image_size"] = None
-    if not contrastive and base.keeps_head(cohort.label_names):
-        defaults["warmup_epochs"] = 0  # the snapshot is the start
-    values = vars(options) | {name: value for name, value in defaults.items() if getattr(options, name, None) is None}
-
-    accelerator = Accelerator()
+def resolve_settings(
+    options: TrainOptions, base: Base, cohort: Cohort, stored: TrainSettings | None = None
+) -> Resolved:
+    """Given options win. The others are those `stored` with the run, or else the recipe's."""
+    accelerator, contrastive = Accelerator(), options.objective == "contrastive"
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    undecided: tuple[Undecided, ...] = ()
+    if stored and options.recipe == "default":
+        values = _as_options(stored) | given
+    else:
+        values, undecided = _from_recipe(options, given, base, cohort)
     values |= {
         "lr": several(values["lr"]),
         "seed": several(options.seed),
-        "augmentation": {
-            "operations": values["randaugment_ops"],
-            "magnitude": values["randaugment_magnitude"],
-            "dihedral": values["dihedral"],
-            "stain_jitter": values["stain_jitter"],
-        },
+        "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
+        | {"left_out": stored.augmentation.left_out if stored and options.dihedral is None else ()},
         "pretrained": base.pretrained,
         "age_column": options.age_column if contrastive else None,
-        "mixed_precision": accelerator.mixed_precision,
+        "mixed_precision": _precision(options, accelerator, stored),
         "gradient_accumulation": accelerator.gradient_accumulation_steps,
         "processes": accelerator.num_processes,
     }
     with checked_options():
-        settings = TrainSettings.model_validate(
-            {name: values[name] for name in TrainSettings.model_fields if name in values}
-        )
+        settings = TrainSettings.model_validate({name: values.get(name) for name in TrainSettings.model_fields})
+    if settings.probe and not _can_probe(options, base, cohort):
+        raise SoupError("--probe fits a new head on pretrained features, and this run has none to fit. Leave it out.")
+    if "lr" not in undecided:
+        check_rates(settings)
+    return Resolved(settings, undecided)
+
+
+def check_rates(settings: TrainSettings) -> None:
     if settings.min_lr is not None and settings.min_lr > min(settings.lr):
         raise SoupError(f"--min-lr {settings.min_lr:g} is above --lr {min(settings.lr):g}.")
-    return settings
+
+
+def _as_options(stored: TrainSettings) -> dict[str, Any]:
+    return stored.model_dump() | {name: getattr(stored.augmentation, field) for name, field in _AUGMENTATION.items()}
+
+
+def _from_recipe(
+    options: TrainOptions, given: dict[str, Any], base: Base, cohort: Cohort
+) -> tuple[dict[str, Any], tuple[Undecided, ...]]:
+    adapts, classifies = options.recipe == "default", options.objective == "classification"
+    defaults, learned = dict(recipes.RECIPES[options.recipe]), _has_learned(base)
+    defaults["probe"] &= _can_probe(options, base, cohort)
+    cached = adapts and options.freeze_backbone and not any(given.get(name) for name in _AUGMENTATION)
+    if adapts:
+        defaults |= {} if learned and classifies else recipes.FROM_SCRATCH
+        defaults |= recipes.VOLUMES if cohort.volumes else {}
+        defaults |= recipes.FROZEN if options.freeze_backbone else {}
+        defaults |= recipes.PROBED_AND_FROZEN if options.freeze_backbone and (defaults | given)["probe"] else {}
+        defaults |= recipes.UNAUGMENTED if cached else {}
+    if cohort.volumes:
+        defaults["image_size"] = None
+    if classifies and base.keeps_head(cohort.label_names):
+        defaults["warmup_epochs"] = 0  # the snapshot is the start
+    values = defaults | given
+    values |= {
+        "balanced": adapts and classifies and values["select_by"] != "accuracy",
+        "cached_features": cached,
+        "warmup_may_end": adapts and values["probe"] and options.warmup_epochs is None,
+    }
+    is_open: dict[Undecided, bool] = {
+        "head": values["probe"] or cached,
+        "flips": adapts and classifies and values["dihedral"] and options.dihedral is None,
+        "lr": values["lr"] is None,
+    }
+    values["lr"] = values["lr"] or recipes.FROM_SCRATCH["lr"]
+    return values, tuple(name for name, undecided in is_open.items() if undecided)
+
+
+def _has_learned(base: Base) -> bool:
+    return base.pretrained or base.encoder is not None
+
+
+def _can_probe(options: TrainOptions, base: Base, cohort: Cohort) -> bool:
+    return options.objective == "classification" and _has_learned(base) and not base.keeps_head(cohort.label_names)
+
+
+def _precision(options: TrainOptions, accelerator: Accelerator, stored: TrainSettings | None) -> str:
+    """By Accelerate's names."""
+    theirs, fast = accelerator.mixed_precision, has_bfloat16(accelerator.device)
+    if options.precision:
+        wanted = {"float32": "no", "bfloat16": "bf16"}[options.precision]
+        if theirs not in ("no", wanted):
+            raise SoupError(f"--precision is {options.precision}, but Accelerate is set to {theirs}. Drop one of them.")
+        return wanted
+    if theirs != "no" or options.recipe == "paper":
+        return theirs
+    if "ACCELERATE_MIXED_PRECISION" in os.environ:  # accelerate launch always sets it
+        if fast and not stored:
+            log.info("Training in float32, as Accelerate is set to. --precision bfloat16 is faster on this hardware.")
+        return theirs
+    if stored and stored.mixed_precision in ("no", "bf16"):  # the others need Accelerate's loss scaling
+        return stored.mixed_precision
+    return "bf16" if fast else "no"

@@ -5,24 +5,26 @@ from collections.abc import Iterator
 
 import numpy as np
 from accelerate import Accelerator
+from numpy.typing import NDArray
 
-from soup_hub.data.inputs import EvalSet, TrainSet
+from soup_hub.data.inputs import TrainSet
 from soup_hub.processes import on_main
-from soup_hub.records.runs import RunRecord
-from soup_hub.scoring import logits as scores
+from soup_hub.records.runs import PROBE, RunRecord, SelectBy, TrainSettings
+from soup_hub.scoring.logits import Logits, loss
 from soup_hub.scoring.metrics import selection_score
-from soup_hub.scoring.passes import Scorer
 from soup_hub.training.damage import lost_snapshots
 from soup_hub.training.folder import NewSnapshot, RunFolder
-from soup_hub.training.loop import Diverged, Trainer
+from soup_hub.training.loop import Diverged, Progress, Trainer
 from soup_hub.training.preparation import Job
+from soup_hub.training.probe import CachedFeatures
 from soup_hub.training.schedules import stages
+from soup_hub.training.trials import Trials
 
 log = logging.getLogger("soup_hub")
 
 
 def take_snapshots(
-    accelerator: Accelerator, folder: RunFolder, record: RunRecord, job: Job, workers: int | None
+    accelerator: Accelerator, folder: RunFolder, record: RunRecord, job: Job, trials: Trials, workers: int | None
 ) -> Iterator[NewSnapshot]:
     """Those that are lost, then those that `record` lacks. Each must be stored before the next is asked for."""
     settings = record.settings
@@ -41,36 +43,59 @@ def take_snapshots(
     elif listed:
         log.info("Resuming after %s.", record.snapshots[-1].name)
 
-    samples = TrainSet(job.train, config.preprocessing, settings.augmentation, views=job.objective.views)
-    validation = None if job.validation is None else EvalSet(job.validation, config.preprocessing)
-    trainer, scorer = Trainer(accelerator, config, settings, samples, job.objective, workers), Scorer(config)
+    epochs = {snapshot.name: snapshot.epoch for snapshot in record.snapshots}  # trained up to each, along its own leg
+    trainer, current = None, None  # and the snapshot whose state it holds
+    for stage in [*again, *new]:
+        if stage.name == PROBE:
+            state, progress, extras = trials.probed, Progress(), None
+        else:
+            trainer = trainer or _trainer(accelerator, settings, job, trials, workers)
+            earlier = planned[: planned.index(stage)]
+            trainer.seek(sum(len(each.epochs) if each.cycle else epochs[each.name] for each in earlier))
+            if stage.parent is None:
+                trainer.restore(job.base.initial_state(config, stage.seed), None)
+            elif stage.parent != current:
+                trainer.restore(*folder.read(stage.parent))
+            progress = trainer.run(stage)
+            state, extras, current = trainer.state(), trainer.extras(), stage.name
+        epochs[stage.name] = (epochs[stage.parent] if stage.parent else 0) + progress.epochs
+
+        logits = trials.validation_logits(state)
+        if not all(t.isfinite().all() for t in state.values()) or not (logits is None or np.isfinite(logits).all()):
+            raise Diverged(stage, "the weights or outputs are no longer finite")
+        figures: dict[str, float | None] = dict.fromkeys(("accuracy", "loss"))
+        if job.validation is not None and logits is not None:
+            figures = _figures(stage.name, logits, job.validation.labels, settings.select_by)
+            if trainer and stage.name != PROBE:
+                trainer.log({f"validation_{name}": value for name, value in figures.items()})
+        elif progress.loss is not None:
+            log.info("%s: training loss %.3f", stage.name, progress.loss)
+        fields = {"name": stage.name, "leg": stage.leg, "cycle": stage.cycle, "epoch": epochs[stage.name]}
+        fields |= {"rate": progress.rate, "train_loss": progress.loss, **figures}
+        kept = logits if stage.cycle or stage.name == PROBE else None
+        yield NewSnapshot(fields, config, state, kept, extras, lost.get(stage.name))
+
+
+def _trainer(
+    accelerator: Accelerator, settings: TrainSettings, job: Job, trials: Trials, workers: int | None
+) -> Trainer:
+    samples: TrainSet | CachedFeatures
+    if settings.cached_features:
+        samples = CachedFeatures(trials.train_features)
+    else:
+        samples = TrainSet(job.train, job.config.preprocessing, settings.augmentation, views=job.objective.views)
+    trainer = Trainer(accelerator, job.config, settings, samples, job.objective, workers)
     if settings.schedule == "cyclic" and trainer.steps_per_epoch * settings.cycle_epochs == 1:
         log.warning(
             "Each cycle is a single step, which is taken at the lowest rate, so the snapshots will hardly differ. "
             "Lower --batch-size, or raise --cycle-epochs."
         )
+    return trainer
 
-    current = None  # the snapshot whose state the trainer holds
-    for stage in [*again, *new]:
-        trainer.seek(sum(len(earlier.epochs) for earlier in planned[: planned.index(stage)]))
-        if stage.parent is None:
-            trainer.restore(job.base.initial_state(config, stage.seed), None)
-        elif stage.parent != current:
-            trainer.restore(*folder.read(stage.parent))
-        progress = trainer.run(stage)
-        state, current = trainer.state(), stage.name
-        logits = None if validation is None else scorer.logits(state, validation)
-        if not all(t.isfinite().all() for t in state.values()) or not (logits is None or np.isfinite(logits).all()):
-            raise Diverged(stage, "the weights or outputs are no longer finite")
-        accuracy = loss = None
-        if validation is not None and logits is not None:
-            accuracy, loss = (score(logits, validation.cohort.labels) for score in (selection_score, scores.loss))
-            trainer.log({"validation_accuracy": accuracy, "validation_loss": loss})
-            log.info("%s: validation accuracy %.1f%%, loss %.3f", stage.name, 100 * accuracy, loss)
-        elif progress.loss is not None:
-            log.info("%s: training loss %.3f", stage.name, progress.loss)
-        fields = {"name": stage.name, "leg": stage.leg, "cycle": stage.cycle, "epoch": stage.epochs.stop}
-        fields |= {"rate": progress.rate, "train_loss": progress.loss, "accuracy": accuracy, "loss": loss}
-        yield NewSnapshot(
-            fields, config, state, logits if stage.cycle else None, trainer.extras(), lost.get(stage.name)
-        )
+
+def _figures(name: str, logits: Logits, labels: NDArray[np.int64], select_by: SelectBy) -> dict[str, float | None]:
+    """A snapshot's, on validation."""
+    accuracy, score = selection_score(logits, labels, "accuracy"), selection_score(logits, labels, select_by)
+    other = "" if select_by == "accuracy" else f"{select_by} {score:.1%}, "
+    log.info("%s: validation %saccuracy %.1f%%, loss %.3f", name, other, 100 * accuracy, loss(logits, labels))
+    return {"accuracy": accuracy, "loss": loss(logits, labels), "score": score}

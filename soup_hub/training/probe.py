@@ -1,0 +1,128 @@
+"""The linear probe: a logistic regression on a frozen model's features, which becomes that model's head."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.class_weight import compute_sample_weight
+from torch import nn
+
+from soup_hub.models.averaging import State
+from soup_hub.models.building import build, head_keys, shapes
+from soup_hub.models.encoder import classifier_modules
+from soup_hub.records.config import ModelConfig
+from soup_hub.scoring.logits import Logits, losses
+
+_PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)  # on the squared weights, against the summed loss
+_NEVER = -20.0  # the logit of a class that has no training sample
+
+
+@dataclass(frozen=True)
+class Labelled:
+    features: NDArray[np.float32]  # (N, D)
+    labels: NDArray[np.int64]  # (N,)
+
+
+@dataclass(frozen=True)
+class Probe:
+    weight: NDArray[np.float32]  # (C, D)
+    bias: NDArray[np.float32]  # (C,)
+    penalty: float
+
+    def logits(self, features: NDArray[np.float32]) -> Logits:
+        return features @ self.weight.T + self.bias
+
+    def head(self, config: ModelConfig) -> State:
+        """The head's tensors. Two classifiers whose outputs are averaged both get the probe; an auxiliary one is 0."""
+        model, sizes = build(config), shapes(config)
+        classifiers = {name for name, module in model.named_modules() if module in classifier_modules(model)}
+        head = {key: torch.zeros(sizes[key]) for key in head_keys(config)}
+        for key, tensor in head.items():
+            values = self.weight if tensor.ndim > 1 else self.bias
+            if key.rpartition(".")[0] in classifiers and values.size == tensor.numel():
+                tensor.copy_(torch.from_numpy(values).view_as(tensor))
+        return head
+
+
+class Features(nn.Module):
+    """What a timm model's classifier is given, as (B, D)."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return self.model.forward_head(self.model.forward_features(batch), pre_logits=True).flatten(1)
+
+
+class CachedFeatures(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
+    """Stands in for the training samples of a frozen backbone. Its keys are `TrainSet`'s."""
+
+    def __init__(self, features: NDArray[np.float32]) -> None:
+        self._features = torch.from_numpy(features)
+
+    def __len__(self) -> int:
+        return len(self._features)
+
+    def __getitem__(self, key: tuple[int, int]) -> tuple[torch.Tensor, int]:
+        return self._features[key[0]], key[0]
+
+
+class Head(nn.Module):
+    """What a timm model does with its `Features`."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.classifiers = nn.ModuleList(classifier_modules(model))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        layers: Any = self.classifiers
+        outputs = [nn.functional.linear(features, layer.weight.flatten(1), layer.bias) for layer in layers]
+        return torch.stack(outputs).mean(dim=0)
+
+
+def fit_probe(train: Labelled, validation: Labelled, classes: int, *, balanced: bool) -> Probe:
+    """Lower the penalty for as long as the validation loss falls. With `balanced`, each class weighs the same."""
+    known = np.isin(validation.labels, train.labels)
+    features, labels = validation.features[known], validation.labels[known]
+    weights = compute_sample_weight("balanced" if balanced and known.any() else None, labels)
+    regression = _regression(balanced)
+    best, lowest = None, np.inf
+    for penalty in _PENALTIES:
+        probe = _fitted(regression, train, classes, penalty)
+        loss = losses(probe.logits(features), labels) @ weights
+        if best and not loss < lowest:
+            break
+        best, lowest = probe, loss
+    assert best
+    return best
+
+
+def refit(probe: Probe, train: Labelled) -> Probe:
+    """A balanced probe with the same penalty, on other samples."""
+    return _fitted(_regression(True), train, len(probe.bias), probe.penalty)
+
+
+def _regression(balanced: bool) -> LogisticRegression:
+    return LogisticRegression(class_weight="balanced" if balanced else None, warm_start=True, max_iter=200)
+
+
+def _fitted(regression: LogisticRegression, train: Labelled, classes: int, penalty: float) -> Probe:
+    features, present = train.features.astype(np.float64), np.unique(train.labels)
+    weight, bias = np.zeros((classes, features.shape[1])), np.full(classes, _NEVER)
+    bias[present] = 0
+    if len(present) > 1:
+        mean, variance = features.mean(axis=0), features.var(axis=0)
+        # A feature that is nearly constant now may not stay so in fine-tuning, so it must not get a huge weight.
+        scale = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges the result
+            regression.set_params(C=1 / penalty).fit((features - mean) / scale, train.labels)
+        rows = np.column_stack([regression.coef_ / scale, regression.intercept_])
+        rows = np.concatenate([-rows, rows]) / 2 if len(rows) == 1 else rows
+        weight[present], bias[present] = rows[:, :-1], rows[:, -1] - rows[:, :-1] @ mean
+    return Probe(weight.astype(np.float32), bias.astype(np.float32), penalty)

@@ -1,0 +1,42 @@
+"""The peak rate, from the model and the data.
+
+One rate cannot suit all models: the same AdamW step moves DINOv2's features forty times as far as resnet18.a1's. So
+take one tiny step, measure how far the features of a few training samples move, and choose the rate at which every
+model's move equally far.
+"""
+
+import torch
+from torch import nn
+
+from soup_hub.records.runs import TrainSettings
+from soup_hub.scoring.precision import true_float32
+from soup_hub.training.optimiser import parameter_groups
+from soup_hub.training.probe import Features
+
+_REACH = 4.0
+_SMALL_STEP = 1e-6  # features still follow it linearly
+_LIMITS = 1e-6, 1e-2
+
+
+@true_float32()
+def choose_rate(model: nn.Module, batch: torch.Tensor, settings: TrainSettings, samples: int) -> float:
+    """To two digits. `model` is changed."""
+    rate = _REACH / max(sensitivity(model, batch, settings), 1e-9)
+    return float(f"{min(max(rate, _LIMITS[0]), _LIMITS[1]):.2g}")
+
+
+def sensitivity(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) -> float:
+    """How far a step moves the features, over their spread between samples, for each unit of the rate."""
+    features = Features(model.eval())
+    for module in model.modules():
+        module.training = isinstance(module, nn.modules.batchnorm._BatchNorm)  # as in training, but without dropout
+    before = features(batch)
+    direction = torch.randn(before.shape, generator=torch.Generator().manual_seed(0))
+    before.backward(direction.to(before))
+    with torch.no_grad():
+        for group in parameter_groups(model, settings):
+            for parameter in group["params"]:
+                if parameter.grad is not None:  # Adam's first step is the gradient's sign
+                    parameter += _SMALL_STEP * group["lr_scale"] * parameter.grad.sign()
+        moved, spread = ((each - each.mean(dim=0)).norm() for each in (features(batch) - before, before))
+    return float(moved / spread.clamp(min=1e-12)) / _SMALL_STEP

@@ -1,0 +1,160 @@
+"""What is measured on the base model before the first step: the probe, the flips and the rate. None follows --seed."""
+
+import logging
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from soup_hub.data.inputs import EvalSet
+from soup_hub.models.averaging import State
+from soup_hub.models.building import build, permute_head
+from soup_hub.processes import on_main
+from soup_hub.records.runs import Flip, TrainSettings
+from soup_hub.scoring.logits import Logits
+from soup_hub.scoring.passes import Scorer
+from soup_hub.training.flips import Flipped, unsafe_flips, without_thumbnail
+from soup_hub.training.preparation import Job
+from soup_hub.training.probe import Head, Labelled, Probe, fit_probe
+from soup_hub.training.rates import choose_rate
+from soup_hub.training.settings import Undecided
+
+log = logging.getLogger("soup_hub")
+
+_PROBE_SAMPLES = 10_000
+_FLIP_SAMPLES, _FLIP_SAMPLES_A_CLASS = 192, 8
+_RATE_SAMPLES = 16
+
+
+class Trials:
+    """Each pass is made when it is first needed, and once. Every process must make the same calls."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._settings = job, job.settings
+        self._scorer = Scorer(job.config)
+        self._train = EvalSet(job.train, job.config.preprocessing)
+        self._validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
+        # Classes are numbered by name, so that the data's order of labels changes nothing.
+        self._names = tuple(sorted(job.config.label_names or ()))
+        self._numbers = np.array([self._names.index(name) for name in job.config.label_names or ()], dtype=np.int64)
+
+    def decide(self, undecided: Collection[Undecided]) -> TrainSettings:
+        """The job's settings, with what they left open."""
+        settings = self._settings
+        if "head" in undecided and not self._head_is_linear:
+            self._settings = settings = settings.model_copy(update={"probe": False, "cached_features": False})
+        if "flips" in undecided:
+            augmentation = settings.augmentation.model_copy(update={"left_out": self._unsafe_flips()})
+            settings = settings.model_copy(update={"augmentation": augmentation})
+        if "lr" in undecided:
+            rate = on_main(self._rate)
+            log.info("Chose a peak rate of %g, from how far a step moves this model's features on this data.", rate)
+            settings = settings.model_copy(update={"lr": (rate,)})
+        return settings
+
+    @cached_property
+    def probed(self) -> State:
+        """The base model with the probe for its head."""
+        config = self._job.config.model_copy(update={"label_names": self._names})
+        return permute_head({**self._base, **self._probe.head(config)}, config, self._job.config.label_names or ())
+
+    @property
+    def train_features(self) -> NDArray[np.float32]:
+        """(N, D), of all training samples. Only a frozen backbone has them all."""
+        return self._bare(self._drawn).features[np.argsort(self._rows)]
+
+    def validation_logits(self, state: State) -> Logits | None:
+        """Of any of the run's snapshots, in float32. None for contrastive pretraining."""
+        if self._validation is None:
+            return None
+        return (
+            self._through_head(state)
+            if self._settings.cached_features
+            else self._scorer.logits(state, self._validation)
+        )
+
+    @torch.no_grad()
+    def _through_head(self, state: State) -> Logits:
+        """The validation logits of weights whose backbone is the base model's."""
+        model = build(self._job.config)
+        model.load_state_dict(state)
+        return Head(model)(torch.from_numpy(self._bare(self._held_out).features)).numpy()
+
+    @cached_property
+    def _base(self) -> State:
+        return self._job.base.initial_state(self._job.config, 0)
+
+    @cached_property
+    def _rows(self) -> NDArray[np.int64]:
+        """Training rows in a seeded order that goes round the classes, so that any first few hold the rare ones."""
+        order = np.random.default_rng(0).permutation(len(self._train))
+        labels = pd.Series(self._job.train.labels[order])
+        order = order[np.argsort(labels.groupby(labels).cumcount().to_numpy(), kind="stable")]
+        if self._settings.cached_features or (self._settings.probe and not self._settings.balanced):
+            return order  # a part of them would have other shares of the classes
+        return order[: _PROBE_SAMPLES if self._settings.probe else self._flip_samples]
+
+    @property
+    def _flip_samples(self) -> int:
+        return max(_FLIP_SAMPLES, _FLIP_SAMPLES_A_CLASS * len(self._names))
+
+    @cached_property
+    def _drawn(self) -> Labelled:
+        return self._features(self._train, self._rows, self._settings.mixed_precision)
+
+    @cached_property
+    def _held_out(self) -> Labelled:
+        assert self._validation is not None
+        return self._features(self._validation, np.arange(len(self._validation)), "no")
+
+    def _features(self, inputs: EvalSet, rows: NDArray[np.int64], precision: str, flip: Flip | None = None) -> Labelled:
+        model = Flipped(self._scorer.folded(self._base), flip)
+        features = self._scorer.run(model, inputs, rows, precision=precision)
+        return Labelled(features, self._numbers[inputs.cohort.labels[rows]])
+
+    def _bare(self, samples: Labelled) -> Labelled:
+        return Labelled(without_thumbnail(samples.features, self._job.train.volumes), samples.labels)
+
+    @cached_property
+    def _probe(self) -> Probe:
+        log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
+        train, validation = self._bare(self._drawn), self._bare(self._held_out)
+        return on_main(lambda: fit_probe(train, validation, len(self._names), balanced=self._settings.balanced))
+
+    @property
+    def _head_is_linear(self) -> bool:
+        """A few architectures do more after their pooled features."""
+        assert self._validation is not None
+        rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self._base
+        actual = self._scorer.logits(state, self._validation, rows)
+        try:
+            agrees = np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002)
+        except (RuntimeError, AttributeError):  # its classifier is no single linear layer of that width
+            agrees = False
+        if not agrees:
+            log.warning(
+                "The head of %s is not linear in its features, so it is trained without a probe.",
+                self._job.config.architecture,
+            )
+        return agrees
+
+    def _unsafe_flips(self) -> tuple[Flip, ...]:
+        size, count = self._job.config.preprocessing.input_size, self._flip_samples
+        flips: list[Flip] = ["left-right", "up-down", "diagonal"]
+        flips = flips[: 1 if len(size) == 4 else 3 if size[1] == size[2] else 2]
+        train, validation = Labelled(self._drawn.features[:count], self._drawn.labels[:count]), self._held_out
+        precision = self._settings.mixed_precision
+        flipped = {flip: self._features(self._train, self._rows[:count], precision, flip).features for flip in flips}
+        unsafe = on_main(lambda: unsafe_flips(train, validation, len(self._names), flipped))
+        if unsafe:
+            log.info("Left out of the augmentation, since they may change the label: %s flips.", " and ".join(unsafe))
+        return unsafe
+
+    def _rate(self) -> float:
+        model = build(self._job.config)
+        model.load_state_dict(self._base)
+        batch = self._scorer.place(self._train.batch(self._rows[:_RATE_SAMPLES]))
+        return choose_rate(model.to(self._scorer.device), batch, self._settings, len(self._train))

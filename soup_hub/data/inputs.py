@@ -63,6 +63,18 @@ def _peak(content: bytes) -> float:
     return float(raster.values.max(where=np.isfinite(raster.values), initial=0)) if isinstance(raster, Raster) else 0
 
 
+def short_sides(cohort: Cohort, rows: Sequence[int]) -> list[int]:
+    """Of these images, in pixels, in any order."""
+
+    def measure(content: bytes) -> int:
+        image = read_image(content)
+        return min(image.values.shape[:2] if isinstance(image, Raster) else image.size)
+
+    sides: dict[int, int] = {}
+    raise_faults(cohort, scan(cohort, rows, measure, sides.__setitem__))
+    return list(sides.values())
+
+
 def check_readable(cohort: Cohort) -> tuple[int, ...] | None:
     """Decode everything, and name every sample that fails. Returns the volumes' (X, Y, Z), or None for images."""
     rows = range(len(cohort))

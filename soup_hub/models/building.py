@@ -33,9 +33,12 @@ def parameter_keys(config: ModelConfig) -> tuple[str, ...]:
 def argument(config: ModelConfig, key: str) -> object:
     """As the config states it, or else the value that timm builds the model with. None if that is not known."""
     try:
-        return config.model_args[key] if key in config.model_args else outline(config).arguments.get(key)
+        if key in config.model_args:
+            return config.model_args[key]
+        value = outline(config).arguments.get(key)
     except SoupError:  # reported when the weights are matched
         return None
+    return value if isinstance(value, str | int | float) else None
 
 
 def head_keys(config: ModelConfig) -> tuple[str, ...]:
@@ -64,6 +67,27 @@ def label_order(config: ModelConfig, label_names: Sequence[str]) -> list[int]:
 def permute_head(state: State, config: ModelConfig, label_names: Sequence[str]) -> State:
     order = label_order(config, label_names)
     return {**state, **{key: state[key][order] for key in head_keys(config)}}
+
+
+def resampled(state: State, config: ModelConfig, trained_on: tuple[int, ...]) -> State:
+    """Weights for an input of `trained_on` (C, H, W), as timm adapts them to the size and the channels of `config`."""
+    arguments: dict = {"in_chans": config.preprocessing.input_size[0], **config.model_args}
+    overlay = {"state_dict": dict(state), "num_classes": config.num_classes, "input_size": trained_on[:3]}
+    wanted = shapes(config)
+    unfit = [key for key in wanted if key in state and state[key].shape != wanted[key]]
+    try:
+        if trained_on[0] != arguments["in_chans"] and not any(state[key].ndim == 4 for key in unfit):
+            raise ValueError("its first layer is no 2D convolution")  # timm would leave that layer random
+        with torch.random.fork_rng(devices=[]):
+            return timm.create_model(
+                config.architecture, pretrained=True, pretrained_cfg_overlay=overlay | {"label_offset": 0}, **arguments
+            ).state_dict()
+    except (RuntimeError, AssertionError, ValueError) as error:
+        cause = "; ".join(f"{key} is {list(state[key].shape)}, not {list(wanted[key])}" for key in unfit[:3]) or error
+        raise SoupError(
+            f"timm cannot fit the weights to this {config.architecture}: {cause}. "
+            "Give the --image-size and the --model-args that they were trained with."
+        ) from error
 
 
 def load_with_timm(folder: Path) -> nn.Module:

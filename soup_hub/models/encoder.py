@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torch import nn
 
+from soup_hub.data.naming import first_few
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 
@@ -20,17 +21,19 @@ class Transfer:
     loaded: tuple[str, ...]
     dropped: tuple[str, ...]  # the encoder's, unused
     new: tuple[str, ...]  # the model's, left as initialised
+    resampled: tuple[str, ...] = ()  # those of the loaded that had another shape
 
     def describe(self) -> str:
-        """Three lines. `name.*` stands for every tensor under that name."""
+        """A line for each group. `name.*` stands for every tensor under that name."""
         groups = (
             ("Loaded", self.loaded, self.dropped + self.new),
             ("Dropped", self.dropped, self.loaded),
             ("New", self.new, self.loaded),
+            ("Resampled", self.resampled, self.loaded),
         )
         return "\n".join(
             f"{title} {len(keys)} tensors" + (f": {_abbreviate(keys, others)}" if keys else "")
-            for title, keys, others in groups
+            for title, keys, others in groups[: None if self.resampled else -1]
         )
 
 
@@ -40,8 +43,11 @@ def classifier_modules(model: Any) -> list[nn.Module]:
     return list(classifier) if isinstance(classifier, tuple) else [classifier]
 
 
-def load_encoder(model: nn.Module, state: State) -> Transfer:
-    """Copy into a timm model the tensors that agree in name and shape, except its classifier's."""
+def load_encoder(model: nn.Module, state: State, resample: Callable[[State], State]) -> Transfer:
+    """Copy into a timm model the tensors that it has names for, except its classifier's.
+
+    `resample` gives a whole state dict the model's shapes, or raises.
+    """
     own = model.state_dict()
     heads = classifier_modules(model)
     head_prefixes = tuple(f"{name}." for name, module in model.named_modules() if module in heads)
@@ -51,25 +57,37 @@ def load_encoder(model: nn.Module, state: State) -> Transfer:
     }
     if len(offered) < len(state):
         raise SoupError("The encoder checkpoint holds several networks. Save the one you mean to a file of its own.")
-    loaded = {
-        key: offered[key]
-        for key, tensor in own.items()
-        if key in offered and offered[key].shape == tensor.shape and not key.startswith(head_prefixes)
-    }
+    loaded = {key: offered[key] for key in own if key in offered and not key.startswith(head_prefixes)}
+    misshaped = tuple(key for key, tensor in loaded.items() if tensor.shape != own[key].shape)
     # Counters and norm vectors are no evidence: a 2D DenseNet shares all of them with the 3D one.
-    if not any(tensor.ndim > 1 for tensor in loaded.values()):
+    if not any(tensor.ndim > 1 and key not in misshaped for key, tensor in loaded.items()):
         raise SoupError(
             f"No layer's weights in the encoder match the model by name and shape: the encoder has {_example(offered)} "
             f"and the model has {_example(own)}. Check that --model is the architecture that was pretrained."
         )
     if broken := [key for key, tensor in loaded.items() if not tensor.isfinite().all()]:
         raise SoupError(f"The encoder's tensor {broken[0]} holds NaN or infinite values. Use an earlier checkpoint.")
-    model.load_state_dict(own | loaded)
+    if unused := [key for key in offered if key not in own and _is_switched_off(model, key)]:
+        raise SoupError(
+            f"The encoder has {first_few(unused, 3)}, but the model is built without, so it would compute other "
+            "features. Give the encoder's constructor arguments with --model-args, such as init_values=1e-5."
+        )
+    model.load_state_dict(resample(own | loaded) if misshaped else own | loaded)
     return Transfer(
         loaded=tuple(loaded),
         dropped=tuple(key for key in offered if key not in loaded),
         new=tuple(key for key in own if key not in loaded),
+        resampled=misshaped,
     )
+
+
+def _is_switched_off(model: nn.Module, key: str) -> bool:
+    """Whether the model has an empty place for this tensor, as for layer scales, biases and register tokens."""
+    path, _, name = key.rpartition(".")
+    parent = dict(model.named_modules()).get(path)
+    if isinstance(parent, nn.Identity):
+        return "." in path  # a final norm may well go when the pooling changes
+    return parent is not None and getattr(parent, name, False) is None and name not in parent._buffers
 
 
 def _example(state: State) -> str:

@@ -1,5 +1,6 @@
 """A model's tensors, found without allocating them, so that a config past the limits costs next to nothing."""
 
+import math
 import re
 import sys
 from collections.abc import Mapping
@@ -21,7 +22,6 @@ MAX_PARAMETERS = 10**10  # timm's largest model has 6.7e9
 MAX_BUFFER_VALUES = 5 * 10**8  # tables that a model computes for itself, which no weights file vouches for
 # A constructor's work. A layer takes calls of Python functions; filling a table takes far cheaper ones of built-ins.
 _STEPS, _MAX_STEPS = {"call": 40, "c_call": 1}, 4 * 10**7
-_PLAIN = (str, int, float)
 _FILLS = re.compile(r"(\w*uniform|\w*normal|constant|fill|zero|erfinv|mul|div|add|clamp|copy)_")
 
 
@@ -29,7 +29,9 @@ _FILLS = re.compile(r"(\w*uniform|\w*normal|constant|fill|zero|erfinv|mul|div|ad
 class Outline:
     shapes: Mapping[str, tuple[int, ...]]  # of the state dict
     parameters: tuple[str, ...]
-    arguments: Mapping[str, Any]  # the plain values that the model's class was given, its defaults included
+    arguments: Mapping[str, Any]  # what the model's class was given, its defaults included
+    kind: type[nn.Module]
+    patch: int | None  # the side of the patches into which the first layer cuts an image, if it does
 
 
 def outline(config: ModelConfig) -> Outline:
@@ -79,8 +81,14 @@ def _outline_within_limits(key: str) -> Outline:
     def count(frame: Any, event: str, argument: Any) -> None:
         nonlocal steps
         steps += _STEPS.get(event, 0)
-        if event == "call" and frame.f_back.f_code is build_model_with_cfg.__code__ and "self" in frame.f_locals:
-            arguments.update((name, value) for name, value in frame.f_locals.items() if isinstance(value, _PLAIN))
+        if (
+            event == "call"
+            and frame.f_back.f_code is build_model_with_cfg.__code__
+            and frame.f_code.co_name == "__init__"
+        ):
+            code = frame.f_code
+            names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+            arguments.update((name, frame.f_locals[name]) for name in names)
         if steps > _MAX_STEPS:
             raise SoupError("it is too large; the limit is a few times the layers of timm's deepest model")
 
@@ -93,4 +101,11 @@ def _outline_within_limits(key: str) -> Outline:
         if (size := sum(tensor.numel() for tensor in tensors)) > limit:
             raise SoupError(f"the model would have {size:,} {what}, and the limit is {limit:,}; check its arguments")
     shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
-    return Outline(shapes, tuple(name for name, _ in model.named_parameters()), arguments)
+    return Outline(shapes, tuple(name for name, _ in model.named_parameters()), arguments, type(model), _patch(model))
+
+
+def _patch(model: nn.Module) -> int | None:
+    first = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
+    if first is None or first.kernel_size != first.stride or first.padding != (0, 0) or first.stride == (1, 1):
+        return None
+    return math.lcm(*first.stride)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Literal, Self
 
 import timm
-from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 import soup_hub.volumes  # noqa: F401  (registers the 3D architectures)
@@ -67,7 +67,7 @@ class Preprocessing(Record):
 class ModelConfig(Record):
     architecture: str
     model_args: dict[str, JsonValue] = {}  # for the constructor; never the class count
-    num_classes: PositiveInt = Field(le=MAX_CLASSES)
+    num_classes: NonNegativeInt = Field(le=MAX_CLASSES)  # 0 only in an encoder that training leaves from
     label_names: tuple[str, ...] | None = None
     preprocessing: Preprocessing
     license: str | None = None
@@ -96,19 +96,25 @@ def _values(value: JsonValue) -> Iterator[JsonValue]:
         yield from _values(item)
 
 
-def parse_config(content: bytes) -> ModelConfig:
-    """Read a config as timm does, which includes its defaults for missing preprocessing."""
+def parse_config(content: bytes, *, headless: bool = False) -> ModelConfig:
+    """Read a config as timm does, which includes its defaults for missing preprocessing. `headless` allows no head."""
     with parsing(CONFIG, content) as root:
         if "architecture" not in root:
             raise SoupError(f"{CONFIG} names no architecture, so this is not a timm model")
         check_format(root.get("soup_hub", {}), CONFIG, _FORMAT_VERSION)
-        pretrained = _pretrained(root)
-        classes = root.get("num_classes", pretrained.get("num_classes", len(root.get("id2label") or ()) or None))
+        pretrained, arguments = _pretrained(root), root.get("model_args") or {}
+        counts = [part["num_classes"] for part in (root, arguments, pretrained) if "num_classes" in part]
+        classes: Any = counts[0] if counts else len(root.get("id2label") or ()) or None
+        if classes == 0 and not headless:
+            raise SoupError(
+                "it is an encoder without a classifier head (num_classes is 0), so it predicts no classes. "
+                "Train a head on it first: give it to soup-hub train as --model"
+            )
         return ModelConfig(
             architecture=root["architecture"].partition(".")[0] if by_transformers(root) else root["architecture"],
-            model_args={key: value for key, value in (root.get("model_args") or {}).items() if key != "num_classes"},
+            model_args={key: value for key, value in arguments.items() if key != "num_classes"},
             num_classes=classes,
-            label_names=_label_names(root, classes),
+            label_names=_label_names(root, classes) if classes else None,
             preprocessing=Preprocessing.model_validate(_TIMM_DEFAULTS | stated_preprocessing(root)),
             license=pretrained.get("license"),
         )
@@ -124,6 +130,9 @@ def stated_preprocessing(root: Mapping[str, Any]) -> dict[str, Any]:
     fields = {key: ours[key] for key in _OUR_FIELDS if key in ours}
     if len(fields.get("input_size", ())) != 4:  # for images, what timm reads is what counts
         fields.pop("input_size", None)
+    side = (root.get("model_args") or {}).get("img_size")
+    if side and pretrained.get("fixed_input_size") and pretrained.get("input_size"):  # which may be the base model's
+        fields["input_size"] = [pretrained["input_size"][0], *(side if isinstance(side, list) else [side, side])]
     return {key: pretrained[key] for key in _TIMM_FIELDS if pretrained.get(key) is not None} | fields
 
 

@@ -19,7 +19,7 @@ from soup_hub.records.config import ModelConfig
 from soup_hub.sources.contents import NoModel, choose_weights
 from soup_hub.sources.given import GivenSettings, Layer, Provenance, Provenances, fields_of, settle, typed
 from soup_hub.sources.heads import place_head
-from soup_hub.sources.matching import Misfit, match_state
+from soup_hub.sources.matching import Misfit, find_prefix, match_state, surplus
 from soup_hub.sources.names import input_statistic
 from soup_hub.sources.pickles import read_pickle
 from soup_hub.sources.saved_settings import SavedSettings, read_saved_settings, timm_name
@@ -88,6 +88,8 @@ def _with_own_normalisation(state: State, saved: SavedSettings) -> tuple[State, 
 def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Described:
     """What the file stores, then the flags, then the template, then the defaults that timm has for the model."""
     saved = checkpoint.saved
+    if given.start is not None and not saved.model:
+        raise SoupError("the file does not name a timm architecture. Pass that as --model, and the file as --encoder")
     architecture, registered = _resolve_model(saved, given.template.architecture if given.template else given.model)
     template = given.template_for(architecture)
     arguments: dict[str, Any] = {**(template.model_args if template else {}), **given.model_args, **saved.model_args}
@@ -126,6 +128,18 @@ def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Describ
     except ValidationError as error:
         raise SoupError(f"the model's settings are not valid: {describe_invalid(error)}") from error
     return Described(config, provenances, (*checkpoint.notes, *filter(None, [note])))
+
+
+def saved_preprocessing(saved: SavedSettings) -> dict[str, Any]:
+    """The size, normalisation and interpolation that a file's training is known to have used, as a layer holds them."""
+    names = ("size", "interpolation", "mean", "std")
+    fields = saved.model_dump(include=set(names), exclude_none=True)
+    if saved.from_timm and saved.model:
+        defaults = fields_of(_resolve_model(saved, None)[1].to_dict())
+        return {name: defaults[name] for name in names} | fields
+    if saved.mean and max(saved.mean) > 1:  # for pixels on some other scale, and perhaps in another order
+        return {name: value for name, value in fields.items() if name not in ("mean", "std")}
+    return fields
 
 
 def _stored(saved: SavedSettings, told: list[Layer]) -> Layer:
@@ -174,10 +188,17 @@ def _check_tensors(state: State, two_classes: ModelConfig) -> tuple[int, str | N
         raise SoupError(f"{two_classes.architecture} has no classifier head")
     try:
         state, classes, note = place_head(state, expected, head)
-        match_state(state, expected | {key: (classes or 2, *expected[key][1:]) for key in head})
+        body = {key: shape for key, shape in expected.items() if key not in head}
+        headless = classes is None and not surplus(state, body, find_prefix(state, body))
+        match_state(state, body if headless else expected | {key: (classes or 2, *expected[key][1:]) for key in head})
     except SoupError as error:
         advice = ". Check --model, --image-size and --model-args" * isinstance(error, Misfit)
         raise SoupError(f"read as {two_classes.architecture}, {error}{advice}") from error
+    if headless:
+        raise SoupError(
+            "it is an encoder without a classifier head, so it predicts no classes. "
+            f"Train a head on it first, with soup-hub train --model {two_classes.architecture} --encoder FILE"
+        )
     if not classes or classes < 2:
         raise SoupError(
             "the model's head has a single output, and soup_hub needs one output for each class"

@@ -8,11 +8,14 @@ from pydantic import ValidationError
 
 from soup_hub.errors import SoupError, describe_invalid
 from soup_hub.records.config import ModelConfig, by_transformers, parse_config, stated_preprocessing
-from soup_hub.records.files import CONFIG, parsing
-from soup_hub.sources.checkpoints import Described
+from soup_hub.records.files import CONFIG, PICKLED_WEIGHTS, WEIGHTS, parsing
+from soup_hub.sources.checkpoints import Described, read_checkpoint
+from soup_hub.sources.folders import checkpoints_in
 from soup_hub.sources.given import ALL_STORED, GivenSettings, Provenance, Provenances, fields_of, settle
-from soup_hub.sources.locations import Location
+from soup_hub.sources.locations import Location, Repo
+from soup_hub.sources.matching import Shapes
 from soup_hub.sources.saved_settings import crop_share
+from soup_hub.sources.starts import fit_to_weights
 
 PREPROCESSOR = "preprocessor_config.json"
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
@@ -21,7 +24,23 @@ _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by
 def describe_model(place: Location, given: GivenSettings) -> Described:
     """What the config states wins. The flags and the template fill in what it leaves to a default."""
     content = place.file(CONFIG).read_bytes()
-    config = _labelled(parse_config(content), given.labels)
+    described = _describe(place, content, given)
+    if given.start is None:
+        return described
+    header = _header(place)
+    with parsing(CONFIG, content) as root:
+        return described._replace(config=fit_to_weights(described.config, root, given.start, header))
+
+
+def _header(place: Location) -> Shapes:
+    if isinstance(place, Repo) or place.has(WEIGHTS):
+        return place.shapes()
+    file = place.path / PICKLED_WEIGHTS if place.has(PICKLED_WEIGHTS) else checkpoints_in(place.path)[0]
+    return {key: tuple(tensor.shape) for key, tensor in read_checkpoint(file).state.items()}
+
+
+def _describe(place: Location, content: bytes, given: GivenSettings) -> Described:
+    config = _labelled(parse_config(content, headless=given.start is not None), given.labels)
     with parsing(CONFIG, content) as root:
         stored, unstated = fields_of(stated_preprocessing(root)), Provenance.DEFAULT
     if by_transformers(root):  # it copies the base model's preprocessing, whatever the training used

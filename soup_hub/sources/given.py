@@ -60,6 +60,7 @@ class GivenSettings:
     std: tuple[float, ...] | None = None
     template_provenances: Provenances = ALL_STORED
     recorded: bool = False  # the template is the config of a soup of these very models, and stands for its flags
+    start: Mapping[str, JsonValue] | None = None  # the constructor arguments for a model that training leaves from
 
     @classmethod
     def of(cls, options: CheckpointOptions) -> "GivenSettings":

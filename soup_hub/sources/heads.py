@@ -23,6 +23,8 @@ class Headed(NamedTuple):
 
 def place_head(state: State, expected: Shapes, head: Sequence[str]) -> Headed:
     """`expected` may be for any class count. Anything but one linear layer is left for `match_state` to name."""
+    if not head:
+        return Headed(state, None)
     body = {key: shape for key, shape in expected.items() if key not in head}
     prefix = find_prefix(state, body)
     timms = {key: state[prefix + key] for key in head if prefix + key in state}

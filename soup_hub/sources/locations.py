@@ -10,7 +10,7 @@ from soup_hub.errors import SoupError
 from soup_hub.hub import repos
 from soup_hub.models.weights import file_digest, read_shapes
 from soup_hub.records.config import ModelConfig, parse_config
-from soup_hub.records.files import CONFIG, WEIGHTS
+from soup_hub.records.files import CONFIG, PICKLED_WEIGHTS, WEIGHTS
 from soup_hub.records.runs import RunRecord, Snapshot
 from soup_hub.sources.matching import Shapes
 
@@ -93,21 +93,25 @@ class Repo:
         return self.pinned.files[WEIGHTS] or file_digest(self.file(WEIGHTS))  # only a tiny file is outside LFS
 
     def shapes(self) -> Shapes:
-        return self._head[1]
+        return self._header
 
     def has_snapshot(self, snapshot: Snapshot, run: RunRecord) -> bool:
         return self._commit_of(snapshot, run) is not None
 
     def snapshot(self, snapshot: Snapshot, run: RunRecord) -> SnapshotFiles:
         """All of a run's snapshots share one config and header, so listing them takes no request each."""
-        config, shapes = self._head
-        return SnapshotFiles(config, snapshot.digest, shapes, None, self._commit_of(snapshot, run))
+        return SnapshotFiles(self._config, snapshot.digest, self._header, None, self._commit_of(snapshot, run))
 
     def _commit_of(self, snapshot: Snapshot, run: RunRecord) -> str | None:
         # The latest commit may be waiting for its tag.
         return self._tags.get(snapshot.name, self.commit if snapshot == run.snapshots[-1] else None)
 
     def _require(self, name: str) -> None:
+        if name == WEIGHTS and not self.has(name) and self.has(PICKLED_WEIGHTS):
+            raise SoupError(
+                f"it has no {name}, and pickles are not read from the Hub. If you trust the repo, "
+                f"run `hf download {self.repo} --local-dir FOLDER` and give that folder"
+            )
         if not self.has(name):
             raise SoupError(f"it has no {name}" + (" (pickles are not read from the Hub)" if name == WEIGHTS else ""))
 
@@ -116,9 +120,14 @@ class Repo:
         return repos.list_tags(self.repo)
 
     @cached_property
-    def _head(self) -> tuple[ModelConfig, Shapes]:
+    def _config(self) -> ModelConfig:
         self._require(WEIGHTS)
-        return parse_config(self.file(CONFIG).read_bytes()), repos.read_shapes(self.repo, self.commit)
+        return parse_config(self.file(CONFIG).read_bytes())
+
+    @cached_property
+    def _header(self) -> Shapes:
+        self._require(WEIGHTS)
+        return repos.read_shapes(self.repo, self.commit)
 
 
 Location = Folder | Repo

@@ -11,25 +11,32 @@ import timm
 import torch
 from pydantic import JsonValue
 
+from soup_hub.data.naming import first_few
 from soup_hub.errors import SoupError, checked_options
+from soup_hub.models.arguments import with_arguments, with_channels
 from soup_hub.models.averaging import State
-from soup_hub.models.building import build, head_keys, new_head, shapes
+from soup_hub.models.building import argument, build, head_keys, new_head, resampled, shapes
 from soup_hub.models.encoder import load_encoder
 from soup_hub.models.weights import check_finite, file_digest
+from soup_hub.options.shared import Source
 from soup_hub.options.training import TrainOptions
 from soup_hub.records.config import ModelConfig, Preprocessing
 from soup_hub.sources.addresses import LocalAddress, parse_source
-from soup_hub.sources.checkpoints import read_checkpoint
-from soup_hub.sources.ingredients import Ingredient, Origin
+from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
+from soup_hub.sources.folders import has_timm_config, own_weights
+from soup_hub.sources.given import GivenSettings, fields_of, typed
+from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
 from soup_hub.sources.opening import open_model
 from soup_hub.sources.review import log_notes
 
 log = logging.getLogger("soup_hub")
 
+_NORMALISATION = ("interpolation", "mean", "std")
+
 
 @dataclass(frozen=True)
 class Base:
-    config: ModelConfig  # as it was published
+    config: ModelConfig  # as it was published, with --model-args and an encoder's preprocessing
     timm_name: str | None = None  # set if timm supplies the weights
     pretrained: bool = True
     snapshot: Ingredient | None = None
@@ -37,6 +44,7 @@ class Base:
     origin: Origin | None = None  # None: nothing before this run can have seen the data
     hub_id: str | None = None
     digest: str | None = None
+    size_given: bool = False  # by --model-args
 
     @property
     def origins(self) -> list[Origin]:
@@ -52,7 +60,7 @@ class Base:
         size = size or old.input_size[1:]
         preprocessing = old.model_dump()
         if not self.keeps_head(label_names):  # else stay fit to mix with the snapshot's own run
-            preprocessing = old.model_dump(include={"interpolation", "mean", "std"})
+            preprocessing = old.model_dump(include=set(_NORMALISATION))
             preprocessing["volume_normalization"] = "z-score" if len(size) == 3 else None
         model_args = dict(self.config.model_args)
         registered = timm.get_pretrained_cfg(self.config.architecture)
@@ -68,105 +76,190 @@ class Base:
 
     def initial_state(self, config: ModelConfig, seed: int) -> State:
         """A random backbone follows `seed`; the head never does."""
-        arguments: dict[str, Any] = dict(config.model_args)
         if self.snapshot is not None:
-            keep = self.keeps_head(config.label_names)
-            state = self.snapshot.read(config.label_names if keep else None)
-            if config.model_args != self.config.model_args:  # timm resamples position embeddings
-                overlay = {"state_dict": dict(state), "num_classes": self.config.num_classes}
-                state = timm.create_model(
-                    config.architecture, pretrained=True, pretrained_cfg_overlay=overlay, **arguments
-                ).state_dict()
-            return state if keep else {**state, **new_head(config)}
-
+            return self._snapshot_state(self.snapshot, config)
         torch.manual_seed(0 if self.pretrained else seed)
         build(config)  # a bad argument is reported as such, not as a failed download
-        name = self.timm_name or config.architecture
+        name, arguments = self.timm_name or config.architecture, dict[str, Any](config.model_args)
         try:
             model = timm.create_model(name, pretrained=self.pretrained, num_classes=config.num_classes, **arguments)
         except Exception as error:  # timm lets through whatever its download raised
+            unfit = "size mismatch" in str(error)
+            fix = "Leave out --image-size and --model-args" if unfit else "Check the connection"
             raise SoupError(
-                f"The pretrained weights of {name} could not be loaded: {error}\n"
-                "Check the connection, or pass --no-pretrained."
+                f"The pretrained weights of {name} could not be loaded: {str(error)[:600]}\n"
+                f"{fix}, or pass --no-pretrained."
             ) from error
         if self.encoder is not None:
-            log.warning("Encoder: %s", load_encoder(model, self._encoder_state()).describe())
+            transfer = load_encoder(model, self._encoder_state(), lambda state: self._resampled_encoder(state, config))
+            log.warning("Encoder: %s", transfer.describe())
         return {**model.state_dict(), **new_head(config)}
+
+    def _snapshot_state(self, snapshot: Ingredient, config: ModelConfig) -> State:
+        keep = self.keeps_head(config.label_names)
+        state = snapshot.read(config.label_names if keep else None)
+        with_its_head = config.model_copy(update={"num_classes": snapshot.config.num_classes, "label_names": None})
+        if shapes(with_its_head) != shapes(snapshot.config):
+            state = resampled(state, with_its_head, snapshot.config.preprocessing.input_size)
+        if keep:
+            return state
+        state = {**state, **new_head(config)}
+        if missing := [key for key in shapes(config) if key not in state]:  # layers that come only with a head
+            with torch.random.fork_rng(devices=[]):
+                fresh = Base(config, pretrained=False).initial_state(config, 0)
+            state |= {key: fresh[key] for key in missing}
+        return state
 
     def _encoder_state(self) -> State:
         if isinstance(self.encoder, Ingredient):
             head = head_keys(self.encoder.config)
             return {key: tensor for key, tensor in self.encoder.read().items() if key not in head}
         assert self.encoder is not None
-        try:
-            state = read_checkpoint(self.encoder).state
-            check_finite(state)
-        except SoupError as error:
-            raise SoupError(f"{self.encoder}: {error}") from error
-        return state
+        return _read_encoder(self.encoder).state
+
+    def _resampled_encoder(self, state: State, config: ModelConfig) -> State:
+        if isinstance(self.encoder, Ingredient):
+            return resampled(state, config, self.encoder.config.preprocessing.input_size)
+        channels, *size = self.config.preprocessing.input_size
+        stem = next((tensor for key, tensor in state.items() if tensor.ndim > 3 and key.endswith("weight")), None)
+        return resampled(state, config, (stem.shape[1] if stem is not None and stem.shape[1] < 4 else channels, *size))
 
 
 @checked_options()
 def open_base(options: TrainOptions) -> Base:
-    model, pretrained, encoder = options.model, options.pretrained, options.encoder
-    model_args = options.model_args or {}
+    model, arguments = options.model, options.model_args or {}
+    pretrained = options.pretrained and options.encoder is None
     if isinstance(model, str) and timm.is_model(model) and "/" not in model and not Path(model).exists():
-        base = _registered(model, pretrained and encoder is None, model_args)
+        base = _registered(model, pretrained, arguments)
     elif isinstance(model, str) and not set(model) & set("/@:") and not Path(model).exists():
         similar = get_close_matches(model.partition(".")[0], timm.list_models(), 5)
         raise SoupError(
             f"{model!r} is neither a timm model nor a folder." + (f" Similar: {', '.join(similar)}." if similar else "")
         )
     else:
-        found = open_model(model)
-        config = found.config.model_copy(update={"model_args": {**found.config.model_args, **model_args}})
-        base = Base(config, pretrained=False)
-        if pretrained and encoder is None:
-            found.check_header()
-            log_notes([found])
-            general = (found.origin.repo or "").startswith("timm/")  # the same weights as under their timm name
-            origin = None if general else found.origin
-            base = Base(found.config, snapshot=found, origin=origin, hub_id=found.origin.repo, digest=found.digest)
-            if model_args:
-                raise SoupError("--model-args cannot change a model that is loaded from a folder or a repo.")
+        base = _published(open_model(model, GivenSettings(start=arguments)), pretrained, arguments)
+    if options.encoder is not None:
+        base = _with_encoder(base, options.encoder, arguments)
+    base = replace(base, config=_pooled(base.config), size_given="img_size" in arguments)
+    if base.snapshot:
+        _check_layers(base.snapshot, base.config)
+    if "mlp_layer" in arguments:
+        log.info("The model is stored as %s, in which plain timm builds these layers.", base.config.architecture)
     side = options.image_size if len(base.config.preprocessing.input_size) == 3 else None
     shapes(base.adapted(None, (side, side) if side else None))  # past the limits, it is refused before the data is read
-    if encoder is None:
-        return base
-    address = parse_source(encoder)
-    if isinstance(address, LocalAddress) and address.path.is_file():
-        origin = Origin(str(address.path))
-        return replace(base, encoder=address.path, origin=origin, digest=file_digest(address.path))
-    found = open_model(encoder)
-    return replace(base, encoder=found, origin=found.origin, hub_id=found.origin.repo, digest=found.digest)
+    return base
 
 
-def _registered(name: str, pretrained: bool, model_args: Mapping[str, JsonValue]) -> Base:
+def _registered(name: str, pretrained: bool, arguments: Mapping[str, JsonValue]) -> Base:
+    architecture = name.partition(".")[0]
     try:
         cfg = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     except RuntimeError as error:
-        known = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        known = timm.list_pretrained(f"{architecture}.*")
         raise SoupError(f"timm has no weights called {name}. It has: {', '.join(known) or 'none'}.") from error
     if pretrained and not cfg.has_weights:
         raise SoupError(f"timm has no pretrained weights for {name}. Pass --no-pretrained, or --encoder.")
-    channels = model_args.get("in_chans", cfg.input_size[0])
-    if channels not in (1, 3):
-        raise SoupError(f"The model takes {channels} channels; images are read with 1 or 3, and volumes with 1.")
-    mean, std = (values if len(values) == channels else (sum(values) / len(values),) for values in (cfg.mean, cfg.std))
-    size = model_args.get("img_size")
-    preprocessing = Preprocessing.model_validate(
-        {
-            "input_size": (channels, *((size, size) if isinstance(size, int) else cfg.input_size[1:])),
-            "interpolation": cfg.interpolation,
-            "mean": mean,
-            "std": std,
-        }
-    )
+    fields = {key: getattr(cfg, key) for key in ("input_size", *_NORMALISATION)}
     config = ModelConfig(
-        architecture=name.partition(".")[0],
-        model_args=dict(model_args),
+        architecture=architecture,
         num_classes=cfg.num_classes or 1,
-        preprocessing=preprocessing,
+        preprocessing=Preprocessing.model_validate(fields),
         license=cfg.license,
     )
-    return Base(config, name, pretrained, hub_id=cfg.hf_hub_id if pretrained else None)
+    config = with_arguments(config, arguments)
+    if config.architecture == architecture:
+        return Base(config, name, pretrained, hub_id=cfg.hf_hub_id if pretrained else None)
+    if pretrained:
+        raise SoupError(f"The weights of {name} are for another mlp_layer. Pass --encoder, or --no-pretrained.")
+    return Base(config, pretrained=False)
+
+
+def _published(found: Ingredient, pretrained: bool, arguments: Mapping[str, JsonValue]) -> Base:
+    config = with_arguments(found.config, arguments)
+    if not pretrained:
+        return Base(config, pretrained=False)
+    found.check_header()
+    log_notes([found])
+    general = (found.origin.repo or "").startswith("timm/")  # the same weights as under their timm name
+    origin = None if general else found.origin
+    return Base(config, snapshot=found, origin=origin, hub_id=found.origin.repo, digest=found.digest)
+
+
+def _pooled(config: ModelConfig) -> ModelConfig:
+    """An encoder may return every token or cell. A classifier pools them, as its architecture does by default."""
+    if config.model_args.get("global_pool") != "":
+        return config
+    config = config.model_copy(
+        update={"model_args": {k: v for k, v in config.model_args.items() if k != "global_pool"}}
+    )
+    log.info(
+        "The model does not pool its features, so the head gets %s.", argument(config, "global_pool") or "their mean"
+    )
+    return config
+
+
+def _check_layers(snapshot: Ingredient, config: ModelConfig) -> None:
+    ours, theirs = shapes(config).keys(), shapes(snapshot.config).keys()
+    if ours != theirs:
+        raise SoupError(
+            f"With these --model-args, the model and the weights of {snapshot.shown} differ in "
+            f"{first_few(sorted(ours ^ theirs), 4)}. Correct them, or pass --encoder to load the tensors that fit."
+        )
+
+
+def _with_encoder(base: Base, source: Source, arguments: Mapping[str, JsonValue]) -> Base:
+    address = parse_source(source)
+    if not (isinstance(address, LocalAddress) and address.path.is_file()):
+        found = _open_encoder(source, arguments)
+        config = _following(base.config, found.config, arguments)
+        return replace(
+            base, config=config, encoder=found, origin=found.origin, hub_id=found.origin.repo, digest=found.digest
+        )
+    file = address.path
+    if has_timm_config(file.parent) and file.name == own_weights(file.parent):
+        config = _following(base.config, _open_encoder(file, arguments).config, arguments)
+    else:
+        stored = saved_preprocessing(_read_encoder(file).saved)
+        config = _with_preprocessing(base.config, stored, arguments)
+        if "mean" not in stored and len(config.preprocessing.input_size) == 3:
+            mean, std = typed(config.preprocessing.mean), typed(config.preprocessing.std)
+            log.warning("%s stores no normalisation; taking --model's mean %s and std %s.", file, mean, std)
+    return replace(base, config=config, encoder=file, origin=Origin(str(file)), digest=file_digest(file))
+
+
+def _open_encoder(source: Source, arguments: Mapping[str, JsonValue]) -> Ingredient:
+    """The arguments are the model's, and count for the encoder only if it cannot be read without them."""
+    try:
+        return open_model(source, GivenSettings(start={}))
+    except Unusable:
+        if not arguments:
+            raise
+        return open_model(source, GivenSettings(start=arguments))
+
+
+def _read_encoder(file: Path) -> Checkpoint:
+    try:
+        checkpoint = read_checkpoint(file)
+        check_finite(checkpoint.state)
+    except SoupError as error:
+        raise SoupError(f"{file}: {error}") from error
+    return checkpoint
+
+
+def _following(config: ModelConfig, encoder: ModelConfig, given: Mapping[str, JsonValue]) -> ModelConfig:
+    """With the encoder's preprocessing, and the arguments that make the same architecture compute its features."""
+    if encoder.architecture == config.architecture:
+        stated = {**encoder.model_args, "in_chans": encoder.preprocessing.input_size[0]}
+        differing = {key: value for key, value in stated.items() if value != argument(config, key)}
+        needed = {k: v for k, v in differing.items() if k not in given and k != "img_size" and "drop" not in k}
+        config = with_arguments(config, needed)
+    return _with_preprocessing(config, fields_of(encoder.preprocessing.model_dump()), given)
+
+
+def _with_preprocessing(config: ModelConfig, stored: Mapping[str, Any], given: Mapping[str, JsonValue]) -> ModelConfig:
+    channels, *size = config.preprocessing.input_size
+    if len(stored.get("size", size)) != len(size):  # none of its layers will fit either
+        return config
+    fields = config.preprocessing.model_dump() | {name: stored[name] for name in _NORMALISATION if name in stored}
+    fields["input_size"] = (channels, *(size if "img_size" in given else stored.get("size", size)))
+    return config.model_copy(update={"preprocessing": Preprocessing.model_validate(with_channels(fields, channels))})

@@ -6,8 +6,12 @@ import torch
 
 import soup_hub.volumes  # noqa: F401
 from soup_hub.errors import SoupError
-from soup_hub.models.encoder import load_encoder
+from soup_hub.models import encoder
 from soup_hub.training.objectives import ProjectedEncoder
+
+
+def load_encoder(model, state):
+    return encoder.load_encoder(model, state, lambda state: pytest.fail("nothing has another shape"))
 
 
 def tiny(**arguments):
@@ -47,9 +51,11 @@ def test_our_own_pretraining_loads_without_its_classifier():
     assert not torch.equal(model.classifier.weight, encoder.backbone.classifier.weight)
 
 
-def test_a_tensor_of_another_shape_is_both_dropped_and_new():
-    transfer = load_encoder(tiny(in_chans=2), published())
-    assert set(transfer.dropped) & set(transfer.new) == {"features.conv0.weight"}
+@pytest.mark.parametrize("arguments", [{"init_values": 0.1}, {"reg_tokens": 2, "no_embed_class": True}])
+def test_an_encoder_with_layers_that_the_model_is_built_without_is_refused(arguments):
+    model = timm.create_model("test_vit", init_values=0, no_embed_class=True)
+    with pytest.raises(SoupError, match=r"(ls1\.gamma|reg_token).*--model-args"):
+        load_encoder(model, timm.create_model("test_vit", **{"init_values": 0} | arguments).state_dict())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,66 @@
+"""Finding the constructor arguments of a model that training leaves from, which its config.json may not state."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import timm
+from pydantic import JsonValue
+
+from soup_hub.errors import SoupError, checked_options
+from soup_hub.models.arguments import with_arguments
+from soup_hub.models.building import argument, shapes
+from soup_hub.models.outline import outline
+from soup_hub.records.config import ModelConfig
+from soup_hub.sources.matching import Shapes, match_header
+
+log = logging.getLogger("soup_hub")
+
+_NOT_ARGUMENTS = ("num_features", "dtype")  # at the root they describe the weights
+
+
+def fit_to_weights(
+    config: ModelConfig, root: Mapping[str, Any], given: Mapping[str, JsonValue], header: Shapes
+) -> ModelConfig:
+    """The first reading of a config that its weights fit. `root` is the file's JSON; `given` is the user's."""
+    faults = []
+    with checked_options():
+        stated = _stated_at_root(config, root)
+        for reading in _readings(config, stated, given):
+            try:
+                match_header(header, shapes(reading))
+            except SoupError as error:
+                faults.append(error)
+                continue
+            pool, used = stated.get("global_pool"), argument(reading, "global_pool")
+            if pool and used and pool != used and "global_pool" not in given:
+                log.warning(
+                    "The config mentions global_pool=%s, but timm builds the model with %s, and so does this run. "
+                    "--model-args global_pool=%s changes that.",
+                    *(pool, used, pool),
+                )
+            return reading
+    raise SoupError(
+        f"{faults[0]}. If the model's card passes arguments to timm.create_model, give each with --model-args, "
+        "as in --model-args init_values=1e-5 --model-args mlp_layer=SwiGLUPacked --model-args act_layer=SiLU"
+    ) from faults[0]
+
+
+def _stated_at_root(config: ModelConfig, root: Mapping[str, Any]) -> dict[str, Any]:
+    """Publishers put arguments beside `architecture`, where timm ignores them."""
+    known = outline(config.model_copy(update={"model_args": {}})).arguments
+    return {key: root[key] for key in known if key in root and key not in (*config.model_args, *_NOT_ARGUMENTS)}
+
+
+def _readings(config: ModelConfig, stated: Mapping[str, Any], given: Mapping[str, JsonValue]) -> Iterator[ModelConfig]:
+    """As timm reads it with the user's arguments, then with those at the root too, and last as it stands.
+
+    The size and the channels that the user asks for need not be those of the weights, which are then resampled.
+    """
+    layers = {key: value for key, value in given.items() if key not in ("img_size", "in_chans")}
+    registered = timm.get_pretrained_cfg(config.architecture)
+    for arguments in (layers, given, {**stated, **layers}, {}):
+        yield (reading := with_arguments(config, arguments))
+        if registered and registered.fixed_input_size and "img_size" not in reading.model_args:
+            size = {"img_size": registered.input_size[-1]}  # for a model that takes any size, timm builds its default
+            yield reading.model_copy(update={"model_args": reading.model_args | size})

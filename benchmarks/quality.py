@@ -1,83 +1,160 @@
-"""Test accuracy of every method under the default recipe, on Kather by image and on BreakHis by patient.
+"""The default train and brew against what a user would run instead, on four data sets and two backbones.
 
-Each case is stored when it is done, so the script resumes, and several copies of it can share the cases.
+Half of each data set's patients are only ever tested on. `--tuning` leaves them out, and uses seeds of its own.
+Each result is stored when it is done, so the script resumes, and several copies of it can share the work.
 """
 
 import argparse
+import hashlib
 import json
-from dataclasses import replace
+import os
+import random
+import tempfile
+import time
+from contextlib import suppress
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import timm
+import torch
+from filelock import FileLock, Timeout
+from PIL import Image
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from sklearn.model_selection import StratifiedGroupKFold
 
 import soup_hub
-from soup_hub.brewing.gathering import gather
-from soup_hub.brewing.scores import score
-from soup_hub.brewing.selection import select
-from soup_hub.data.opening import open_cohort
-from soup_hub.methods import METHODS
-from soup_hub.options.brewing import BrewOptions
-from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import correct
-from soup_hub.splits.opening import open_split
+from benchmarks import alternatives
+from soup_hub.cli.memory import keep_freed_memory
+from soup_hub.scoring.precision import true_float32
 
-IMAGE_SIZE, RESNET = 64, "resnet18.a1_in1k"
-OTHERS = ("densenet121.ra_in1k", "convnext_atto.d2_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k")
-
-
-def kather(folder, seed, *, tuning=False):
-    """640 training and 400 validation tiles with even hashes. Tuning holds out the other even ones, never the odd."""
-    cohort = open_cohort(folder, group_column="none")
-    even = np.random.default_rng(seed).permutation(np.flatnonzero(cohort.ids % 2 == 0))
-    splits = np.full(len(cohort), "", dtype="U10")
-    splits[even[:640]], splits[even[640:1040]] = "train", "validation"
-    splits[even[1040:] if tuning else np.flatnonzero(cohort.ids % 2 == 1)[:1500]] = "test"
-    return replace(cohort, splits=splits).take(splits != "")
+# The folder, the column of units that stay in one split, and the most images to test on.
+DATA = {
+    "Kather": ("kather2016", "file_name", 1500),
+    "BreakHis": ("breakhis", "patient", None),
+    "Cheng": ("cheng_brain_tumour", "patient", 1500),
+    "HAM10000": ("ham10000", "lesion", 2500),
+    "Melanoma": ("ham10000", "lesion", 2100),  # one in 21, among naevi
+}
+BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98)}
+TRAIN, VALIDATION, FOLDS = 700, 200, 3
+# `--tuning` tries each rate. The first is the one that did best there.
+LOOPS = {
+    "resnet18": ((3e-3, 1e-3, 8e-3), {"epochs": 24}),
+    "DINOv2-S": ((1e-4, 3e-5, 3e-4), {"epochs": 12, "layer_decay": 0.8}),
+}
 
 
-def measure(output, model, dataset, methods, group_column="auto", **options):
-    """Whether each strategy gets each test sample right."""
-    run = soup_hub.train(model, dataset, output, image_size=IMAGE_SIZE, group_column=group_column, **options)
-    reading = BrewOptions(run, group_column=group_column)
-    gathered = gather(reading)
-    data = open_split(dataset, reading, gathered.origins, "validation")
-    validation = Evaluator(gathered.ingredients[0].config, data.part("validation", selecting=True).cohort, data.cohort)
-    test = Evaluator(validation.config, data.part("test").cohort, data.cohort)
-    scored = score(gathered, validation)
-    choices = {method: select(scored, validation, method) for method in methods}
-    default = choices["ddwa"]
-    outputs = {
-        **dict(zip(("best single", "ensemble of ddwa's"), default.rivals.probabilities(test.measure), strict=True)),
-        **{method: test.run(choice.fuse()) for method, choice in choices.items()},
-    }
-    print(f"{output.name}: ddwa chose {len(default.members)}, refreshed: {default.winner.refreshed}", flush=True)
-    return {name: correct(values, test.labels).tolist() for name, values in outputs.items()}
+def cut(root, name, seed, fold, tuning):
+    """A table of file_name, label, unit and split."""
+    folder, unit, tested = DATA[name]
+    table = pd.read_csv(root / folder / "metadata.csv", dtype=str)
+    files = [str((root / folder / file).resolve()) for file in table.file_name]
+    table = pd.DataFrame({"file_name": files, "label": table.label, "unit": table[unit], "split": ""})
+    if tested is None:  # too small to set any aside, so nothing is tuned on it
+        for split, count, index in (("test", FOLDS, fold), ("validation", 5, 0)):
+            rest = table[table.split == ""]
+            folds = StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(rest, rest.label, rest.unit)
+            table.loc[rest.index[list(folds)[index][1]], "split"] = split
+        return table.replace({"split": {"": "train"}})
+
+    units = table.unit.unique()
+    table = table.set_index("unit").loc[np.random.default_rng(seed).permutation(units)].reset_index()
+    aside = np.array([int(hashlib.sha256(each.encode()).hexdigest(), 16) % 2 == 1 for each in table.unit])
+    shares = {"nv": 20 / 21, "mel": 1 / 21} if name == "Melanoma" else {None: 1.0}
+    for (split, size), (label, share) in product(
+        (("train", TRAIN), ("validation", VALIDATION), ("test", tested)), shares.items()
+    ):
+        free = (
+            (table.split == "") & (aside == (split == "test" and not tuning)) & (label is None or table.label == label)
+        )
+        table.loc[table.unit.isin(table.unit[free][: round(size * share)]), "split"] = split
+    return table[table.split != ""]
+
+
+def samples(table, split, names, size):
+    rows = table[table.split == split]
+    images = [Image.open(file).convert("RGB") for file in rows.file_name]
+    scaled = [image.resize([round(side * size / min(image.size)) for side in image.size]) for image in images]
+    return alternatives.Samples(scaled, np.array([names.index(label) for label in rows.label]))
+
+
+def default(table, task, seed, **options):
+    """soup_hub's train and brew, from an empty cache. They never see the test split."""
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
+        os.environ["SOUP_HUB_CACHE"] = str(work / "cache")
+        table[table.split != "test"].to_csv(data := work / "samples.csv", index=False)
+        roles = {"label_column": "label", "group_column": "unit"}
+        run = soup_hub.train(task.model, data, work / "run", image_size=task.size, seed=seed, **roles, **options)
+        soup = soup_hub.brew(run, data, work / "soup")
+        assert run.record.data.sizes["train"] == len(task.train.labels)
+        return timm.create_model(f"local-dir:{soup.folder}", pretrained=True).to(alternatives.DEVICE)
+
+
+def recipes(backbone, tuning):
+    rates, settings = LOOPS[backbone]
+    loops = {f"cosine and EMA at {rate:g}": rate for rate in rates} if tuning else {"cosine and EMA": rates[0]}
+    loops = {name: partial(alternatives.cosine_and_ema, rate=rate, **settings) for name, rate in loops.items()}
+    return {"soup_hub": None, "probe": alternatives.probe, **loops, "AutoGluon": alternatives.autogluon}
+
+
+def measure(table, backbone, recipe, seed, options):
+    """The test split's labels and predictions, and the processor seconds from the files to the model."""
+    model_name, size = BACKBONES[backbone]
+    names = sorted(set(table.label))
+    random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
+    began = time.process_time()
+    task = alternatives.Task(model_name, size, *(samples(table, each, names, size) for each in ("train", "validation")))
+    began = began if recipe else time.process_time()  # soup_hub reads the files itself
+    model = recipe(task) if recipe else default(table, task, seed, **options)
+    seconds, test = time.process_time() - began, samples(table, "test", names, size)
+    with true_float32():
+        predicted = alternatives.outputs(model.eval(), task.tensors(test), bfloat16=False).argmax(axis=1)
+    return {"labels": test.labels.tolist(), "predicted": predicted.tolist(), "seconds": seconds}
+
+
+def report(results):
+    """Folds are pooled, and seeds averaged."""
+    keys = ["backbone", "recipe", "data", "seed"]
+    pooled = pd.DataFrame(results).groupby(keys).agg({"labels": "sum", "predicted": "sum", "seconds": "mean"})
+    for name, metric in (("balanced accuracy", balanced_accuracy_score), ("accuracy", accuracy_score)):
+        pooled[name] = [100 * metric(*pair) for pair in zip(pooled.labels, pooled.predicted, strict=True)]
+    for name in ("balanced accuracy", "accuracy", "seconds"):
+        table = pooled[name].groupby(keys[:3]).mean().unstack()
+        table["mean of the four"] = table.drop(columns="Melanoma", errors="ignore").mean(axis=1, skipna=False)
+        print(f"\n{name}\n{table.round(1).to_string()}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("kather", "breakhis", "work"):
-        parser.add_argument(name, type=Path)
-    paths = parser.parse_args()
-    cases = {("Kather", seed): (RESNET, kather(paths.kather, seed), METHODS, "none", seed) for seed in (1, 2, 3)}
-    cases |= {(model, 4): (model, kather(paths.kather, 4), ["ddwa"], "none", 4) for model in OTHERS}
-    cases |= {("BreakHis", fold): (RESNET, paths.breakhis, METHODS, "auto", 1 + fold) for fold in range(5)}
-    results = {}
-    for (name, number), (*arguments, seed) in cases.items():
-        file = paths.work / f"{name}-{number}.json"
-        if not file.exists():
-            folds = {"folds": 5, "fold": number} if name == "BreakHis" else {}
-            try:
-                file.write_text(json.dumps(measure(file.with_suffix(""), *arguments, seed=seed, **folds)))
-            except soup_hub.SoupError as error:  # such as another copy's lock on the run
-                print(f"{name} {number} is left out: {error}", flush=True)
-                continue
-        results.setdefault(name, []).append(json.loads(file.read_text()))
-    for name, parts in results.items():
-        print(f"\n{name}, pooled over {len(parts)}")
-        for strategy in parts[0]:
-            each = " ".join(f"{100 * np.mean(part[strategy]):.1f}" for part in parts)
-            print(f"  {strategy:24} {100 * np.concatenate([part[strategy] for part in parts]).mean():.2f}  ({each})")
+    parser.add_argument("root", type=Path, help=f"holds {', '.join(dict.fromkeys(each[0] for each in DATA.values()))}")
+    parser.add_argument("work", type=Path, help="where the results are stored")
+    parser.add_argument("--seeds", type=int, default=1, help="each draws other samples")
+    parser.add_argument("--tuning", action="store_true")
+    parser.add_argument("--only", action="append", default=[], help="train only cases whose name has one of these")
+    parser.add_argument("--options", type=json.loads, default={}, help="keywords for soup_hub.train, as JSON")
+    given = parser.parse_args()
+    keep_freed_memory()  # as the command does; the alternatives gain as much
+    given.work.mkdir(parents=True, exist_ok=True)
+    results = []
+    for number, backbone, data in product(range(given.seeds), BACKBONES, DATA):
+        seed, folded = number + 100 * given.tuning, DATA[data][2] is None
+        folds = range(1 if not folded else 0 if given.tuning else FOLDS)
+        for fold, (name, recipe) in product(folds, recipes(backbone, given.tuning).items()):
+            name += "".join(f" {key}={value}" for key, value in given.options.items()) * (recipe is None)
+            file = given.work / f"{backbone}, {name}, {data}, seed {seed}, fold {fold}.json"
+            with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
+                if not file.exists() and any(part in file.name for part in given.only or [""]):
+                    table = cut(given.root, data, seed, fold, given.tuning)
+                    file.write_text(json.dumps(measure(table, backbone, recipe, seed, given.options)))
+                    print(file.stem, flush=True)
+            if file.exists():
+                case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed}
+                results.append(case | json.loads(file.read_text()))
+    report(results)
 
 
 if __name__ == "__main__":

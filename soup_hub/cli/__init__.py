@@ -1,20 +1,17 @@
 """Flags in, tables out. Nothing heavy is imported until a command runs."""
 
-import ctypes
 import errno
 import io
 import logging
 import os
-import platform
 import sys
 from pathlib import Path
 
 from tqdm import tqdm
 
 from soup_hub.cli.commands import app
+from soup_hub.cli.memory import keep_freed_memory
 from soup_hub.errors import SoupError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 class _Notes(logging.Handler):
@@ -37,19 +34,12 @@ def _move_caches() -> None:
             os.environ.setdefault("XDG_CACHE_HOME", str(libraries))
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the kernel, so each step would fault its activations in again, page by page."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting, size in ((_M_MMAP_THRESHOLD, 2**30), (_M_TRIM_THRESHOLD, 2**31 - 1)):
-            ctypes.CDLL(None).mallopt(setting, size)
-
-
 def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal may lack a label's letters
     _move_caches()
-    _keep_freed_memory()
+    keep_freed_memory()
     log, notes = logging.getLogger("soup_hub"), _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO if is_main() else logging.ERROR)

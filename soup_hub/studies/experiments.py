@@ -166,7 +166,7 @@ def _set_up(model: Source, given: dict[str, Any], read: Callable[..., Cohort], f
     data = open_split(cohort, options, base.origins, "train")
     data.part("validation", selecting=True)
     data.part("test")
-    settings = resolve_settings(options, base, data.cohort)
+    settings = resolve_settings(options, base, data.cohort).settings
     key = key_of(
         [base.digest or base.timm_name, base.timm_name, base.pretrained, base.config.model_dump(mode="json")],
         {name: value for name, value in given.items() if name not in ("encoder", "workers", "cycles")},

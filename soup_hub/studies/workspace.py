@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import TypeAdapter, ValidationError
 
 from soup_hub.disk import write_bytes
+from soup_hub.keywords import several
 from soup_hub.processes import on_main
 from soup_hub.report.folder import slug
 from soup_hub.studies.experiments import Experiment, Setup, key_of
@@ -44,12 +45,12 @@ class Workspace:
     ) -> Path:
         """Train a run, or go on with it, or find it finished."""
         setup = experiment.setups[group]
-        rates = list(rates or setup.settings.lr)
+        rates = list(rates or several(setup.options.lr or ()))
         words = [experiment.dataset, experiment.architecture, group or schedule, f"seed{seed}"]
         words += [] if experiment.fold is None else [f"fold{experiment.fold}"]
         key = key_of(setup.key, schedule, seed, rates, gamma)
         folder = on_main(lambda: self._folder("-".join(map(slug, words)), key, setup))
-        options = replace(setup.options, output=folder, schedule=schedule, seed=seed, lr=rates)
+        options = replace(setup.options, output=folder, schedule=schedule, seed=seed, lr=rates or None)
         options = replace(
             options, min_lr=options.min_lr if schedule == "cyclic" else None, gamma=gamma or options.gamma
         )

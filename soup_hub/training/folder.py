@@ -64,10 +64,17 @@ class RunFolder:
             )
         ]
 
-    def settings(self) -> TrainSettings | None:
+    def stored_settings(self) -> TrainSettings | None:
         """Those of the run that is here, if it has snapshots."""
         record = self.earlier()
         return record.settings if record and record.snapshots else None
+
+    def stored_config(self) -> ModelConfig | None:
+        """That of the latest snapshot that has one."""
+        record = self.earlier()
+        return next(
+            filter(None, (self._config(each.name) for each in reversed(record.snapshots if record else ()))), None
+        )
 
     def lock(self) -> AbstractContextManager[None]:
         return exclusive(self.path, inside=True)
@@ -180,7 +187,7 @@ class RunFolder:
         free: dict[str, Any] = dict.fromkeys(("format_version", "id", "snapshots", "versions", *Terms._fields), True)
         free["data"] = {"roles"}  # the digests show whether the data is read as it was
         was, now = (flattened(record.model_dump(mode="json", exclude=free)) for record in (earlier, wanted))
-        if stored := next(filter(None, (self._config(each.name) for each in reversed(earlier.snapshots))), None):
+        if stored := self.stored_config():
             for side, model in ((was, stored), (now, parse_config(dump_config(config)))):
                 side.update(flattened({"model": model.model_dump(mode="json", exclude={"license"})}))
         if wanted.settings.cycles > earlier.settings.cycles:

@@ -56,8 +56,8 @@ def train(options: TrainOptions) -> Run:
     cohort = read_data(options.dataset, options, begun or base.origins, "train", as_stored=bool(begun))
     volume_shape = check_samples(cohort, base, options)
     data = open_split(cohort, options, base.origins, "train")
-    settings, undecided = resolve_settings(options, base, data.cohort, on_main(folder.settings))
-    job = prepare(data, base, settings, volume_shape)
+    settings, undecided = resolve_settings(options, base, data.cohort, on_main(folder.stored_settings))
+    job = prepare(data, base, settings, volume_shape, on_main(folder.stored_config))
     wanted = job.record(run_id, license)
     if destination:
         subject = terms_of(wanted), wanted.architecture, wanted.data.hub_id

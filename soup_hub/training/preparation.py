@@ -9,7 +9,7 @@ import torch
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import decode_image
-from soup_hub.data.inputs import check_readable, fit_preprocessing
+from soup_hub.data.inputs import check_readable
 from soup_hub.data.roles import refuse_without_classes
 from soup_hub.data.scanning import raise_faults, scan
 from soup_hub.disk import is_utf8
@@ -25,6 +25,7 @@ from soup_hub.sources.ingredients import Ingredient
 from soup_hub.splits.histories import History
 from soup_hub.splits.opening import SplitData
 from soup_hub.training.base_model import Base
+from soup_hub.training.input_size import adapt_to_data
 from soup_hub.training.objectives import Classification, Contrastive, Objective, read_ages
 
 log = logging.getLogger("soup_hub")
@@ -71,7 +72,13 @@ def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> tuple[in
     return volume_shape
 
 
-def prepare(data: SplitData, base: Base, settings: TrainSettings, volume_shape: tuple[int, ...] | None) -> Job:
+def prepare(
+    data: SplitData,
+    base: Base,
+    settings: TrainSettings,
+    volume_shape: tuple[int, ...] | None,
+    stored: ModelConfig | None = None,
+) -> Job:
     cohort, contrastive = data.cohort, settings.objective == "contrastive"
     train, validation = cohort.split("train"), None
     if not contrastive:
@@ -86,9 +93,8 @@ def prepare(data: SplitData, base: Base, settings: TrainSettings, volume_shape: 
         raise SoupError("The data has no train split.")
     _describe(cohort)
 
-    side = settings.image_size
-    config = base.adapted(None if contrastive else cohort.label_names, volume_shape or ((side, side) if side else None))
-    config = config.model_copy(update={"preprocessing": fit_preprocessing(cohort, config.preprocessing)})
+    label_names = None if contrastive else cohort.label_names
+    config = adapt_to_data(base, cohort, label_names, volume_shape, settings.image_size, stored)
     check_scale(cohort, config.preprocessing.intensity_scale)
     _check_runs(config, settings)
     objective: Objective = Classification.of(train.labels.clip(min=0), config.num_classes, balanced=settings.balanced)

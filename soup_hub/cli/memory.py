@@ -1,0 +1,13 @@
+"""A setting of the whole process, which a command may make and an import must not."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the kernel, so each step would fault its activations in again, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 2**31 - 1)

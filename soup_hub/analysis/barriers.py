@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.models.averaging import Blend, fuse
+from soup_hub.scoring.criterion import Criterion
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import Logits, clearly_better, correct
+from soup_hub.scoring.logits import Logits
 from soup_hub.sources.ingredients import Ingredient
 
 DEFAULT_POINTS = (0.0, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4, 1.0)
@@ -41,12 +42,26 @@ def barrier(g: ArrayLike, values: ArrayLike) -> float:
 
 
 def tolerance(errors_mid: ArrayLike, errors_a: ArrayLike, errors_b: ArrayLike) -> float:
-    """The default tau, from (N,) 0/1 errors: two standard errors of the midpoint's paired rise, and at least 0.02."""
+    """The default tau, from (N,) errors: two standard errors of the midpoint's paired rise, and at least 0.02."""
     mid, a, b = np.array([errors_mid, errors_a, errors_b], dtype=np.float64)
     if len(mid) < 2:
         return MIN_TOLERANCE
     rise = mid - (a + b) / 2
     return max(MIN_TOLERANCE, float(2 * rise.std(ddof=1) / np.sqrt(len(rise))))
+
+
+def rise(criterion: Criterion, middle: Logits, a: Logits, b: Logits) -> tuple[float, float]:
+    """The error rate of `middle` less the mean of the others', and the default tau.
+
+    A class of a few samples makes a balanced rise unsure however large it is. So where the plain error rate, which
+    rests on all samples, has clearly risen too, no more is allowed for chance.
+    """
+    errors = criterion.errors(np.stack([middle, a, b]))
+    value, limit = float(errors[0].mean() - (errors[1].mean() + errors[2].mean()) / 2), tolerance(*errors)
+    if criterion.balanced:
+        plain, plain_limit = rise(Criterion(criterion.labels, "accuracy"), middle, a, b)
+        limit = MIN_TOLERANCE if plain >= plain_limit else limit
+    return value, limit
 
 
 def check_walls(
@@ -127,10 +142,19 @@ class Midpoint:
     barrier: float  # its error rate, less the mean of the ends'
     tau: float
     refreshed: bool  # whether the midpoint and both ends have refreshed BatchNorm statistics
+    balanced: bool  # whether each class weighs the same in the error rate
+
+    @property
+    def measure(self) -> str:
+        return error_title(self.balanced)
 
     @property
     def shared_basin(self) -> bool:
         return self.barrier < self.tau
+
+
+def error_title(balanced: bool) -> str:
+    return "balanced error rate" if balanced else "error rate"
 
 
 def midpoint(line: Line, tau: float | None = None) -> Midpoint:
@@ -139,16 +163,14 @@ def midpoint(line: Line, tau: float | None = None) -> Midpoint:
     A kind that clearly harms an end would hide a barrier, so `auto` does not use it. Averaged statistics can fail
     within one basin, so refreshed ones get a second try.
     """
-    labels = line.evaluator.labels
+    criterion = line.evaluator.criterion
 
     def attempt(refreshed: bool) -> Midpoint:
-        errors, errors_a, errors_b = (~correct(line.logits(g, refreshed), labels) for g in (0.5, 1, 0))
-        barrier = float(errors.mean() - (errors_a.mean() + errors_b.mean()) / 2)
-        limit = tolerance(errors, errors_a, errors_b) if tau is None else tau
-        return Midpoint(barrier, limit, refreshed)
+        barrier, limit = rise(criterion, *(line.logits(g, refreshed) for g in (0.5, 1, 0)))
+        return Midpoint(barrier, limit if tau is None else tau, refreshed, criterion.balanced)
 
     def harms_an_end(refreshed: bool) -> bool:
-        return any(clearly_better(line.logits(g, not refreshed), line.logits(g, refreshed), labels) for g in (1, 0))
+        return any(criterion.clearly_better(line.logits(g, not refreshed), line.logits(g, refreshed)) for g in (1, 0))
 
     if line.evaluator.batchnorm != "auto":
         return attempt(line.evaluator.batchnorm == "refresh")

@@ -22,6 +22,10 @@ from soup_hub.sources.opening import open_source
 from soup_hub.sources.review import review
 
 
+class NoneLeft(SoupError):
+    """Every candidate was rejected."""
+
+
 @dataclass(frozen=True)
 class Gathered:
     ingredients: tuple[Ingredient, ...] = ()  # the first sets the architecture, labels, preprocessing and basin
@@ -39,7 +43,7 @@ class Gathered:
     def require_any(self) -> Self:
         if not self.ingredients:
             reasons = [f"  {item.shown}: {item.for_terminal().rejection}" for item in self.rejections]
-            raise SoupError(
+            raise NoneLeft(
                 "\n".join(["No ingredient is left to brew from." if reasons else "No repo was found.", *reasons])
             )
         return self

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from soup_hub.brewing.folder import check_places, holding_output
 from soup_hub.brewing.gathering import Gathered, gather
+from soup_hub.brewing.probes import against_probe
 from soup_hub.brewing.scores import score
 from soup_hub.brewing.screening import screen_basins, screen_duplicates, screen_leaks
-from soup_hub.brewing.selection import select
+from soup_hub.brewing.selection import select, size_is_open
 from soup_hub.brewing.writing import write_soup
 from soup_hub.data.opening import open_cohort
 from soup_hub.errors import SoupError
@@ -64,11 +65,14 @@ def brew(options: BrewOptions) -> Soup:
     data_versions = on_main(lambda: check_places(gathered.ingredients, data.cohort, options, destination))
     check_assumptions(gathered.ingredients, choosing.cohort, data.cohort)
 
-    validation = Evaluator(config, choosing.cohort, data.cohort, options.batchnorm, settings.mixed_precision)
+    validation = Evaluator(
+        config, choosing.cohort, data.cohort, options.batchnorm, settings.mixed_precision, select_by=options.select_by
+    )
     scored = score(gathered, validation)
     scored = screen_basins(screen_duplicates(scored, validation), validation, options.tau)
 
     choice = select(scored, validation, settings.method, settings.top, settings.ranking)
+    choice = against_probe(choice, competes=size_is_open(settings.method, settings.top))
     weights = choice.fuse()
     log.info("Fused %d of %d ingredients.", len(choice.members), len(choice.scored.ingredients))
     choice.refuse_collapse(options.tau)

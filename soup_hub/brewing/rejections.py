@@ -63,7 +63,7 @@ def _sentence(reason: Reason, name: Callable[[Ingredient], str]) -> str:
             return f"duplicate of {name(original)}"
         case OtherBasin(first, midpoint):
             return (
-                f"another basin: halfway to {name(first)} the error rate rises by {midpoint.barrier:.3f} "
+                f"another basin: halfway to {name(first)} the {midpoint.measure} rises by {midpoint.barrier:.3f} "
                 f"(limit {midpoint.tau:.3f}). To share a start, train with --model {name(first.start or first)}"
             )
         case SawTooMuch():

@@ -73,4 +73,4 @@ def _runs(scored: Scored, validation: Evaluator) -> dict[Ingredient, list[Ingred
     runs: dict[tuple[Origin, str | None], list[Ingredient]] = {}
     for item in scored.ingredients:
         runs.setdefault((item.origin, item.start.digest if item.start else None), []).append(item)
-    return {run[best_single(scored.logits(run), validation.labels)]: run for run in runs.values()}
+    return {run[best_single(scored.logits(run), validation.criterion)]: run for run in runs.values()}

@@ -7,20 +7,21 @@ from typing import Literal
 
 import numpy as np
 
-from soup_hub.analysis.barriers import tolerance
+from soup_hub.analysis.barriers import rise
 from soup_hub.brewing.scores import Scored, confirm
 from soup_hub.errors import SoupError
 from soup_hub.inference.rivals import Rivals, Treated, best_of, treat
 from soup_hub.methods import METHODS
 from soup_hub.methods.pool import Pool
-from soup_hub.methods.ranking import Ranking, best_blend, best_single, rank, top_count
+from soup_hub.methods.ranking import Ranking, best_blend, best_single, rank, ranks_of, top_count
 from soup_hub.models.averaging import START, Blend, State, fuse
 from soup_hub.models.building import parameter_keys
 from soup_hub.records.soups import Candidate, Trial
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import Logits, clearly_better, correct, loss
-from soup_hub.scoring.metrics import selection_score
+from soup_hub.scoring.logits import Logits, correct, loss
 from soup_hub.sources.ingredients import Ingredient
+
+PROBE = START - 1  # in a blend, the index of the linear probe
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,36 @@ class Choice:
     validation: Evaluator
     ranking: Ranking
     winner: Tried
-    trials: tuple[Trial, ...]
+    tried: tuple[Tried, ...]
+    probe: Treated | None = None
+    soup_score: float | None = None  # of the winner before it met the probe
 
     @property
     def members(self) -> list[Ingredient]:
-        return [self.scored.ingredients[index] for index in self.winner.blend.members]
+        return [self._model(index) for index in self.winner.blend.members]
+
+    @property
+    def trials(self) -> tuple[Trial, ...]:
+        return tuple(
+            Trial(
+                size=len(tried.blend.members),
+                batchnorm="refresh" if tried.refreshed else "average",
+                **self._figures(tried.logits),
+            )
+            for tried in self.tried
+        )
 
     def fuse(self) -> State:
-        state = fuse(self.winner.blend, lambda index: self.validation.read(_ingredient(self.scored, index)))
+        state = fuse(self.winner.blend, lambda index: self.validation.read(self._model(index)))
         return {**state, **self.winner.statistics}
 
     @cached_property
     def rivals(self) -> Rivals:
-        """The best single ingredient and the ensemble. A soup of one is both."""
+        """The best single ingredient, the ensemble and the probe. A soup of one ingredient is the first two."""
         members = self._treated_members
-        return Rivals(_best_single(self.scored, self.validation, members) if members[1:] else members[0], members)
+        is_single = len(members) == 1 and members[0].ingredient in self.scored.ingredients
+        best = members[0] if is_single else _best_single(self.scored, self.validation, members)
+        return Rivals(best, members, self.probe)
 
     @cached_property
     def _treated_members(self) -> list[Treated]:
@@ -63,27 +79,31 @@ class Choice:
         return _treated(self.scored, self.validation, self.members)
 
     def refuse_collapse(self, tau: float | None) -> None:
-        labels = self.validation.labels
-        errors = ~correct(self.winner.logits, labels)
-        worst = max((~correct(each.logits, labels) for each in self._treated_members), key=np.mean)
-        if errors.mean() - worst.mean() > max(tau or 0, tolerance(errors, worst, worst)):
+        criterion = self.validation.criterion
+        worst = max((each.logits for each in self._treated_members), key=lambda each: criterion.errors(each).mean())
+        excess, limit = rise(criterion, self.winner.logits, worst, worst)
+        if excess > max(tau or 0, limit):
+            ours, theirs = (1 - criterion.errors(each).mean() for each in (self.winner.logits, worst))
             raise SoupError(
-                f"The soup collapsed: it scores {1 - errors.mean():.1%} on validation, and its worst ingredient "
-                f"{1 - worst.mean():.1%}. Leave --method, --top and --batchnorm at their defaults."
+                f"The soup collapsed: it scores {ours:.1%} on validation, and its worst ingredient {theirs:.1%}. "
+                "Leave --method, --top and --batchnorm at their defaults."
             )
 
     def ranked(self) -> tuple[Candidate, ...]:
         """The ingredients from the best down, each with its part in the recipe."""
         ranking, refreshed = self.ranking, [each.ingredient for each in self.rivals.refreshed]
+        figures = [self._figures(self.scored.scores[item]) for item in self.scored.ingredients]
+        accuracy_ranks = ranks_of(np.array([each["accuracy"] for each in figures]))
         return tuple(
             self._candidate(
                 index,
                 rank=place,
                 refreshed=self.scored.ingredients[index] in refreshed,
-                accuracy=ranking.score[index].item(),
-                accuracy_rank=ranking.score_rank[index].item(),
+                accuracy_rank=accuracy_ranks[index].item(),
+                **figures[index],
                 **{
-                    key: getattr(ranking, key)[index].item() for key in ("loss", "diversity", "diversity_rank", "front")
+                    key: getattr(ranking, key)[index].item()
+                    for key in ("score_rank", "diversity", "diversity_rank", "front")
                 },
             )
             for place, index in enumerate(ranking.order.tolist(), 1)
@@ -92,8 +112,18 @@ class Choice:
     def start(self) -> Candidate | None:
         return self._candidate(START) if START in self.winner.blend.coefficients else None
 
+    def probe_candidate(self) -> Candidate | None:
+        return self._candidate(PROBE, **self._figures(self.probe.logits)) if self.probe else None
+
+    def _model(self, index: int) -> Ingredient:
+        return self.probe.ingredient if self.probe and index == PROBE else _ingredient(self.scored, index)
+
+    def _figures(self, logits: Logits) -> dict[str, float]:
+        labels, score = self.validation.labels, self.validation.criterion.score(logits)
+        return {"accuracy": float(correct(logits, labels).mean()), "loss": loss(logits, labels), "score": score}
+
     def _candidate(self, index: int, **fields: object) -> Candidate:
-        ingredient, blend = _ingredient(self.scored, index), self.winner.blend
+        ingredient, blend = self._model(index), self.winner.blend
         if ingredient.config.label_names != self.validation.config.label_names:
             fields["label_names"] = ingredient.config.label_names
         if index in blend.coefficients:
@@ -101,6 +131,11 @@ class Choice:
             fields["coefficient"] = blend.coefficients[index]
             fields["tensor_coefficients"] = dict(blend.per_tensor.get(index, {}))
         return ingredient.candidate(**fields)
+
+
+def size_is_open(method: str, top: str | None) -> bool:
+    """Whether a single model may take the place of the average."""
+    return top is None and method != "uniform"
 
 
 def select(
@@ -111,12 +146,12 @@ def select(
     ranking: Literal["nds", "rank-sum"] = "nds",
 ) -> Choice:
     """Score the method's proposals, with the BatchNorm treatments that are allowed, and take the best."""
-    labels = validation.labels
+    criterion = validation.criterion
 
     def pool_of(scored: Scored) -> Pool:
         return Pool(
             logits=scored.logits(),
-            labels=labels,
+            criterion=criterion,
             legs=tuple(f"{scored.origins.index(item.origin)} {item.leg}" for item in scored.ingredients),
             parameters=parameter_keys(validation.config),
             read=lambda index: validation.read(_ingredient(scored, index)),
@@ -129,23 +164,23 @@ def select(
     def needed(scored: Scored) -> list[Ingredient]:
         pool = pool_of(scored)  # the best single goes on the card, so it is read too
         blended = [] if pool.top == 1 else METHODS[method].reads(pool)
-        return [_ingredient(scored, index) for index in (best_single(pool.logits, labels), *blended)]
+        return [_ingredient(scored, index) for index in (best_single(pool.logits, criterion), *blended)]
 
     scored = confirm(scored, validation, needed)
     pool = pool_of(scored)
     contest = _Contest(pool, validation)
     blends = [blend for blend in METHODS[method].propose(pool) if len(blend.members) > 1]
     winner = contest.winner(blends) if blends else None
-    leader = best_single(pool.logits, labels)
+    leader = best_single(pool.logits, criterion)
     contest.enter(Tried(Blend.uniform([leader]), {}, pool.logits[leader]))
-    if winner is None or (top is None and method != "uniform"):  # there is nothing to average, or the size is open
+    if winner is None or size_is_open(method, top):  # there is nothing to average, or the size is open
         best = _best_single(scored, validation)
         single = Tried(Blend.uniform([scored.ingredients.index(best.ingredient)]), best.statistics, best.logits)
         contest.enter(single)
         # The single was picked on these samples, which flatters it, so it needs a clear lead.
-        if winner is None or clearly_better(single.logits, winner.logits, labels):
+        if winner is None or criterion.clearly_better(single.logits, winner.logits):
             winner = single
-    return Choice(scored, validation, rank(pool.logits, labels, ranking), winner, contest.trials())
+    return Choice(scored, validation, rank(pool.logits, criterion, ranking), winner, contest.finite())
 
 
 class _Contest:
@@ -162,13 +197,13 @@ class _Contest:
         if mode != "auto":
             return leader
         tried.append(self.tried(leader.blend, True))
-        if clearly_better(tried[-1].logits, leader.logits, self._pool.labels):  # averaged statistics misled the choice
+        if self._pool.criterion.clearly_better(tried[-1].logits, leader.logits):  # averaged statistics misled
             tried += [self.tried(blend, True) for blend in blends]
         return self.best(tried)
 
     def best(self, tried: list[Tried]) -> Tried:
         sizes = [len(each.blend.members) for each in tried]
-        return tried[best_blend([each.logits for each in tried], sizes, self._pool.labels)]
+        return tried[best_blend([each.logits for each in tried], sizes, self._pool.criterion)]
 
     def tried(self, blend: Blend, refreshed: bool) -> Tried:
         if known := self._known(blend, refreshed):
@@ -185,17 +220,8 @@ class _Contest:
     def _known(self, blend: Blend, refreshed: bool) -> Tried | None:
         return next((tried for tried in self._tried if (tried.blend, tried.refreshed) == (blend, refreshed)), None)
 
-    def trials(self) -> tuple[Trial, ...]:
-        return tuple(
-            Trial(
-                size=len(tried.blend.members),
-                batchnorm="refresh" if tried.refreshed else "average",
-                accuracy=selection_score(tried.logits, self._pool.labels),
-                loss=loss(tried.logits, self._pool.labels),
-            )
-            for tried in self._tried
-            if np.isfinite(tried.logits).all()
-        )
+    def finite(self) -> tuple[Tried, ...]:
+        return tuple(tried for tried in self._tried if np.isfinite(tried.logits).all())
 
 
 def _treated(scored: Scored, validation: Evaluator, ingredients: Sequence[Ingredient]) -> list[Treated]:
@@ -211,9 +237,9 @@ def _best_single(scored: Scored, validation: Evaluator, known: Sequence[Treated]
         found.update((each.ingredient, each) for each in new)
         return best_of([found[item] for item in scored.ingredients if item in found], validation)
 
-    leader = scored.ingredients[best_single(scored.logits(), validation.labels)]
+    leader = scored.ingredients[best_single(scored.logits(), validation.criterion)]
     best = best_with(scored, [leader])
-    if clearly_better(best.logits, scored.scores[leader], validation.labels):  # their own statistics misled the ranking
+    if validation.criterion.clearly_better(best.logits, scored.scores[leader]):  # their statistics misled the ranking
         scored = confirm(scored, validation, lambda scored: scored.ingredients)
         best = best_with(scored, scored.ingredients)
     return best

@@ -20,7 +20,7 @@ from soup_hub.options.shared import Source
 from soup_hub.processes import join
 from soup_hub.records.config import IntensityScale, ModelConfig
 from soup_hub.records.files import CARD, CONFIG, STATISTICS, WEIGHTS
-from soup_hub.records.results import SPARSE
+from soup_hub.records.results import COMPARISONS, SPARSE
 from soup_hub.records.soups import SoupRecord
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.parsing import decode_card
@@ -29,7 +29,7 @@ from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import probabilities
 from soup_hub.sources.ingredients import Ingredient, Origin
 from soup_hub.sources.opening import open_model
-from soup_hub.sources.pinned import READ_OTHERWISE, best_and_chosen, find_ingredients
+from soup_hub.sources.pinned import READ_OTHERWISE, find_ingredients, rival_candidates
 from soup_hub.splits.leaks import seen_rows
 from soup_hub.splits.opening import open_split
 
@@ -61,9 +61,9 @@ def verify(options: VerifyOptions) -> Verification:
     record = published.origin.record
     if not isinstance(record, SoupRecord):
         raise SoupError(f"{published.shown} has no soup.json, so there is no recipe to verify.")
-    best, *chosen = best_and_chosen(record)
-    recipe = sorted([*chosen, *([record.start] if record.start else [])], key=lambda item: item.position or 0)
-    wanted = [*recipe, best] if dataset is not None else recipe
+    compared = rival_candidates(record)
+    recipe = sorted([*record.chosen, *([record.start] if record.start else [])], key=lambda item: item.position or 0)
+    wanted = [*recipe, *compared] if dataset is not None else recipe
     found = dict(zip((item.name for item in wanted), find_ingredients(published, wanted, sources), strict=True))
     blend = Blend(
         {index: item.coefficient or 0.0 for index, item in enumerate(recipe)},
@@ -107,7 +107,7 @@ def verify(options: VerifyOptions) -> Verification:
         advice = "pass --dataset" if dataset is None else f"restore {STATISTICS}"
         return Verification((*checks, *(Check(name, None, f"{advice} to recompute them") for name in unchecked)))
 
-    rivals = [found[item.name] for item in (best, *chosen)]
+    rivals = [found[item.name] for item in compared]
     origins = _witnesses(published, record, rivals, sources)
     return Verification((*checks, *_data_checks(published, record, state, refreshed, rivals, origins, options)))
 
@@ -159,9 +159,8 @@ def _data_checks(
         yield _check("BatchNorm statistics", "they agree with a new refresh to 1%", differing)
 
     compared = rivals.probabilities(lambda item, statistics: evaluator.run({**evaluator.read(item), **statistics}))
-    measured = assess(part, probabilities(evaluator.run(state)), *compared)
-    fields = {"model", "best_single", "ensemble", "versus_best_single", "versus_ensemble"}
-    fields |= {"samples", "groups", "missing_classes"}
+    measured = assess(part, probabilities(evaluator.run(state)), compared, select_by=record.settings.select_by)
+    fields = {"model", *COMPARISONS, "select_by", "samples", "groups", "missing_classes"}
     stated, anew = (dict(_leaves(each.model_dump(include=fields, context=SPARSE))) for each in (card, measured))
     skipped = [".extra.", *([".interval", ".verdict"] if record.old_verdict else [])]
     faults = [

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from soup_hub.brewing.folder import check_output
+from soup_hub.brewing.prevalence import assumed_prevalence
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.inputs import EvalSet
 from soup_hub.disk import atomic
@@ -23,7 +24,7 @@ from soup_hub.report.cards import read_card, write_soup_card
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import probabilities
-from soup_hub.scoring.metrics import SELECT_BY, figure
+from soup_hub.scoring.metrics import figure, metric_name
 from soup_hub.scoring.passes import Scorer, measure_cost
 from soup_hub.splits.leaks import Scorable, scorable
 from soup_hub.splits.opening import SplitData
@@ -47,8 +48,9 @@ def write_soup(
         histories = [*(data.histories[origin] for origin in origins), history]
         part = scorable(data.cohort, "test", histories, keep_leaked=options.keep_leaked)
         inputs = EvalSet(part.cohort, validation.config.preprocessing)
-    compared = choice.members[1:] and rivals.probabilities(
-        lambda item, statistics: ingredient_logits(item, validation.scorer, inputs, statistics=statistics)
+    compared = rivals.probabilities(
+        lambda item, statistics: ingredient_logits(item, validation.scorer, inputs, statistics=statistics),
+        without=None if choice.members[1:] else choice.members[0],
     )
 
     terms = choose_terms(options.license, choice.members, data.cohort)
@@ -76,16 +78,22 @@ def write_soup(
                 method_reference=METHODS[settings.method].reference,
                 candidates=(*choice.ranked(), *(rejection.for_record() for rejection in choice.scored.rejections)),
                 start=choice.start(),
+                probe=choice.probe_candidate(),
+                soup_score=choice.soup_score,
+                prevalence=assumed_prevalence(choice.members, data.cohort.split("train")),
                 best_single=rivals.best_single.ingredient.name,
                 batchnorm="refresh" if choice.winner.refreshed else "average" if validation.has_batchnorm else "none",
                 trials=choice.trials,
-                ensemble_by_size=tuple(figure(SELECT_BY, each, validation.labels) for each in by_size),
+                ensemble_by_size=tuple(
+                    figure(metric_name(settings.select_by), each, validation.labels) for each in by_size
+                ),
                 validation_samples=len(choosing.cohort),
                 validation_status=choosing.status,
                 evaluation=assess(
                     part,
                     soup,
-                    *(compared or (soup, soup)),  # a soup of one is its own rivals, to the last digit
+                    {name: compared.get(name, soup) for name in rivals.members},  # itself, to the last digit
+                    select_by=settings.select_by,
                     extra=several(options.metric),
                     used_for_selection=not data.has_test,
                 ),

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from soup_hub.cli import is_main
 from soup_hub.data.naming import first_few
-from soup_hub.report import wording
+from soup_hub.report import statements, wording
 from soup_hub.report.numbers import decimal, percent, plural
 from soup_hub.report.text import one_line
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from soup_hub.cli.digits import Demo
     from soup_hub.inference.prediction import Predictions
     from soup_hub.records.results import Evaluation
+    from soup_hub.records.soups import SoupRecord
     from soup_hub.studies.basins import Basin
     from soup_hub.studies.ensembles import EnsembleCurves
     from soup_hub.studies.pipeline import Study
@@ -83,7 +84,7 @@ def show_soup(soup: "Soup") -> None:
     if soup.record is None:
         table(["Would be scored", "Commit"], [(item.name, (item.commit or "local")[:10]) for item in usable])
     else:
-        table(*wording.ranking_rows(usable, "Ingredient"))
+        table(*wording.ranking_rows(usable, "Ingredient", soup.record.settings.select_by))
     if rejected := [item for item in soup.candidates if item.rejection is not None]:
         for item in rejected:
             say(f"Rejected {item.name}: {item.rejection}")
@@ -91,24 +92,23 @@ def show_soup(soup: "Soup") -> None:
     if (record := soup.record) is None:
         say("Dry run: basins and weights are checked only in a real brew.")
         return
-    if len(record.chosen) == 1 and record.chosen[0].name == record.best_single:
-        why = (
-            "it beat the soups on validation"
-            if any(trial.size > 1 for trial in record.trials)
-            else "no other was chosen"
-        )
-        say(f"This is a soup of one, the best single ingredient: {why}.")
-    else:
-        treatment = {
-            "average": ", with averaged BatchNorm statistics",
-            "refresh": ", with refreshed BatchNorm statistics",
-        }
-        size = f"{len(record.chosen)} of {len(usable)} ingredients"
-        say(f"{record.method_title}: {size}{treatment.get(record.batchnorm, '')}.")
+    if probe := statements.probe(record):
+        say(str(probe))
+    if not record.probe_won:
+        say(_recipe(record, len(usable)))
     if refreshed := sum(item.refreshed for item in record.candidates):
         say(f"In the figures below, BatchNorm statistics are refreshed for {plural(refreshed, 'ingredient')}.")
     show_evaluation(record.evaluation, classes=False)
     say(f"The soup is in {soup.folder}" + (f" and at {soup.url}" if soup.url else "."))
+
+
+def _recipe(record: "SoupRecord", usable: int) -> str:
+    if len(record.chosen) == 1 and record.chosen[0].name == record.best_single:
+        contested = any(trial.size > 1 for trial in record.trials)
+        why = "it beat the soups on validation" if contested else "no other was chosen"
+        return f"This is a soup of one, the best single ingredient: {why}."
+    treatment = {"average": ", with averaged BatchNorm statistics", "refresh": ", with refreshed BatchNorm statistics"}
+    return f"{record.method_title}: {len(record.chosen)} of {usable} ingredients{treatment.get(record.batchnorm, '')}."
 
 
 def show_evaluation(evaluation: "Evaluation", *, classes: bool = True) -> None:
@@ -119,12 +119,15 @@ def show_evaluation(evaluation: "Evaluation", *, classes: bool = True) -> None:
         table(*wording.class_rows(evaluation.model))
     if evaluation.versus_best_single:
         table(*wording.difference_rows(evaluation))
+    say(str(statements.baseline(evaluation)))
     say(wording.verdict_sentence(evaluation))
 
 
 def show_json(evaluation: "Evaluation") -> None:
     figures = evaluation.model_dump(mode="json")
-    say(json.dumps(figures.pop("model") | figures))
+    model = evaluation.model
+    derived = {"baseline": model.baseline.model_dump(), "never_found": [row.label for row in model.never_found]}
+    say(json.dumps(figures.pop("model") | figures | derived))
 
 
 def show_predictions(predictions: "Predictions") -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +19,27 @@ from soup_hub.options.data import DataOptions
 from soup_hub.options.evaluation import EvaluateOptions
 from soup_hub.options.shared import Source
 from soup_hub.processes import join, on_main
-from soup_hub.records.results import Difference, Evaluation
+from soup_hub.records.results import COMPARISONS, RIVALS, Difference, Evaluation, RivalName
+from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import SoupRecord
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
+from soup_hub.scoring.metrics import metric_name
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.pinned import best_and_chosen, find_ingredients
+from soup_hub.sources.pinned import find_ingredients, rival_candidates
 from soup_hub.splits.leaks import Scorable
 from soup_hub.splits.opening import SplitData, open_split
 
 log = logging.getLogger("soup_hub")
 
-_COMPARISONS = ("best_single", "ensemble", "versus_best_single", "versus_ensemble")
-
 
 @takes(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> Evaluation:
-    """Returns the figures. A soup's are set beside those of its best ingredient and its ensemble."""
+    """Returns the figures. A soup's are set beside those of its best ingredient, its ensemble and the probe."""
     join()
     sources, extra, predictions = several(options.ingredient), several(options.metric), options.predictions
     load_metrics(extra)
@@ -54,16 +55,19 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         raise SoupError("--ingredient needs one MODEL that is a soup, with the weights that its soup.json lists.")
     if predictions is not None:
         on_main(lambda: _write_predictions(Path(predictions), part.cohort, scores))
-    alone = assess(part, scores, extra=extra, used_for_selection=chose)
+    select_by = options.select_by or _chosen_by(members)
+    assessed = partial(assess, part, scores, select_by=select_by, extra=extra, used_for_selection=chose)
+    alone = assessed()
     if soup is None:
         return alone
-    repeats = not sources and _repeats(alone, soup.evaluation)
-    if repeats and not soup.old_verdict:
-        return alone.model_copy(update={name: getattr(soup.evaluation, name) for name in _COMPARISONS})
+    card = soup.evaluation
+    repeats = not sources and _repeats(alone, card)
+    if repeats and not soup.old_verdict and card.select_by == alone.select_by:
+        return alone.model_copy(update={name: getattr(card, name) for name in COMPARISONS})
     if compared := _compared(members[0], soup, sources, part.cohort, data.cohort):
-        return assess(part, scores, *compared, extra=extra, used_for_selection=chose)
-    if repeats and soup.batchnorm != "refresh":  # nothing was refreshed, so its point figures are like for like
-        return alone.model_copy(update=_without_intervals(soup.evaluation))
+        return assessed(compared)
+    if repeats and not (soup.old_verdict and soup.batchnorm == "refresh"):  # its point figures are like for like
+        return alone.model_copy(update=_without_verdicts(soup, alone.select_by))
     return alone
 
 
@@ -83,6 +87,12 @@ def _as_soup(models: Sequence[Ingredient]) -> SoupRecord | None:
     return record if len(models) == 1 and isinstance(record, SoupRecord) and record.digest == models[0].digest else None
 
 
+def _chosen_by(models: Sequence[Ingredient]) -> SelectBy:
+    """The metric that the models' records agree on."""
+    metric, *others = {model.origin.record.settings.select_by if model.origin.record else None for model in models}
+    return "balanced-accuracy" if others or metric is None else metric
+
+
 def _repeats(measured: Evaluation, card: Evaluation) -> bool:
     """Whether the card's comparisons are about these very samples, groups and predictions."""
     first, second = (
@@ -91,39 +101,48 @@ def _repeats(measured: Evaluation, card: Evaluation) -> bool:
     return first == second
 
 
-def _without_intervals(card: Evaluation) -> dict[str, object]:
-    stripped: dict[str, object] = {}
-    for name in _COMPARISONS:
-        if isinstance(figures := getattr(card, name), Difference):
-            stripped[name] = Difference(value=figures.value, interval=None, verdict=None)
-        elif figures:
-            stripped[name] = figures.model_copy(update={"intervals": {}})
-    return stripped
+def _without_verdicts(soup: SoupRecord, select_by: SelectBy) -> dict[str, object]:
+    """The card's rivals, and how far each is behind. A paired interval would need their predictions."""
+    card, metric, found = soup.evaluation, metric_name(select_by), dict[str, object]()
+    for name in RIVALS:
+        if rival := getattr(card, name):
+            stated = getattr(card, f"versus_{name}")
+            same = stated and stated.metric == select_by
+            value = stated.value if same else getattr(card.model, metric) - getattr(rival, metric)
+            found[name] = rival.model_copy(update={"intervals": {}}) if soup.old_verdict else rival
+            found[f"versus_{name}"] = Difference(metric=select_by, value=value, interval=None, verdict=None)
+    return found
 
 
 def _compared(
     soup: Ingredient, record: SoupRecord, sources: Sequence[Source], scored: Cohort, whole: Cohort
-) -> tuple[NDArray, ...]:
-    """The probabilities of the best single and of the ensemble, or none if they cannot be had."""
-    wanted = best_and_chosen(record)
+) -> dict[RivalName, NDArray]:
+    """The probabilities of the soup's rivals, or none if they cannot be had."""
+    wanted = rival_candidates(record)
     if not sources and not all(item.repo for item in wanted):
         log.warning("To measure the soup against its ingredients on this data, name them with --ingredient.")
-        return ()
+        return {}
     try:
         found = find_ingredients(soup, wanted, sources)
         rivals = _treated_now(soup, record, found, whole) if record.old_verdict else stored_rivals(soup, record, found)
-        return rivals.probabilities(Evaluator(soup.config, scored, whole).measure) if rivals else ()
+        return rivals.probabilities(Evaluator(soup.config, scored, whole).measure) if rivals else {}
     except SoupError as error:
         if sources:
             raise
         log.warning("The soup is scored without its ingredients: %s", error)
-        return ()
+        return {}
 
 
 def _treated_now(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredient], whole: Cohort) -> Rivals | None:
     """Format 1 gave the rivals no choice of statistics. Only the splits that the soup's came from may make it."""
     if all(whole.split(split).digest == record.data.digests.get(split) for split in ("train", "validation")):
-        validation = Evaluator(soup.config, whole.split("validation"), whole, record.settings.batchnorm)
+        validation = Evaluator(
+            soup.config,
+            whole.split("validation"),
+            whole,
+            record.settings.batchnorm,
+            select_by=record.settings.select_by,
+        )
         treated = [treat(item, validation.measure(item), validation) for item in found]
         return Rivals(best_of(treated, validation), treated[1:])
     if record.batchnorm != "refresh":

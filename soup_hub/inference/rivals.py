@@ -1,6 +1,7 @@
-"""What a soup is compared with: its best single ingredient and its ensemble, each with the soup's choice of statistics.
+"""What a soup is compared with: its best single ingredient, its ensemble and the linear probe.
 
-BatchNorm statistics that were refreshed for an ingredient are kept beside the soup, so they hold on any other data.
+The first two get the soup's choice of statistics. Those that were refreshed for an ingredient are kept beside the
+soup, so they hold on any other data.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,11 +18,12 @@ from soup_hub.models.averaging import State
 from soup_hub.models.building import shapes
 from soup_hub.models.weights import file_digest, read_safetensors, write_safetensors
 from soup_hub.records.files import STATISTICS
+from soup_hub.records.results import RivalName
 from soup_hub.records.soups import SoupRecord
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import Logits
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.pinned import best_and_chosen
+from soup_hub.sources.pinned import rival_candidates
 
 STATISTIC_KEYS = ("running_mean", "running_var")
 
@@ -41,23 +43,33 @@ class Treated(Rival):
 class Rivals:
     best_single: Rival
     ensemble: Sequence[Rival]
+    probe: Rival | None = None
+
+    @property
+    def members(self) -> dict[RivalName, Sequence[Rival]]:
+        named: dict[RivalName, Sequence[Rival]] = {"best_single": [self.best_single], "ensemble": self.ensemble}
+        return named | ({"probe": [self.probe]} if self.probe else {})
 
     @property
     def distinct(self) -> list[Rival]:
-        return list({each.ingredient.digest: each for each in (self.best_single, *self.ensemble)}.values())
+        return list({each.ingredient.digest: each for models in self.members.values() for each in models}.values())
 
     @property
     def refreshed(self) -> list[Rival]:
         return [each for each in self.distinct if each.statistics]
 
-    def probabilities(self, run: Callable[[Ingredient, State], Logits]) -> tuple[NDArray, NDArray]:
-        """(N, C) of the best single and of the ensemble. `run` scores an ingredient with the given statistics."""
-        logits = {each.ingredient.digest: run(each.ingredient, each.statistics) for each in self.distinct}
-        single, ensemble = (
-            joint_probabilities(np.stack([logits[each.ingredient.digest] for each in models]), "mean")
-            for models in ([self.best_single], self.ensemble)
-        )
-        return single, ensemble
+    def probabilities(
+        self, run: Callable[[Ingredient, State], Logits], without: Ingredient | None = None
+    ) -> dict[RivalName, NDArray]:
+        """(N, C) of each, but for those that are `without` alone. `run` scores an ingredient with given statistics."""
+        logits: dict[str, Logits] = {}
+        found = {}
+        for name, models in self.members.items():
+            if [each.ingredient for each in models] != [without]:
+                new = [each for each in models if each.ingredient.digest not in logits]
+                logits |= {each.ingredient.digest: run(each.ingredient, each.statistics) for each in new}
+                found[name] = joint_probabilities(np.stack([logits[each.ingredient.digest] for each in models]), "mean")
+        return found
 
 
 def treat(ingredient: Ingredient, own: Logits, validation: Evaluator) -> Treated:
@@ -69,11 +81,11 @@ def treat(ingredient: Ingredient, own: Logits, validation: Evaluator) -> Treated
     refreshed = Treated(ingredient, statistics, validation.measure(ingredient, statistics))
     if validation.batchnorm == "refresh":
         return refreshed
-    return (kept, refreshed)[best_blend([own, refreshed.logits], [1, 1], validation.labels)]
+    return (kept, refreshed)[best_blend([own, refreshed.logits], [1, 1], validation.criterion)]
 
 
 def best_of(treated: Sequence[Treated], validation: Evaluator) -> Treated:
-    return treated[best_single([each.logits for each in treated], validation.labels)]
+    return treated[best_single([each.logits for each in treated], validation.criterion)]
 
 
 def write_statistics(folder: Path, rivals: Rivals) -> str | None:
@@ -86,7 +98,7 @@ def write_statistics(folder: Path, rivals: Rivals) -> str | None:
 
 
 def stored_rivals(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredient]) -> Rivals:
-    """As they were at brewing. `found` are the models of `best_and_chosen(record)`."""
+    """As they were at brewing. `found` are the models of `rival_candidates(record)`."""
     tensors: State = {}
     if any(candidate.refreshed for candidate in record.candidates):
         if not holds_statistics(soup, record):
@@ -94,14 +106,14 @@ def stored_rivals(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredie
         tensors = read_safetensors(soup_file(soup, STATISTICS))
     expected = {key: shape for key, shape in shapes(soup.config).items() if key.endswith(STATISTIC_KEYS)}
     rivals = []
-    for candidate, ingredient in zip(best_and_chosen(record), found, strict=True):
+    for candidate, ingredient in zip(rival_candidates(record), found, strict=True):
         prefix = f"{candidate.digest}/"
         statistics = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
         fits = all(expected.get(key) == value.shape for key, value in statistics.items())
         if candidate.refreshed != bool(statistics) or not fits:
             raise SoupError(f"{STATISTICS} does not fit {candidate.name}, as soup.json lists it. Brew again.")
         rivals.append(Rival(ingredient, statistics))
-    return Rivals(rivals[0], rivals[1:])
+    return Rivals(rivals[0], rivals[1 : 1 + len(record.chosen)], rivals[-1] if record.probe else None)
 
 
 def holds_statistics(soup: Ingredient, record: SoupRecord) -> bool:

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from soup_hub.methods.pool import Pool
 from soup_hub.methods.ranking import by_score, eligible
 from soup_hub.models.averaging import Blend, State
-from soup_hub.scoring.logits import loss
-from soup_hub.scoring.metrics import selection_score
+from soup_hub.scoring.criterion import Criterion
 
 
 def propose(pool: Pool) -> list[Blend]:
@@ -20,23 +19,23 @@ def propose(pool: Pool) -> list[Blend]:
 
 def select(pool: Pool, logits: NDArray[np.float32], read: Callable[[int], State]) -> list[int]:
     """The candidates to average, in the order of joining: one read and one pass each. Loss breaks ties."""
-    first, *others = by_score(logits, pool.labels)
-    kept, best = [first], _merit(logits[first], pool.labels)
+    first, *others = by_score(logits, pool.criterion)
+    kept, best = [first], _merit(logits[first], pool.criterion)
     if not others:
         return kept
     total = {key: tensor.double() if tensor.is_floating_point() else tensor for key, tensor in read(first).items()}
     for position in others:
         state = read(position)
         trial = {key: tensor + state[key] if tensor.is_floating_point() else tensor for key, tensor in total.items()}
-        merit = _merit(pool.run(_mean(trial, len(kept) + 1)), pool.labels)
+        merit = _merit(pool.run(_mean(trial, len(kept) + 1)), pool.criterion)
         if merit >= best:
             kept, best, total = [*kept, position], merit, trial
         del state, trial
     return kept
 
 
-def _merit(logits: NDArray[np.float32], labels: NDArray[np.int64]) -> tuple[float, float]:
-    return selection_score(logits, labels), -loss(logits, labels)
+def _merit(logits: NDArray[np.float32], criterion: Criterion) -> tuple[float, float]:
+    return criterion.score(logits), -criterion.loss(logits)
 
 
 def _mean(total: State, count: int) -> State:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from soup_hub.methods.pool import Pool
 from soup_hub.methods.ranking import eligible
@@ -79,7 +80,8 @@ def fit(pool: Pool, members: list[int]) -> Mixture:
     scores = [torch.zeros_like(row) for row in mixture.weights]
     for position, index in enumerate(members):
         mixture.set_scores(position, pool.read(index), scores[position])
-    samples, rng = len(pool.labels), np.random.default_rng(SEED)
+    weights, rng = pool.criterion.weights, np.random.default_rng(SEED)
+    samples = len(weights) / np.mean(weights**2)  # as many equal ones are worth as much (Kish)
     optimizer = torch.optim.Adam(scores, weight_decay=1 / samples)  # the prior, set against a mean loss
     for rate in RATES:
         optimizer.param_groups[0]["lr"] = rate
@@ -87,7 +89,7 @@ def fit(pool: Pool, members: list[int]) -> Mixture:
             held = {position: pool.read(members[position]) for position in turn.tolist()}
             for _ in range(STEPS):
                 soup = mixture.soup()
-                gradient = pool.gradient(soup, np.sort(rng.choice(samples, min(BATCH, samples), replace=False)))
+                gradient = pool.gradient(soup, _batch(weights, rng))
                 optimizer.zero_grad()  # Adam passes over the scores that have no gradient
                 for position in held:
                     scores[position].grad = mixture.slopes(position, held[position], soup, gradient)
@@ -96,3 +98,11 @@ def fit(pool: Pool, members: list[int]) -> Mixture:
                     mixture.set_scores(position, held[position], scores[position])
             del held
     return mixture
+
+
+def _batch(weights: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Rows whose plain mean loss estimates the weighted one."""
+    size = min(BATCH, len(weights))
+    if np.ptp(weights) == 0:
+        return np.sort(rng.choice(len(weights), size, replace=False))
+    return np.sort(rng.choice(len(weights), size, p=weights / weights.sum()))

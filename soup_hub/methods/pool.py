@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.models.averaging import State
+from soup_hub.scoring.criterion import Criterion
 from soup_hub.scoring.logits import Logits
 
 
@@ -16,7 +17,7 @@ class Pool:
     """M screened ingredients, scored on N validation samples of C classes."""
 
     logits: Logits  # (M, N, C)
-    labels: NDArray[np.int64]  # (N,)
+    criterion: Criterion  # the labels, and how models are judged on them
     legs: tuple[str, ...]  # (M,) equal for snapshots of one leg of one run
     parameters: tuple[str, ...]  # the keys of trained tensors, in the model's order; the other keys are buffers
     read: Callable[[int], State]  # an ingredient's tensors, downloaded if need be; START raises without a shared start

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.errors import SoupError
 from soup_hub.methods.pool import Pool
-from soup_hub.scoring.logits import Logits, correct, loss, losses
-from soup_hub.scoring.metrics import selection_score
+from soup_hub.scoring.criterion import Criterion
+from soup_hub.scoring.logits import Logits, correct
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,16 @@ class Ranking:
     order: NDArray[np.int64]  # the ingredients' indices, best first
 
 
-def diversity(logits: ArrayLike, labels: ArrayLike) -> NDArray[np.float64]:
-    """(M,) the mean over samples of |own vote - mean vote|^2 / 2, counted where the ingredient is right."""
-    values = np.asarray(logits)
+def diversity(logits: ArrayLike, criterion: Criterion) -> NDArray[np.float64]:
+    """(M,) the weighted mean over samples of |own vote - mean vote|^2 / 2, counted where the ingredient is right."""
+    values, labels = np.asarray(logits), criterion.labels
     count, samples, classes = values.shape
     # Scaled by M the votes are integers, so that equal diversities are exactly equal.
     gaps = np.zeros((samples, classes), dtype=np.int64)
     np.add.at(gaps, (np.arange(samples), values.argmax(axis=-1)), 1)
-    gaps[np.arange(samples), np.asarray(labels)] -= count  # every right vote is the label's one-hot vector
-    return correct(values, labels) @ (gaps**2).sum(axis=1) / (2 * count**2 * samples)
+    gaps[np.arange(samples), labels] -= count  # every right vote is the label's one-hot vector
+    totals = correct(values, labels) @ ((gaps**2).sum(axis=1) * criterion.weights)
+    return totals.round(6) / (2 * count**2 * samples)
 
 
 def pareto_fronts(score: ArrayLike, diversity: ArrayLike) -> NDArray[np.int64]:
@@ -53,40 +54,41 @@ def pareto_fronts(score: ArrayLike, diversity: ArrayLike) -> NDArray[np.int64]:
     return np.array(fronts, dtype=np.int64)[item.ravel()]
 
 
-def rank(logits: ArrayLike, labels: ArrayLike, ranking: Literal["nds", "rank-sum"] = "nds") -> Ranking:
+def rank(logits: ArrayLike, criterion: Criterion, ranking: Literal["nds", "rank-sum"] = "nds") -> Ranking:
     """Order by front (`nds` only), then the sum of the two ranks, score, loss and index."""
-    scores, losses = _scores(logits, labels)
-    diversities = diversity(logits, labels)
-    score_rank, diversity_rank = _ranks(scores), _ranks(diversities)
+    scores, losses = _scores(logits, criterion)
+    diversities = diversity(logits, criterion)
+    score_rank, diversity_rank = ranks_of(scores), ranks_of(diversities)
     front = pareto_fronts(scores, diversities)
     keys = [losses, -scores, score_rank + diversity_rank]  # lexsort is stable, and its last key leads
     order = np.lexsort({"nds": [*keys, front], "rank-sum": keys}[ranking])
     return Ranking(scores, losses, diversities, score_rank, diversity_rank, front, order)
 
 
-def by_score(logits: ArrayLike, labels: ArrayLike) -> list[int]:
+def by_score(logits: ArrayLike, criterion: Criterion) -> list[int]:
     """Indices from the best score down; ties go to the lower loss, then the lower index."""
-    scores, losses = _scores(logits, labels)
+    scores, losses = _scores(logits, criterion)
     return np.lexsort([losses, -scores]).tolist()
 
 
-def best_single(logits: ArrayLike, labels: ArrayLike) -> int:
-    return by_score(logits, labels)[0]
+def best_single(logits: ArrayLike, criterion: Criterion) -> int:
+    return by_score(logits, criterion)[0]
 
 
 def eligible(pool: Pool) -> list[int]:
     """The ingredients that a method may use: all, or the first `pool.top` of the ranking."""
     if pool.top is None:
         return list(range(len(pool)))
-    return rank(pool.logits, pool.labels, pool.ranking).order[: pool.top].tolist()
+    return rank(pool.logits, pool.criterion, pool.ranking).order[: pool.top].tolist()
 
 
-def _scores(logits: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    scores, losses = np.array([(selection_score(each, labels), loss(each, labels)) for each in np.asarray(logits)]).T
+def _scores(logits: ArrayLike, criterion: Criterion) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    scores, losses = np.array([(criterion.score(each), criterion.loss(each)) for each in np.asarray(logits)]).T
     return scores, losses
 
 
-def _ranks(values: NDArray[np.float64]) -> NDArray[np.int64]:
+def ranks_of(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    """From 1 for the highest."""
     return np.searchsorted(np.sort(-values), -values) + 1
 
 
@@ -110,9 +112,9 @@ def close_to_lowest(by_sample: NDArray[np.float64]) -> NDArray[np.bool_]:
     return excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(by_sample.shape[1])
 
 
-def best_blend(logits: Sequence[Logits], sizes: Sequence[int], labels: NDArray[np.int64]) -> int:
-    """The largest blend whose loss is within a paired standard error of the lowest. Accuracy is noisier."""
-    by_sample = np.nan_to_num(losses(np.stack(logits), labels), posinf=_BROKEN)
+def best_blend(logits: Sequence[Logits], sizes: Sequence[int], criterion: Criterion) -> int:
+    """The largest blend whose loss is within a paired standard error of the lowest. The score is noisier."""
+    by_sample = np.nan_to_num(criterion.losses(np.stack(logits)), posinf=_BROKEN)
     mean = by_sample.mean(axis=1)
     close = np.flatnonzero(close_to_lowest(by_sample)).tolist()
     return int(max(close, key=lambda index: (sizes[index], -mean[index])))

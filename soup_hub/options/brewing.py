@@ -14,6 +14,7 @@ from soup_hub.options.shared import (
     Dataset,
     ExtraMetrics,
     KeepLeaked,
+    SelectByChoice,
     Share,
     Source,
     Sources,
@@ -40,6 +41,7 @@ class BrewOptions(HubOptions, DataOptions, CheckpointOptions):
     top: Annotated[
         int | str | None, method_help("Use this many, or this share.", "chosen on validation", metavar="N|P%")
     ] = None
+    select_by: SelectByChoice = "balanced-accuracy"
     ranking: Annotated[Literal["nds", "rank-sum"], method_help("Pareto fronts first, or the rank sum alone.")] = "nds"
     batchnorm: BatchNormChoice = "auto"
     tau: Annotated[Share | None, TAU] = None

@@ -7,6 +7,7 @@ from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.data import DataOptions
 from soup_hub.options.shared import Combine, Dataset, ExtraMetrics, KeepLeaked, Source, Sources, Split, argument_help
+from soup_hub.records.runs import SelectBy
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class EvaluateOptions(DataOptions, CheckpointOptions):
     dataset: Dataset
     _: KW_ONLY
     split: Split = "test"
+    select_by: Annotated[
+        SelectBy | None,
+        Help("The metric of the headline and the verdict.", "the one that chose the model, or balanced-accuracy"),
+    ] = None
     combine: Combine = "mean"
     ingredient: Annotated[Sources, Help("A soup's local SOURCE, to compare with on new data.")] = ()
     predictions: Annotated[Source | None, Help("Write one row a sample to this local CSV file.")] = None

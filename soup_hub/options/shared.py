@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from soup_hub.keywords import Help
+from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import BatchNorm
 
 Source = str | os.PathLike[str]
@@ -27,6 +28,9 @@ KeepLeaked = Annotated[bool, data_help("Also score samples that a model has seen
 ExtraMetrics = Annotated[Texts, Help("Also compute this `evaluate` module.")]
 Combine = Annotated[Rule, Help("For several models: mean probability, or majority vote.")]
 BatchNormChoice = Annotated[BatchNorm, method_help("A blend's BatchNorm statistics. auto lets validation decide.")]
+SelectByChoice = Annotated[
+    SelectBy, method_help("The metric that chooses and judges. Under all but accuracy, each class weighs the same.")
+]
 TAU = method_help(
     "The largest rise in error rate halfway between two models of one basin.", "0.02, or two standard errors"
 )

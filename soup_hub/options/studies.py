@@ -10,7 +10,17 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.data import DataOptions
-from soup_hub.options.shared import TAU, BatchNormChoice, Dataset, KeepLeaked, Source, Sources, Split, argument_help
+from soup_hub.options.shared import (
+    TAU,
+    BatchNormChoice,
+    Dataset,
+    KeepLeaked,
+    SelectByChoice,
+    Source,
+    Sources,
+    Split,
+    argument_help,
+)
 
 Members = Literal["auto", "best", "last", "all"]
 
@@ -33,6 +43,7 @@ class BasinOptions(DataOptions, CheckpointOptions):
     beyond: Annotated[float, Field(ge=0, le=10), _walls("Go this far past each end, as a share of the line.")] = 0.0
     tau: Annotated[PositiveFloat | None, TAU] = None
     batchnorm: BatchNormChoice = "auto"
+    select_by: SelectByChoice = "balanced-accuracy"
     noise: Annotated[PositiveFloat, _walls("The noise's length, over the distance from A to B.")] = 1.0
     draws: Annotated[PositiveInt, _walls("Noisy copies of each end.")] = 3
     seed: Annotated[NonNegativeInt, _walls("The seed of the noise.")] = 0
@@ -58,6 +69,7 @@ class EnsembleOptions(DataOptions, CheckpointOptions):
     subsets: Annotated[PositiveInt, Help("Subsets drawn for each size.")] = 100_000
     seed: Annotated[NonNegativeInt, Help("The seed of the subsets.")] = 0
     batchnorm: BatchNormChoice = "auto"
+    select_by: SelectByChoice = "balanced-accuracy"
     tau: Annotated[PositiveFloat | None, TAU] = None
     split: Split = "test"
     keep_leaked: KeepLeaked = False

@@ -1,16 +1,20 @@
 """Measured figures, as cards, `soup.json` and `evaluate` report them. Rates run from 0 to 1."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import SerializationInfo, SerializerFunctionWrapHandler, TypeAdapter, model_serializer, model_validator
 
 from soup_hub.records.base import Record
+from soup_hub.records.runs import SelectBy
 
 Status = Literal["clean", "leaked", "unverified"]
 Verdict = Literal["gain", "loss", "no demonstrated gain"]
+RivalName = Literal["best_single", "ensemble", "probe"]
 Matrix = tuple[tuple[int, ...], ...]
 
 SPARSE = {"sparse": True}  # the `context` in which a dump holds `sparse_confusion` in place of `confusion`
+RIVALS: tuple[RivalName, ...] = get_args(RivalName)
+COMPARISONS = (*RIVALS, *(f"versus_{name}" for name in RIVALS))  # fields of an `Evaluation`
 _MATRIX = TypeAdapter(Matrix)
 
 
@@ -30,6 +34,14 @@ class ClassMetrics(Record):
     recall: float | None
     f1: float | None
     roc_auc: float | None
+
+
+class Baseline(Record):
+    """The figures of always answering the commonest class of the scored samples."""
+
+    label: str
+    accuracy: float
+    balanced_accuracy: float
 
 
 class Metrics(Record):
@@ -52,6 +64,17 @@ class Metrics(Record):
         """[true][predicted] counts."""
         columns = range(len(self.sparse_confusion))
         return tuple(tuple(row.get(column, 0) for column in columns) for row in self.sparse_confusion)
+
+    @property
+    def baseline(self) -> Baseline:
+        counts = {row.label: row.samples for row in self.classes if row.samples > 0} or {"": 1}
+        label = max(counts, key=counts.__getitem__)
+        return Baseline(label=label, accuracy=counts[label] / sum(counts.values()), balanced_accuracy=1 / len(counts))
+
+    @property
+    def never_found(self) -> tuple[ClassMetrics, ...]:
+        """The classes of which no sample was given its own label."""
+        return tuple(row for row in self.classes if row.recall == 0)
 
     @model_validator(mode="before")
     @classmethod
@@ -80,8 +103,9 @@ class Metrics(Record):
 
 
 class Difference(Record):
-    """A paired difference in accuracy. Too few groups give no interval and no verdict."""
+    """A paired difference in `metric`. Too few groups give no interval and no verdict."""
 
+    metric: SelectBy = "accuracy"
     value: float
     interval: Interval | None
     verdict: Verdict | None
@@ -103,11 +127,14 @@ class Scope(Record):
 
 
 class Evaluation(Scope):
-    """One model on one split; for a soup, beside its best single ingredient and the ensemble of the chosen ones."""
+    """One model on one split; for a soup, beside its best single ingredient, its ensemble and the linear probe."""
 
     data_digest: str
+    select_by: SelectBy = "accuracy"  # the metric of the headline and the differences
     model: Metrics
     best_single: Metrics | None = None
     ensemble: Metrics | None = None
+    probe: Metrics | None = None
     versus_best_single: Difference | None = None
     versus_ensemble: Difference | None = None
+    versus_probe: Difference | None = None

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from soup_hub.records.base import FORMAT_VERSION, Commit, Digest, Record, RepoId
 from soup_hub.records.results import Evaluation, Status
-from soup_hub.records.runs import BaseTerms, DataRecord
+from soup_hub.records.runs import BaseTerms, DataRecord, SelectBy
 
 BatchNorm = Literal["auto", "average", "refresh"]
 
@@ -21,9 +21,11 @@ class Candidate(Record):
     label_names: tuple[str, ...] | None = None  # only where the order differs from the soup's
     rejection: str | None = None
     accuracy: float | None = None  # on validation
-    loss: float | None = None
+    loss: float | None = None  # the plain mean, whatever the soup is selected by
+    score: float | None = None  # the soup's `select_by`; None in format 1
     diversity: float | None = None
     accuracy_rank: int | None = None
+    score_rank: int | None = None
     diversity_rank: int | None = None
     front: int | None = None
     rank: int | None = None
@@ -31,6 +33,15 @@ class Candidate(Record):
     coefficient: float | None = None
     tensor_coefficients: dict[str, float] = {}  # overrides of `coefficient`
     refreshed: bool = False  # as the best single or in the ensemble, it has refreshed BatchNorm statistics
+
+    @property
+    def merit(self) -> float | None:
+        """The score that it was ranked by."""
+        return self.accuracy if self.score is None else self.score
+
+    @property
+    def merit_rank(self) -> int | None:
+        return self.score_rank or self.accuracy_rank
 
 
 class Trial(Record):
@@ -40,17 +51,30 @@ class Trial(Record):
     batchnorm: Literal["average", "refresh"]
     accuracy: float
     loss: float
+    score: float | None = None  # as a candidate's
+
+    @property
+    def merit(self) -> float:
+        return self.accuracy if self.score is None else self.score
 
 
 class BrewSettings(Record):
     method: str
     top: str | None
+    select_by: SelectBy = "accuracy"
     ranking: Literal["nds", "rank-sum"]
     batchnorm: BatchNorm
     split: str
     tau: float | None = Field(ge=0, le=1)
     ema: bool
     mixed_precision: str
+
+
+class Prevalence(Record):
+    """How common the probabilities take each class to be: all alike, as in the training data, or not known."""
+
+    assumed: Literal["equal", "training", "unknown"] = "unknown"
+    shares: tuple[float, ...] = ()  # of the training data, by class, where it was at hand
 
 
 class Cost(Record):
@@ -81,10 +105,13 @@ class SoupRecord(Record):
     method_reference: str
     candidates: tuple[Candidate, ...]  # by rank, then the rejected
     start: Candidate | None  # if the recipe draws on the shared start
+    probe: Candidate | None = None  # the best linear probe of the ingredients' runs; it has a position if it won
+    soup_score: float | None = None  # on validation, of the fine-tuned model that the probe was set against
+    prevalence: Prevalence = Prevalence()
     best_single: str  # a candidate's name
     batchnorm: Literal["average", "refresh", "none"]  # what was shipped; "none" if the model has no BatchNorm
     trials: tuple[Trial, ...]
-    ensemble_by_size: tuple[float, ...]  # validation accuracy of the ensemble of the top 1, 2, ... candidates
+    ensemble_by_size: tuple[float, ...]  # validation score of the ensemble of the top 1, 2, ... candidates
     validation_samples: int
     validation_status: Status
     evaluation: Evaluation  # on test, or on validation if the data has no labelled test split
@@ -94,7 +121,11 @@ class SoupRecord(Record):
 
     @property
     def chosen(self) -> tuple[Candidate, ...]:
-        return tuple(candidate for candidate in self.candidates if candidate.position is not None)
+        return tuple(item for item in (*self.candidates, self.probe) if item and item.position is not None)
+
+    @property
+    def probe_won(self) -> bool:
+        return self.probe is not None and self.probe.position is not None
 
     @property
     def old_verdict(self) -> bool:

@@ -9,15 +9,15 @@ from markdown_it.token import Token
 
 from soup_hub.records.results import Evaluation
 from soup_hub.records.soups import SoupRecord
-from soup_hub.report import wording
+from soup_hub.report import statements, wording
 from soup_hub.report.metadata import soup_metadata
-from soup_hub.report.numbers import percent, points
 from soup_hub.report.parsing import FIGURE, MARKDOWN, eval_results, figures, load_metadata, split_card, unicode_text
 from soup_hub.report.text import one_line
 
 # Beside the splits' names, "image" and "optimistic", these are the words that no release may change.
 _STATUS = re.compile(r"\b(?:not )?(?:clean|leaked|unverified)\b")
 _VERDICT = re.compile(r"\b(?:not? (?:\w+ )?)?(?:gain|loss)\b|\bno verdict\b")
+_METRIC_WORDS = {"accuracy": [], "balanced-accuracy": ["balanced"], "roc-auc": ["auc"], "f1": ["f1"]}
 
 Row = Sequence[str]
 Title = tuple[str, str, object]  # ours, the card's, and the figures that it stands over
@@ -47,6 +47,9 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
         yield "its verdict"
     if not _states_scope(paragraphs, evaluation):
         yield "what it says was scored"
+    for statement in [] if record.old_verdict else filter(None, statements.of_card(record).values()):
+        if not _states(paragraphs, statement):
+            yield f"what it says of {statement.topic}"
     selection = _stating([record.validation_samples], [record.settings.split], paragraphs, _STATUS)
     statuses = [status for text, _ in selection for status in _STATUS.findall(text)]
     if not evaluation.used_for_selection and record.validation_status not in statuses:
@@ -129,12 +132,13 @@ def _mixed_up(titles: Sequence[Title]) -> bool:
 
 def _states_verdict(paragraphs: list[str], evaluation: Evaluation) -> bool:
     difference, rival = evaluation.versus_best_single, evaluation.best_single
-    soup = figures(percent(evaluation.model.accuracy))
+    metric = evaluation.select_by
+    soup = figures(wording.score_of(evaluation.model, metric))
     if difference is None or rival is None:
         return any(_stating(soup, [], paragraphs, _VERDICT))
-    single = figures(percent(rival.accuracy))
+    single = figures(wording.score_of(rival, metric))
     ends = (difference.interval.low, difference.interval.high) if difference.interval else ()
-    gap = figures(" ".join(map(points, (difference.value, *ends))))
+    gap = figures(" ".join(wording.change(value, metric) for value in (difference.value, *ends)))
 
     def agrees(text: str) -> bool:
         told = [next(iter(figures(word)), word) for word in re.findall(rf"soup|single|{FIGURE.pattern}", text)]
@@ -148,7 +152,7 @@ def _states_verdict(paragraphs: list[str], evaluation: Evaluation) -> bool:
         agrees(text)
         and verdict in map(_verdict, said)
         and (evaluation.status == "clean" or not difference.verdict or evaluation.status in _STATUS.findall(text))
-        for text, said in _stating([*soup, *single, *gap], [], paragraphs, _VERDICT)
+        for text, said in _stating([*soup, *single, *gap], _METRIC_WORDS[metric], paragraphs, _VERDICT)
     )
 
 
@@ -161,6 +165,14 @@ def _states_scope(paragraphs: list[str], evaluation: Evaluation) -> bool:
         and Counter([*counts, *filter(None, (evaluation.left_out, evaluation.unlabelled))]) <= Counter(figures(text))
         and all(_plain(label) in text for label in evaluation.missing_classes)
         for text, said in _stating(counts, words, paragraphs, _STATUS)
+    )
+
+
+def _states(paragraphs: list[str], statement: statements.Statement) -> bool:
+    wanted = figures(_plain(str(statement)))
+    return any(
+        _in_order(wanted, figures(text)) and all(_plain(word) in text for word in statement.words)
+        for text in paragraphs
     )
 
 

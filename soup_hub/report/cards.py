@@ -10,7 +10,7 @@ from soup_hub.records.config import ModelConfig
 from soup_hub.records.files import CARD
 from soup_hub.records.runs import RunRecord
 from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report import wording
+from soup_hub.report import statements, wording
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.numbers import UNDEFINED
@@ -69,6 +69,9 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         config=config,
         verdict=verdict.removesuffix("."),
         comparison=comparison,
+        said=statements.of_card(record),
+        metric=wording.score_name(record.settings.select_by),
+        title=wording.score_title(record.settings.select_by),
         metrics=wording.metric_rows(evaluation),
         differences=wording.difference_rows(evaluation),
         classes=wording.class_rows(evaluation.model),
@@ -81,7 +84,7 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         pin=_pin,
         verify_command=f"soup-hub verify {repo or '.'}",
         dataset_flag=f"--dataset {record.data.hub_id or 'DATA'}",
-        needs_sources=any(candidate.repo is None for candidate in recipe),
+        needs_sources=any(candidate.repo is None for candidate in (*recipe, *filter(None, [record.probe]))),
     )
     return keep_additions(card, earlier)
 
@@ -116,21 +119,25 @@ def _draw(folder: Path, record: SoupRecord, probabilities: np.ndarray, labels: n
     selection = f"{record.settings.split} split, {record.validation_samples:,} samples, {record.validation_status}"
     confusion_figure(confusion, metrics.confusion, label_names, title=f"Confusion matrix\n{scored}")
     roc_figure(roc, probabilities, labels, label_names, title=f"ROC curves\n{scored}")
-    points = [candidate for candidate in _ranked(record) if None not in (candidate.accuracy, candidate.diversity)]
+    metric = wording.score_title(record.settings.select_by)
+    points = [candidate for candidate in _ranked(record) if None not in (candidate.merit, candidate.diversity)]
     diversity_figure(
         diversity,
-        accuracy=np.array([candidate.accuracy for candidate in points]),
+        scores=np.array([candidate.merit for candidate in points]),
         diversity=np.array([candidate.diversity for candidate in points]),
         chosen=[candidate.position is not None for candidate in points],
         best=next((index for index, candidate in enumerate(points) if candidate.name == record.best_single), None),
-        title=f"Accuracy against diversity\n{selection}",
+        metric=metric,
+        title=f"{metric} against diversity\n{selection}",
     )
     size_figure(
         size,
-        trials=[(trial.size, trial.batchnorm, trial.accuracy) for trial in record.trials],
+        trials=[(trial.size, trial.batchnorm, trial.merit) for trial in record.trials],
         ensemble=record.ensemble_by_size,
-        shipped=(len(record.chosen), record.batchnorm),
-        title=f"Accuracy against soup size\n{selection}",
+        shipped=None if record.probe_won else (len(record.chosen), record.batchnorm),
+        probe=record.probe.score if record.probe else None,
+        metric=metric,
+        title=f"{metric} against soup size\n{selection}",
     )
     return names
 

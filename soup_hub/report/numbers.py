@@ -20,6 +20,12 @@ def points(difference: float | None) -> str:
     return f"{value:+.{_places(value, 1, (0,))}f}" if value else "0.0"
 
 
+def signed(difference: float) -> str:
+    """A difference of figures that are written as decimals."""
+    value = round(difference, 11)
+    return f"{value:+.{_places(value, 3, (0,))}f}" if value else "0.000"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

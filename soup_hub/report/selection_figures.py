@@ -16,24 +16,26 @@ _TREATMENTS = {"average": ("Soup, BatchNorm averaged", "C0", "o"), "refresh": ("
 
 def diversity_figure(
     path: Path,
-    accuracy: ArrayLike,
+    scores: ArrayLike,
     diversity: ArrayLike,
     chosen: ArrayLike,
     best: int | None = None,
     title: str = "Accuracy against diversity",
+    metric: str = "Accuracy",
 ) -> None:
     """One point a candidate, given in order of rank. `chosen` is a mask, and `best` the best single one's index."""
-    x, y, mask = np.asarray(diversity), np.asarray(accuracy), np.asarray(chosen, dtype=bool)
+    x, y, mask = np.asarray(diversity), np.asarray(scores), np.asarray(chosen, dtype=bool)
     with canvas(path) as figure:
         axes = figure.subplots()
         if not mask.all():
             axes.scatter(x[~mask], y[~mask], color="0.65", s=24, label="Not chosen")
-        axes.scatter(x[mask], y[mask], color="C3", marker="D", s=30, label="In the soup")
+        if mask.any():
+            axes.scatter(x[mask], y[mask], color="C3", marker="D", s=30, label="In the soup")
         if best is not None:
             axes.scatter(x[best], y[best], s=170, facecolors="none", edgecolors="black", label="Best single")
         axes.margins(0.1)
         _number(axes, x, y, np.flatnonzero(mask)[:_MOST_NUMBERED])
-        axes.set(xlabel="Diversity (numbers on points are ranks)", ylabel="Accuracy", title=title)
+        axes.set(xlabel="Diversity (numbers on points are ranks)", ylabel=metric, title=title)
         axes.locator_params(axis="x", nbins=6)
         axes.set_xticks(
             [tick for tick in axes.get_xticks() if max(0, axes.get_xlim()[0]) <= tick <= axes.get_xlim()[1]]
@@ -49,8 +51,10 @@ def size_figure(
     ensemble: Sequence[float],
     shipped: tuple[int, str] | None = None,
     title: str = "Accuracy against soup size",
+    metric: str = "Accuracy",
+    probe: float | None = None,
 ) -> None:
-    """`trials` are (size, BatchNorm treatment, accuracy); `ensemble` is the accuracy of the top 1, 2, ... together.
+    """`trials` are (size, BatchNorm treatment, score); `ensemble` is the score of the top 1, 2, ... together.
 
     `shipped` is the size and treatment that were kept, the treatment being "none" for a model without BatchNorm.
     """
@@ -62,17 +66,19 @@ def size_figure(
             sizes = range(1, len(ensemble) + 1)
             axes.plot(sizes, ensemble, "--", marker=marker, color="0.45", label="Ensemble of the top candidates")
         for treatment, (label, colour, marker) in _TREATMENTS.items():
-            if tried := sorted((size, accuracy) for size, kind, accuracy in trials if kind == treatment):
+            if tried := sorted((size, score) for size, kind, score in trials if kind == treatment):
                 name = "Soup" if plain else label
                 axes.plot(*zip(*tried, strict=True), marker, color=colour, markersize=5, label=name)
                 # Greedy tries several blends of a size; the line follows the best of each.
                 axes.plot(*zip(*dict(tried).items(), strict=True), color=colour)
+        if probe is not None:
+            axes.axhline(probe, color="C1", linestyle=":", label="Linear probe")
         if shipped:
             axes.axvline(shipped[0], color="C3", linewidth=1, zorder=1, label=f"Shipped size ({shipped[0]})")
             scores = {score for size, kind, score in trials if size == shipped[0] and (plain or kind == shipped[1])}
             if len(scores) == 1:  # among several, the trials do not say which blend was kept
                 axes.plot(shipped[0], scores.pop(), "*", color="C3", markersize=20, zorder=1.5, label="Shipped soup")
-        axes.set(xlabel="Ingredients", ylabel="Accuracy", title=title)
+        axes.set(xlabel="Ingredients", ylabel=metric, title=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         percent_axis(axes)
         axes.grid()

@@ -99,9 +99,15 @@ def _no_ticks_past_one(axes: Axes) -> None:
 
 
 def strategy_figure(
-    path: Path, strategies: Sequence[str], architectures: Sequence[str], mean: ArrayLike, std: ArrayLike, title: str
+    path: Path,
+    strategies: Sequence[str],
+    architectures: Sequence[str],
+    mean: ArrayLike,
+    std: ArrayLike,
+    title: str,
+    metric: str = "Accuracy",
 ) -> None:
-    """From (architectures, strategies) accuracies. Points rather than bars, since the axis does not start at 0."""
+    """From (architectures, strategies) scores. Points rather than bars, since the axis does not start at 0."""
     means, spreads, rows = np.asarray(mean), np.asarray(std), np.arange(len(strategies))
     with canvas(path, 7.5, 1.6 + len(rows) * (0.22 + 0.06 * len(means))) as figure:
         axes = figure.subplots()
@@ -119,7 +125,7 @@ def strategy_figure(
         for row in rows[::2]:
             axes.axhspan(row - 0.5, row + 0.5, color="0.96", zorder=0)
         axes.set_yticks(rows, strategies)
-        label = "Accuracy (mean ± standard deviation over seeds)" if spreads.any() else "Accuracy"
+        label = f"{metric} (mean ± standard deviation over seeds)" if spreads.any() else metric
         axes.set(xlabel=label, title=title, ylim=(len(rows) - 0.5, -0.5))
         low, high = axes.get_xlim()
         axes.set_xticks([tick for tick in axes.get_xticks() if max(low, 0) <= tick <= min(high, 1 + 1e-9)])
@@ -129,9 +135,13 @@ def strategy_figure(
 
 
 def soup_size_figure(
-    path: Path, rows: Sequence[tuple[int, float, float, float]], chosen: Sequence[int], title: str
+    path: Path,
+    rows: Sequence[tuple[int, float, float, float]],
+    chosen: Sequence[int],
+    title: str,
+    metric: str = "Accuracy",
 ) -> None:
-    """A row is a size, its soup's validation and test accuracy, and its ensemble's validation accuracy."""
+    """A row is a size, its soup's validation and test score, and its ensemble's validation score."""
     sizes, validation, test, ensemble = zip(*rows, strict=True)
     with canvas(path, height=4.7) as figure:
         axes = figure.subplots()
@@ -140,7 +150,7 @@ def soup_size_figure(
         axes.plot(sizes, ensemble, ".--", color="0.45", label="Ensemble, validation")
         for index, size in enumerate(sorted(set(chosen))):
             axes.axvline(size, color="0.2", linestyle=":", zorder=1, label=None if index else "Chosen on validation")
-        axes.set(xlabel="Snapshots, from the top of the DDWA ranking", ylabel="Accuracy", title=title)
+        axes.set(xlabel="Snapshots, from the top of the DDWA ranking", ylabel=metric, title=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
         percent_axis(axes)
         axes.grid()

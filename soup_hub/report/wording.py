@@ -3,33 +3,69 @@
 from collections.abc import Iterable
 
 from soup_hub.records.results import Difference, Evaluation, Metrics, Scope
+from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points
-from soup_hub.scoring.metrics import METRICS
+from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
+from soup_hub.scoring.metrics import METRICS, metric_name
 
 Table = tuple[list[str], list[list[str]]]  # header, rows
 
+_RIVALS = {"best_single": "Best single", "ensemble": "Ensemble", "probe": "Linear probe"}
 BY_IMAGE = "If a patient gave several images, the figures may be too high and too certain for new patients."
 
 
 def verdict_sentence(evaluation: Evaluation) -> str:
-    """Whether the soup beats its best single ingredient. Without one, the model's accuracy."""
-    difference, model = evaluation.versus_best_single, evaluation.model
+    """Whether the soup beats its best single ingredient. Without one, the model's score."""
+    difference, model, metric = evaluation.versus_best_single, evaluation.model, evaluation.select_by
     no_interval = f"it would mislead with only {_units(evaluation)} (it takes ten)"
     if difference is None or evaluation.best_single is None:
-        accuracy = f"Accuracy is {percent(model.accuracy)}"
-        if interval := model.intervals.get("accuracy"):
-            return f"{accuracy} (95% interval {percent(interval.low)} to {percent(interval.high)})."
-        return f"{accuracy}, with no interval: {no_interval}."
+        stated = f"{score_title(metric)} is {score_of(model, metric)}"
+        if interval := model.intervals.get(metric_name(metric)):
+            return f"{stated} (95% interval {score(interval.low, metric)} to {score(interval.high, metric)})."
+        return f"{stated}, with no interval: {no_interval}."
     comparison = (
-        f"The soup's accuracy is {percent(model.accuracy)} and its best single ingredient's is "
-        f"{percent(evaluation.best_single.accuracy)}, a difference of {points(difference.value)} points"
+        f"The soup's {score_name(metric)} is {score_of(model, metric)} and its best single ingredient's is "
+        f"{score_of(evaluation.best_single, metric)}, a difference of {change(difference.value, metric)}"
+        + " points"
+        * _in_points(metric)
     )
     if difference.interval is None or difference.verdict is None:
         if model.intervals:
-            return f"No verdict. {comparison}. That is from an old card; an interval needs the ingredients."
+            return f"No verdict. {comparison}. That is from its card; an interval needs the ingredients."
         return f"No verdict. {comparison}. There is no interval, because {no_interval}."
-    return f"Verdict: {difference.verdict}{_caveat(evaluation)}. {comparison} (95% interval {_span(difference)})."
+    return f"Verdict: {difference.verdict}{_caveat(evaluation)}. {comparison} (95% interval {span(difference)})."
+
+
+def score_title(metric: SelectBy) -> str:
+    return METRICS[metric_name(metric)].title
+
+
+def score_name(metric: SelectBy) -> str:
+    """As it is written inside a sentence."""
+    title = score_title(metric)
+    return title if title.isupper() else title.lower()
+
+
+def score(value: float | None, metric: SelectBy) -> str:
+    return percent(value) if _in_points(metric) else decimal(value)
+
+
+def score_of(metrics: Metrics, metric: SelectBy) -> str:
+    return score(getattr(metrics, metric_name(metric)), metric)
+
+
+def change(value: float, metric: SelectBy) -> str:
+    """With its sign: in percentage points, unless the metric is no percentage."""
+    return points(value) if _in_points(metric) else signed(value)
+
+
+def change_unit(metric: SelectBy) -> str:
+    return "Points" if _in_points(metric) else "Difference"
+
+
+def span(difference: Difference) -> str:
+    ends = (difference.interval.low, difference.interval.high) if difference.interval else ()
+    return " to ".join(change(end, difference.metric) for end in ends) or UNDEFINED
 
 
 def split_sentence(scope: Scope) -> str:
@@ -54,8 +90,8 @@ def split_sentence(scope: Scope) -> str:
 
 
 def metric_rows(evaluation: Evaluation) -> Table:
-    """The model, and a soup's best single ingredient and ensemble, side by side with 95% intervals in brackets."""
-    rivals = {"Best single": evaluation.best_single, "Ensemble": evaluation.ensemble}
+    """The model, and a soup's rivals, side by side with 95% intervals in brackets."""
+    rivals = {title: getattr(evaluation, name) for name, title in _RIVALS.items()}
     columns = {"Soup" if any(rivals.values()) else "Model": evaluation.model}
     columns |= {title: metrics for title, metrics in rivals.items() if metrics}
     rows = [
@@ -77,16 +113,13 @@ def metric_title(name: str, evaluation: Evaluation) -> str:
 
 
 def difference_rows(evaluation: Evaluation) -> Table:
-    rivals = {
-        "Soup minus best single": evaluation.versus_best_single,
-        "Soup minus ensemble": evaluation.versus_ensemble,
-    }
+    metric = evaluation.select_by
     rows = [
-        [title, points(difference.value), _span(difference), difference.verdict or "no verdict"]
-        for title, difference in rivals.items()
-        if difference
+        [f"Soup minus {title.lower()}", change(found.value, metric), span(found), found.verdict or "no verdict"]
+        for name, title in _RIVALS.items()
+        if (found := getattr(evaluation, f"versus_{name}"))
     ]
-    return ["Paired difference in accuracy", "Points", "95% interval", "Verdict"], rows
+    return [f"Paired difference in {score_name(metric)}", change_unit(metric), "95% interval", "Verdict"], rows
 
 
 def class_rows(metrics: Metrics) -> Table:
@@ -98,15 +131,15 @@ def class_rows(metrics: Metrics) -> Table:
     return ["No.", "Class", "Samples", "Precision", "Recall", "F1", "ROC-AUC"], rows
 
 
-def ranking_rows(candidates: Iterable[Candidate], title: str) -> Table:
+def ranking_rows(candidates: Iterable[Candidate], title: str, metric: SelectBy) -> Table:
     """`title` heads the names."""
-    return [title, "Accuracy", "Diversity", "Acc. rank", "Div. rank", "Sum", "Front", "Chosen"], [
+    return [title, score_title(metric), "Diversity", "Score rank", "Div. rank", "Sum", "Front", "Chosen"], [
         [
             item.name,
-            decimal(item.accuracy),
+            decimal(item.merit),
             f"{item.diversity:.4f}",
-            *map(str, (item.accuracy_rank, item.diversity_rank)),
-            str((item.accuracy_rank or 0) + (item.diversity_rank or 0)),
+            *map(str, (item.merit_rank, item.diversity_rank)),
+            str((item.merit_rank or 0) + (item.diversity_rank or 0)),
             str(item.front),
             "" if item.coefficient is None else "yes",
         ]
@@ -116,16 +149,17 @@ def ranking_rows(candidates: Iterable[Candidate], title: str) -> Table:
 
 def ingredient_rows(record: SoupRecord) -> Table:
     """A card's ranking, with the coefficients of those in the soup."""
-    header = ["Rank", "Ingredient", "Accuracy", "Diversity", "Accuracy rank", "Diversity rank", "Rank sum", "Front"]
+    metric = record.settings.select_by
+    title = score_title(metric)
+    header = ["Rank", "Ingredient", title, "Diversity", f"{title} rank", "Diversity rank", "Rank sum", "Front"]
     rows = []
     for item in record.candidates:
         if item.rejection is None:
-            both = item.accuracy_rank + item.diversity_rank if item.accuracy_rank and item.diversity_rank else None
-            places = item.rank, item.accuracy_rank, item.diversity_rank, both, item.front
+            both = item.merit_rank + item.diversity_rank if item.merit_rank and item.diversity_rank else None
+            places = item.rank, item.merit_rank, item.diversity_rank, both, item.front
             rank, *ranks = (UNDEFINED if place is None else str(place) for place in places)
-            rows.append(
-                [rank, item.name, percent(item.accuracy), decimal(item.diversity, 4), *ranks, coefficient(item)]
-            )
+            figures = [score(item.merit, metric), decimal(item.diversity, 4)]
+            rows.append([rank, item.name, *figures, *ranks, coefficient(item)])
     return [*header, "Coefficient"], rows
 
 
@@ -165,9 +199,8 @@ def _units(scope: Scope) -> str:
     return f"{plural(scope.groups, 'group')} by {scope.group_column}"
 
 
-def _span(difference: Difference) -> str:
-    interval = difference.interval
-    return f"{points(interval.low)} to {points(interval.high)}" if interval else UNDEFINED
+def _in_points(metric: SelectBy) -> bool:
+    return METRICS[metric_name(metric)].percent
 
 
 def _estimate(metrics: Metrics, name: str) -> str:

@@ -1,16 +1,18 @@
 """From probabilities on a split to the figures that are reported."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.errors import SoupError
-from soup_hub.records.results import ClassMetrics, Difference, Evaluation, Interval, Metrics
+from soup_hub.records.results import ClassMetrics, Difference, Evaluation, Interval, Metrics, RivalName
+from soup_hub.records.runs import SelectBy
 from soup_hub.scoring.extras import extra_figures
-from soup_hub.scoring.intervals import MIN_GROUPS, difference, units
+from soup_hub.scoring.intervals import MIN_GROUPS, units
+from soup_hub.scoring.leads import lead
 from soup_hub.scoring.metrics import METRICS, finite
 from soup_hub.scoring.tallies import Tallies
 from soup_hub.splits.leaks import Scorable
@@ -19,37 +21,42 @@ from soup_hub.splits.leaks import Scorable
 def assess(
     part: Scorable,
     model: NDArray,
-    best_single: NDArray | None = None,
-    ensemble: NDArray | None = None,
+    rivals: Mapping[RivalName, NDArray] | None = None,
     *,
+    select_by: SelectBy,
     extra: Sequence[str] = (),
     used_for_selection: bool = False,
 ) -> Evaluation:
     """Each array is (N, C) probabilities on `part`."""
-    cohort = part.cohort
+    cohort, compared = part.cohort, dict[str, Any]()
+    if select_by == "roc-auc" and not cohort.has_classes:
+        select_by = "balanced-accuracy"
 
     def metrics(probabilities: NDArray) -> Metrics:
         return measure(probabilities, cohort.labels, cohort.label_names, cohort.groups, extra=extra)
 
-    def versus(other: NDArray) -> Difference:
-        return gain(model, other, cohort.labels, cohort.groups)
-
+    own = metrics(model)
+    for name, scores in (rivals or {}).items():
+        compared[name] = metrics(scores)
+        compared[f"versus_{name}"] = gain(model, scores, cohort.labels, cohort.groups, select_by)
     return Evaluation(
         **part.scope.model_dump(exclude={"used_for_selection"}),
         used_for_selection=used_for_selection,
         data_digest=cohort.digest,
-        model=metrics(model),
-        best_single=None if best_single is None else metrics(best_single),
-        ensemble=None if ensemble is None else metrics(ensemble),
-        versus_best_single=None if best_single is None else versus(best_single),
-        versus_ensemble=None if ensemble is None else versus(ensemble),
+        select_by=select_by,
+        model=own,
+        **compared,
     )
 
 
-def gain(model: NDArray, other: NDArray, labels: ArrayLike, groups: ArrayLike | None) -> Difference:
-    """The accuracy of `model` less that of `other`, from (N, C) probabilities, or (seeds, N, C) to be averaged."""
-    ours, theirs = (np.atleast_2d(each.argmax(axis=-1) == np.asarray(labels)).mean(axis=0) for each in (model, other))
-    found = difference(ours, theirs, groups)
+def gain(model: NDArray, other: NDArray, labels: ArrayLike, groups: ArrayLike | None, metric: SelectBy) -> Difference:
+    """The score of `model` less that of `other`, from (N, C) probabilities, or (seeds, N, C) to be averaged."""
+    truth = np.asarray(labels)
+    unit = units(len(truth), groups)
+    ours, theirs = (
+        [Tallies(one, truth, unit) for one in each.reshape(-1, *each.shape[-2:])] for each in (model, other)
+    )
+    found = lead(metric, list(zip(ours, theirs, strict=True))).difference
     if found.interval and np.array_equal(model, other):  # one model twice, as in a soup of one: no patient can differ
         return found.model_copy(update={"interval": Interval(low=0, high=0)})
     return found

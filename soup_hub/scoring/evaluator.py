@@ -13,8 +13,10 @@ from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.building import shapes
 from soup_hub.records.config import ModelConfig
+from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import BatchNorm
 from soup_hub.scoring import cache
+from soup_hub.scoring.criterion import Criterion
 from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.passes import Scorer
 from soup_hub.sources.ingredients import Ingredient, Unusable
@@ -24,11 +26,19 @@ REFRESH_SAMPLES = 512
 
 class Evaluator:
     def __init__(
-        self, config: ModelConfig, samples: Cohort, whole: Cohort, batchnorm: BatchNorm = "auto", precision: str = "no"
+        self,
+        config: ModelConfig,
+        samples: Cohort,
+        whole: Cohort,
+        batchnorm: BatchNorm = "auto",
+        precision: str = "no",
+        *,
+        select_by: SelectBy = "balanced-accuracy",
     ) -> None:
         """`whole` is the data set that `samples` are a part of. It gives intensity scales and the training images."""
         preprocessing, train = fit_preprocessing(whole, config.preprocessing), whole.split("train")
         self.config, self.labels = config.model_copy(update={"preprocessing": preprocessing}), samples.labels
+        self.criterion = Criterion(self.labels, select_by)
         self.scorer, self.inputs = Scorer(self.config), EvalSet(samples, preprocessing)
         self.has_batchnorm = has_batchnorm(shapes(config))
         if batchnorm == "refresh" and self.has_batchnorm and len(train) < 2:

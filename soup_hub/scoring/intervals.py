@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv
 
 from soup_hub.records.results import Difference, Interval, Verdict
+from soup_hub.records.runs import SelectBy
 
 MIN_GROUPS = 10  # fewer units give no interval and no verdict
 TAIL = 0.025
@@ -102,12 +103,18 @@ def difference(
     classes = np.zeros(len(gain), dtype=np.int64) if labels is None else units(len(gain), labels)
     count = classes.max() + 1
     gains = Rates(gain, classes, units(len(gain), groups), np.full(count, 1 / count), floor=-1.0)
+    metric: SelectBy = "accuracy" if labels is None else "balanced-accuracy"
+    return paired_difference(gains, gains.value, metric)
+
+
+def paired_difference(gains: Rates, value: float, metric: SelectBy) -> Difference:
+    """With its interval and verdict, from each sample's gain."""
     if gains.unit.max() + 1 < MIN_GROUPS:
-        return Difference(value=gains.value, interval=None, verdict=None)
+        return Difference(metric=metric, value=value, interval=None, verdict=None)
     below, above = (_combined(gains, _paired_margins(gains, side)) for side in (1, -1))
-    span = Interval(low=max(-1.0, gains.value - below), high=min(1.0, gains.value + above))
+    span = Interval(low=max(-1.0, value - below), high=min(1.0, value + above))
     verdict: Verdict = "gain" if span.low > 0 else "loss" if span.high < 0 else "no demonstrated gain"
-    return Difference(value=gains.value, interval=span, verdict=verdict)
+    return Difference(metric=metric, value=value, interval=span, verdict=verdict)
 
 
 def _lowest_share(successes: Values, trials: Values) -> Values:

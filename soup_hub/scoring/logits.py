@@ -33,10 +33,10 @@ def loss(logits: ArrayLike, labels: ArrayLike) -> float:
     return float(losses(logits, labels).mean())
 
 
-def clearly_better(first: Logits, second: Logits, labels: NDArray[np.int64]) -> bool:
-    """Whether `first` is more accurate by more than two standard errors of the paired difference."""
-    lead = correct(first, labels).astype(float) - correct(second, labels)
-    return bool(lead.mean() > 2 * lead.std() / np.sqrt(len(lead)))
+def class_weights(labels: ArrayLike) -> NDArray[np.float64]:
+    """(N,) with a mean of 1, under which each class that is present weighs the same."""
+    _, classes, counts = np.unique(np.asarray(labels), return_inverse=True, return_counts=True)
+    return (len(classes) / (len(counts) * counts))[classes]
 
 
 def combine(logits: ArrayLike, rule: Literal["mean", "vote"] = "mean") -> NDArray[np.float64]:

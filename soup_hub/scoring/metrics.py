@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from soup_hub.errors import SoupError
 from soup_hub.records.results import Interval
+from soup_hub.records.runs import SelectBy
 from soup_hub.scoring.intervals import Rates, interval
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.tallies import Tallies
@@ -47,7 +49,11 @@ METRICS = {
     ),
     "group_accuracy": _rate("Patient-level accuracy", lambda tallies: tallies.group_accuracy),
 }
-SELECT_BY = "accuracy"  # what ranks ingredients and chooses among soups
+
+
+def metric_name(select_by: SelectBy) -> str:
+    """Its key in `METRICS`."""
+    return select_by.replace("-", "_")
 
 
 def figure(metric: str, scores: ArrayLike, labels: ArrayLike) -> float:
@@ -56,8 +62,20 @@ def figure(metric: str, scores: ArrayLike, labels: ArrayLike) -> float:
     return METRICS[metric].of(Tallies(np.asarray(scores), truth, np.zeros_like(truth)))
 
 
-def selection_score(logits: ArrayLike, labels: ArrayLike) -> float:
-    return figure(SELECT_BY, probabilities(logits), labels)
+def tallied(logits: ArrayLike, labels: ArrayLike) -> Tallies:
+    """A row with a NaN counts as sure that its true class is not the one."""
+    scores, truth = probabilities(logits), np.asarray(labels)
+    broken = np.isnan(scores).any(axis=1)
+    scores[broken] = truth[broken, None] != np.arange(scores.shape[1])
+    return Tallies(scores, truth, np.arange(len(truth)))
+
+
+def selection_score(logits: ArrayLike, labels: ArrayLike, select_by: SelectBy) -> float:
+    """What ranks ingredients and chooses among soups, from (N, C) logits."""
+    value = METRICS[metric_name(select_by)].of(tallied(logits, labels))
+    if np.isnan(value):
+        raise SoupError("ROC-AUC needs two classes, and the split that chooses holds one. Pass another --select-by.")
+    return value if select_by == "accuracy" else round(value, 12)  # equal means over classes must tie
 
 
 def finite(value: float) -> float | None:

@@ -27,7 +27,7 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
         if record.format_version > 1 or record.history_complete:
             raise
         raise SoupError(f"{error}.\n{READ_OTHERWISE}.") from error
-    by_digest = {item.digest: item for each in offered for item in (each, each.start) if item}
+    by_digest = {item.digest: item for each in offered for item in (each, each.start, each.probe) if item}
     if missing := [item.name for item in wanted if item.digest not in by_digest and not (item.repo and item.commit)]:
         raise SoupError(
             f"No SOURCE holds the weights of {', '.join(dict.fromkeys(missing))}. Pass the local runs and "
@@ -51,8 +51,9 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
     return found
 
 
-def best_and_chosen(record: SoupRecord) -> list[Candidate]:
+def rival_candidates(record: SoupRecord) -> list[Candidate]:
+    """The best single, the chosen ones, and the probe if there is one."""
     best = [item for item in record.candidates if item.name == record.best_single and item.rejection is None]
     if not best or not record.chosen:
         raise SoupError("soup.json lists no best single ingredient, or no chosen one.")
-    return [best[0], *record.chosen]
+    return [best[0], *record.chosen, *filter(None, [record.probe])]

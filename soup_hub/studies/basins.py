@@ -73,7 +73,7 @@ def basin(options: BasinOptions) -> Basin:
     if reason := mismatch(second.config, first.config):
         raise SoupError(f"No line joins {first.shown} to {second.shown}, which has {reason}.")
     data, part = unseen_part([first, second], options.dataset, options, options.split, options.keep_leaked)
-    evaluator = Evaluator(first.config, part.cohort, data.cohort, options.batchnorm)
+    evaluator = Evaluator(first.config, part.cohort, data.cohort, options.batchnorm, select_by=options.select_by)
     distance, count = _distance(evaluator, first, second)
     if not distance:
         raise SoupError(f"{first.shown} and {second.shown} have the same weights. Name two different models.")

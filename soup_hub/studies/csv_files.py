@@ -15,6 +15,7 @@ Rows = Iterator[tuple[object, ...]]
 _COMPARISON, _EXPERIMENT = ("dataset", "architecture"), ("seed", "fold")
 _SCORES = (*COMPARED, "balanced_accuracy", "roc_auc", "loss", "group_accuracy")
 _RANKING = ("name", "rank", "accuracy", "loss", "diversity", "accuracy_rank", "diversity_rank", "front", "coefficient")
+_RANKING_BY = ("score", "score_rank")
 _SIZES = ("size", "validation", "test", "ensemble_validation")
 _COST = ("parameters", "soup_ms_per_sample", "ensemble_ms_per_sample", "device")
 _FRIEDMAN = ("statistic", "tie_corrected", "p_chi_square", "p_tie_corrected", "p_permutation", "critical_difference")
@@ -30,12 +31,14 @@ def write_csv_files(
             ("scores", ["strategy", "seed", *_SCORES], _scores),
             ("choices", [*_EXPERIMENT, "strategy", "snapshots", "batchnorm_refreshed"], _choices),
             ("predictions", ["strategy", "seed", "sample", "label", "predicted"], _predictions),
-            ("rankings", [*_EXPERIMENT, *_RANKING], _rankings),
+            ("rankings", [*_EXPERIMENT, *_RANKING, *_RANKING_BY], _rankings),
             ("sizes", [*_EXPERIMENT, *_SIZES], _sizes),
             ("cost", [*_EXPERIMENT, *_COST], _cost),
         ):
-            lines = ((b.dataset, b.architecture, *row, b.test.scope.status) for b in soups for row in rows(b))
-            write_csv(folder / f"{name}.csv", [*_COMPARISON, *header, "status"], lines)
+            lines = (
+                (b.dataset, b.architecture, *row, b.test.scope.status, b.select_by) for b in soups for row in rows(b)
+            )
+            write_csv(folder / f"{name}.csv", [*_COMPARISON, *header, "status", "select_by"], lines)
     if ensembles:
         for name, header, parts in (
             ("curves", list(CURVE_COLUMNS), _curves),
@@ -106,7 +109,7 @@ def _predictions(comparison: SoupComparison) -> Rows:
 
 def _rankings(comparison: SoupComparison) -> Rows:
     return (
-        (experiment.seed, experiment.fold, *_fields(item, _RANKING))
+        (experiment.seed, experiment.fold, *_fields(item, (*_RANKING, *_RANKING_BY)))
         for experiment, found in comparison.experiments
         for item in found.ranking
     )

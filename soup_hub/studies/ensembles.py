@@ -74,12 +74,17 @@ def ensemble(options: EnsembleOptions) -> EnsembleCurves:
     if len(np.unique(part.cohort.labels)) < 2:
         raise SoupError(f"ROC-AUC needs two classes, and the {part.split} split holds one. Choose another --split.")
 
-    soups = {name: uniform_soup(models, data, part, options.batchnorm, options.tau) for name, models in picked.items()}
+    soups = {
+        name: uniform_soup(models, data, part, options.batchnorm, options.select_by, options.tau)
+        for name, models in picked.items()
+    }
     no_choice = options.batchnorm == "auto" and all(soup is None for soup, _ in soups.values())  # none to match
     groups = []
     for name, models in picked.items():
         log.info("%s: scoring %d models on %d samples.", name, len(models), len(part.cohort))
-        scores, on_members = member_probabilities(models, data, part, "average" if no_choice else options.batchnorm)
+        scores, on_members = member_probabilities(
+            models, data, part, "average" if no_choice else options.batchnorm, options.select_by
+        )
         soup, on_soup = soups[name]
         notes = [independence(models), on_soup, *on_members]
         if part.split == "validation" and options.members != "all":

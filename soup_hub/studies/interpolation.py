@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.analysis.barriers import DEFAULT_POINTS, Line, barrier, midpoint, tolerance
+from soup_hub.analysis.barriers import DEFAULT_POINTS, Line, barrier, error_title, midpoint, tolerance
 from soup_hub.records.base import Record
 from soup_hub.report.numbers import decimal
 from soup_hub.report.study_figures import Trace
@@ -31,6 +31,8 @@ class Interpolation(Record):
     barrier: float  # the worst point's error rate, less the mean of the ends'
     loss_barrier: float | None
     roc_auc_barrier: float | None
+    balanced: bool = False  # whether each class weighs the same in the error rates below
+    gap: float  # between the ends' error rates
     midpoint_barrier: float  # the error rate halfway, less the mean of the ends': what brew screens by
     tau: float
     bump: float | None  # the g whose error rate is furthest over the worse end's, if clearly so
@@ -45,13 +47,13 @@ class Interpolation(Record):
         """The last two are no verdict."""
         if self.shared_basin:
             return "ends at chance" if self.ends_at_chance else "one basin"
-        first, second = (self.accuracy[self.g.index(end)] or 0 for end in (0, 1))
-        no_worse_than_an_end = round(self.midpoint_barrier - abs(first - second) / 2, 9) <= 0
+        no_worse_than_an_end = round(self.midpoint_barrier - self.gap / 2, 9) <= 0
         return "unequal ends" if self.bump is None and no_worse_than_an_end else "different basins"
 
     @property
     def verdict(self) -> str:
-        halfway = f"halfway, the error rate is {self.midpoint_barrier:+.3f} from the mean of the ends'"
+        measure = error_title(self.balanced)
+        halfway = f"halfway, the {measure} is {self.midpoint_barrier:+.3f} from the mean of the ends'"
         if self.outcome == "unequal ends":
             return (
                 f"No verdict: {halfway}, which reaches tau ({self.tau:.3f}), so brew's screening keeps the two apart. "
@@ -61,7 +63,7 @@ class Interpolation(Record):
             return f"Different basins: {halfway}, which reaches tau ({self.tau:.3f})."
         if self.bump is not None:
             return (
-                f"Different basins: at g = {self.bump:.2f} the error rate is more than tau over that of either end. "
+                f"Different basins: at g = {self.bump:.2f} the {measure} is more than tau over that of either end. "
                 f"brew's screening would miss this: {halfway}, under tau ({self.tau:.3f})."
             )
         verdict = f"One basin: {halfway}, under tau ({self.tau:.3f}), and no point is clearly worse than both ends."
@@ -110,7 +112,9 @@ def interpolate(
     line, labels = Line(evaluator, a, b), evaluator.labels
     middle = midpoint(line, tau)
     logits = [line.logits(point, middle.refreshed) for point in g]
-    ends = [line.logits(end, middle.refreshed) for end in (0, 1)]
+    criterion = evaluator.criterion
+    ends = [criterion.errors(line.logits(end, middle.refreshed)).mean() for end in (0, 1)]
+    constant = 1 - np.bincount(labels, criterion.weights).max() / len(labels)  # always naming the commonest class
     errors = np.array([~correct(each, labels) for each in logits])
     losses = np.array([loss(each, labels) for each in logits])
     areas = [figure("roc_auc", probabilities(each), labels) if np.isfinite(each).all() else np.nan for each in logits]
@@ -126,14 +130,16 @@ def interpolate(
         barrier=barrier(g, errors.mean(axis=1)),
         loss_barrier=finite(barrier(g, losses)),
         roc_auc_barrier=finite(barrier(g, -np.array(areas))),
+        balanced=middle.balanced,
+        gap=float(np.ptp(ends)),
         midpoint_barrier=middle.barrier,
         tau=middle.tau,
-        bump=find_bump(g, errors, middle.tau, widen=tau is None),
-        ends_at_chance=bool(correct(np.stack(ends), labels).sum(axis=1).max() <= np.bincount(labels).max()),
+        bump=find_bump(g, errors * criterion.weights, middle.tau, widen=tau is None),
+        ends_at_chance=bool(round(min(ends) - constant, 9) >= 0),
     )
 
 
-def find_bump(g: Sequence[float], errors: NDArray[np.bool_], tau: float, *, widen: bool) -> float | None:
+def find_bump(g: Sequence[float], errors: NDArray, tau: float, *, widen: bool) -> float | None:
     """From (G, N) errors. `widen` allows each point two standard errors of its own, if that is more than tau."""
     worse = max((errors[g.index(end)] for end in (0, 1)), key=np.mean)
     rises = {point: wrong.mean() - worse.mean() for point, wrong in zip(g, errors, strict=True) if 0 < point < 1}

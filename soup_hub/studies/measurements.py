@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from soup_hub.errors import SoupError
 from soup_hub.records.base import Record
 from soup_hub.records.results import Scope
+from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import Candidate, Cost
 from soup_hub.splits.histories import group_hashes
 from soup_hub.splits.leaks import Scorable
@@ -53,7 +54,7 @@ class Strategy(Record):
 
 
 class SizedSoup(Record):
-    """Accuracies of the first `size` snapshots of the ranking."""
+    """Scores of the first `size` snapshots of the ranking."""
 
     size: int
     validation: float
@@ -71,6 +72,7 @@ class Pair(Record):
 class SoupMeasurements(Record):
     kind: Literal["soups"] = "soups"
     runs: tuple[str, ...]  # the cyclic run's folder and the constant one's, by name
+    select_by: SelectBy
     test: Samples
     validation: Scope
     strategies: tuple[Strategy, ...]

@@ -19,7 +19,7 @@ from soup_hub.models.building import label_order
 from soup_hub.models.compatibility import mismatch
 from soup_hub.options.studies import Members
 from soup_hub.records.config import ModelConfig
-from soup_hub.records.runs import RunRecord, Snapshot
+from soup_hub.records.runs import RunRecord, SelectBy, Snapshot
 from soup_hub.records.soups import BatchNorm
 from soup_hub.report.numbers import decimal
 from soup_hub.report.study_figures import Band, curve_figure
@@ -89,14 +89,19 @@ def independence(models: Sequence[Ingredient]) -> str:
 
 
 def uniform_soup(
-    models: Sequence[Ingredient], data: SplitData, part: Scorable, batchnorm: BatchNorm, tau: float | None = None
+    models: Sequence[Ingredient],
+    data: SplitData,
+    part: Scorable,
+    batchnorm: BatchNorm,
+    select_by: SelectBy,
+    tau: float | None = None,
 ) -> tuple[NDArray[np.float64] | None, str]:
     """The (N, C) probabilities of the models' mean on `part`, or None; and a sentence on how or why not."""
     first = models[0]
     for model in models[1:]:
         if reason := mismatch(model.config, first.config):
             return None, f"There is no soup: beside {first.shown}, {model.shown} has {reason}."
-    validation = _validation(first.config, data, part, batchnorm)
+    validation = _validation(first.config, data, part, batchnorm, select_by)
     scored = score_confirmed(Gathered(tuple(models)), validation)
     leader, *others = map(best_snapshot, by_leg(models))
     for model in others:  # brew's screening, for each leg against the first
@@ -104,7 +109,7 @@ def uniform_soup(
         if not result.shared_basin:
             return None, (
                 f"There is no soup: {model.shown} is in another basin than {leader.shown} "
-                f"(halfway, the error rate rises by {result.barrier:.3f}; the limit is {result.tau:.3f})."
+                f"(halfway, the {result.measure} rises by {result.barrier:.3f}; the limit is {result.tau:.3f})."
             )
     choice = select(scored, validation, "uniform")
     logits = validation.scorer.logits(choice.fuse(), EvalSet(part.cohort, validation.config.preprocessing))
@@ -114,7 +119,7 @@ def uniform_soup(
 
 
 def member_probabilities(
-    models: Sequence[Ingredient], data: SplitData, part: Scorable, batchnorm: BatchNorm
+    models: Sequence[Ingredient], data: SplitData, part: Scorable, batchnorm: BatchNorm, select_by: SelectBy
 ) -> tuple[NDArray[np.float64], list[str]]:
     """(M, N, C) on `part`, each model with a soup's choice of BatchNorm statistics; and a note if any is refreshed."""
     if batchnorm == "average":
@@ -122,7 +127,7 @@ def member_probabilities(
         return probabilities(model_logits(models, part.cohort, whole=data.cohort)[:, :, order]), []
     logits, refreshed = [], 0
     for config, alike in groupby(models, lambda model: model.config):
-        validation, members = _validation(config, data, part, batchnorm), tuple(alike)
+        validation, members = _validation(config, data, part, batchnorm, select_by), tuple(alike)
         scored = score_confirmed(Gathered(members), validation)
         inputs = EvalSet(part.cohort, validation.config.preprocessing)
         for model in members:
@@ -133,14 +138,16 @@ def member_probabilities(
     return probabilities(np.stack(logits)), [note] if refreshed else []
 
 
-def _validation(config: ModelConfig, data: SplitData, part: Scorable, batchnorm: BatchNorm) -> Evaluator:
+def _validation(
+    config: ModelConfig, data: SplitData, part: Scorable, batchnorm: BatchNorm, select_by: SelectBy
+) -> Evaluator:
     judge = part
     if (data.cohort.split("validation").labels >= 0).any():
         judge = data.part("validation", selecting=True, keep_leaked=part.status == "leaked")
     elif batchnorm == "auto":  # the scored samples may not choose the treatment
         batchnorm = "average"
     config = config.model_copy(update={"label_names": data.cohort.label_names})
-    return Evaluator(config, judge.cohort, data.cohort, batchnorm)
+    return Evaluator(config, judge.cohort, data.cohort, batchnorm, select_by=select_by)
 
 
 CURVE_COLUMNS = ("group", "models", "size", "roc_auc_mean", "roc_auc_std", "plateau", "soup_roc_auc")

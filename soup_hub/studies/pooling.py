@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from soup_hub.analysis.friedman import Friedman, friedman
 from soup_hub.analysis.subsets import DEFAULT_SIZES
 from soup_hub.records.results import Difference, Metrics, Scope
+from soup_hub.records.runs import SelectBy
 from soup_hub.scoring.assessment import gain, measure
+from soup_hub.scoring.metrics import metric_name
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.measurements import (
     DDWA_SOUP,
@@ -34,7 +36,7 @@ class StrategyRow:
     probabilities: NDArray[np.float64]  # (seeds, N, C)
     members: tuple[int, ...]  # how many snapshots it took, by experiment
     refreshed: tuple[bool, ...]  # by experiment
-    soup_gain: Difference | None  # the DDWA soup's accuracy less this one's; None for the soup itself
+    soup_gain: Difference | None  # the DDWA soup's score less this one's; None for the soup itself
 
     def mean(self, metric: str) -> float:
         return fmean(getattr(each, metric) for each in self.metrics)
@@ -54,6 +56,15 @@ class SoupComparison:
     rows: tuple[StrategyRow, ...]
     sizes: tuple[SizedSoup, ...]  # over seeds and folds
     experiments: tuple[tuple[Experiment, SoupMeasurements], ...]
+
+    @property
+    def select_by(self) -> SelectBy:
+        return self.experiments[0][1].select_by
+
+    @property
+    def scores(self) -> list[float]:
+        """Each row's, over seeds."""
+        return [row.mean(metric_name(self.select_by)) for row in self.rows]
 
     def row(self, strategy: str) -> StrategyRow:
         return {row.strategy: row for row in self.rows}[strategy]
@@ -102,7 +113,7 @@ def rank_test(comparisons: Sequence[SoupComparison]) -> RankTest | None:
     if len(comparisons) < 2:
         return None
     # Rounded, because equal counts of errors, summed in another order, must tie.
-    scores = [[round(row.mean("accuracy"), 12) for row in comparison.rows] for comparison in comparisons]
+    scores = [[round(score, 12) for score in comparison.scores] for comparison in comparisons]
     return RankTest(strategy_names(comparisons), len(comparisons), friedman(scores))
 
 
@@ -140,7 +151,7 @@ def _pool_soups(experiments: Sequence[tuple[Experiment, SoupMeasurements]]) -> S
             each,
             tuple(len(measured.strategies[index].members) for _, measured in experiments),
             tuple(measured.strategies[index].refreshed for _, measured in experiments),
-            None if name == DDWA_SOUP else gain(scores[DDWA_SOUP], each, test.labels, groups),
+            None if name == DDWA_SOUP else gain(scores[DDWA_SOUP], each, test.labels, groups, found.select_by),
         )
         for index, (name, each) in enumerate(scores.items())
     ]
@@ -149,7 +160,7 @@ def _pool_soups(experiments: Sequence[tuple[Experiment, SoupMeasurements]]) -> S
 
 
 def _mean_sizes(experiments: Sequence[SoupMeasurements]) -> tuple[SizedSoup, ...]:
-    """Weighted by samples, so that a size's test accuracy is that of the pooled predictions."""
+    """Weighted by samples, so that a size's plain accuracy is that of the pooled predictions."""
     tested, validated = (
         [experiment.test.scope.samples for experiment in experiments],
         [experiment.validation.samples for experiment in experiments],

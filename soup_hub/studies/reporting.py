@@ -11,7 +11,8 @@ from soup_hub.report.numbers import plural
 from soup_hub.report.study_figures import path_figure, rank_figure, soup_size_figure, strategy_figure
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
-from soup_hub.report.wording import Table, split_caption
+from soup_hub.report.wording import Table, score_name, split_caption
+from soup_hub.scoring.metrics import metric_name
 from soup_hub.studies import summaries
 from soup_hub.studies.csv_files import write_csv_files
 from soup_hub.studies.experiments import Setup
@@ -47,7 +48,7 @@ def write_report(
         overviews.append(Verbatim(file.name))
     if test:
         result, status = test.result, least_trusted(comparison.test.scope for comparison in soups).status
-        title = f"Mean rank by test accuracy: {test.blocks} blocks, p = {result.p_permutation:.2g}, {status}"
+        title = f"Mean rank by test {_metric(soups)}: {test.blocks} blocks, p = {result.p_permutation:.2g}, {status}"
         rank_figure(folder / "ranks.png", test.strategies, result.mean_ranks, result.critical_difference, title)
     text = render(
         "study.md.jinja",
@@ -55,12 +56,22 @@ def write_report(
         soups=[_soup_part(folder, number, comparison) for number, comparison in enumerate(soups, 1)],
         ensembles=[_ensemble_part(folder, number, comparison) for number, comparison in enumerate(ensembles, 1)],
         overviews=overviews,
+        metric=_metric(soups),
         cost=summaries.cost_table(soups),
         ranks=test and summaries.rank_table(test),
         rank_sentence=test and summaries.rank_sentence(test),
         csv_files=[Verbatim(file.name) for file in sorted(folder.glob("*.csv"))],
     )
     (folder / REPORT).write_text(text, encoding="utf-8")
+
+
+def _metric(comparisons: Sequence[SoupComparison]) -> str:
+    return " or ".join(dict.fromkeys(score_name(comparison.select_by) for comparison in comparisons))
+
+
+def _axis(comparisons: Sequence[SoupComparison]) -> str:
+    name = _metric(comparisons)
+    return name[:1].upper() + name[1:]
 
 
 def _title(comparison: SoupComparison | EnsembleComparison) -> str:
@@ -94,9 +105,10 @@ def _draw_strategies(file: Path, comparisons: Sequence[SoupComparison]) -> None:
         file,
         strategy_names(comparisons),
         [comparison.architecture for comparison in comparisons],
-        [[row.mean("accuracy") for row in comparison.rows] for comparison in comparisons],
-        [[row.std("accuracy") or 0 for row in comparison.rows] for comparison in comparisons],
+        [comparison.scores for comparison in comparisons],
+        [[row.std(metric_name(comparison.select_by)) or 0 for row in comparison.rows] for comparison in comparisons],
         f"{_short(comparisons[0].dataset)}: test split, {plural(len(comparisons[0].seeds), 'seed')}, {status}",
+        _axis(comparisons),
     )
 
 
@@ -124,6 +136,7 @@ def _soup_part(folder: Path, number: int, comparison: SoupComparison) -> _Part:
             [(each.size, each.validation, each.test, each.ensemble_validation) for each in comparison.sizes],
             soup.members,
             f"{_title(comparison)}\n{split_caption(test.scope)}",
+            _axis([comparison]),
         )
     if first.pairs:
         _add_paths(part, _file(part, folder, number, "paths"), first.pairs)

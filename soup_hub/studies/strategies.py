@@ -17,7 +17,7 @@ from soup_hub.records.results import Scope
 from soup_hub.records.soups import Cost
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
 from soup_hub.scoring.logits import Logits, combine, probabilities
-from soup_hub.scoring.metrics import selection_score
+from soup_hub.scoring.metrics import figure, metric_name, selection_score
 from soup_hub.scoring.passes import measure_cost, memory_format
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.splits.opening import open_split
@@ -50,7 +50,13 @@ def compare_strategies(experiment: Experiment, section: Soups, workspace: Worksp
     gathered = gather(BrewOptions(runs))
     data = open_split(setup.options.dataset, setup.options, gathered.origins, "validation")
     validation, test = data.part("validation", selecting=True), data.part("test")
-    evaluator = Evaluator(gathered.ingredients[0].config, validation.cohort, data.cohort, section.batchnorm)
+    evaluator = Evaluator(
+        gathered.ingredients[0].config,
+        validation.cohort,
+        data.cohort,
+        section.batchnorm,
+        select_by=setup.settings.select_by,
+    )
     scored = score_confirmed(gathered, evaluator)
     bench = _Bench(scored, evaluator, EvalSet(test.cohort, evaluator.config.preprocessing), section)
 
@@ -78,6 +84,7 @@ def compare_strategies(experiment: Experiment, section: Soups, workspace: Worksp
     }
     return SoupMeasurements(
         runs=tuple(run.name for run in runs),
+        select_by=setup.settings.select_by,
         test=Samples.of(test),
         validation=validation.scope,
         strategies=tuple(strategies),
@@ -122,11 +129,12 @@ class _Bench:
     def ddwa(self, snapshots: Sequence[Ingredient]) -> Choice:
         """brew lets the best single snapshot win. Here that has its own row, and would hide a failed soup."""
         choice = self.choose(snapshots, "ddwa", self._section.top)
-        soups = [trial for trial in choice.trials if trial.size > 1]
+        soups = [tried for tried in choice.tried if len(tried.blend.members) > 1]
         if len(choice.members) > 1 or not soups:
             return choice
-        again = self.choose(snapshots, "ddwa", str(min(soups, key=lambda trial: trial.loss).size))
-        return replace(again, trials=choice.trials + again.trials)
+        best = min(soups, key=lambda tried: self._validation.criterion.loss(tried.logits))
+        again = self.choose(snapshots, "ddwa", str(len(best.blend.members)))
+        return replace(again, tried=choice.tried + again.tried)
 
     def ensemble(self, name: str, members: Sequence[Ingredient]) -> Strategy:
         logits = np.stack([self._single(member) for member in members])
@@ -144,19 +152,23 @@ class _Bench:
 
     def sized(self, members: Sequence[Ingredient], ddwa: Choice) -> SizedSoup:
         """A blend has the BatchNorm treatment of the chosen soup, and a lone snapshot its own."""
-        evaluator, size = self._validation, len(members)
+        evaluator, size, criterion = self._validation, len(members), self._validation.criterion
         refreshed, logits = ddwa.winner.refreshed, np.stack([self._treated[item].logits for item in members])
-        tried = {(trial.size, trial.batchnorm == "refresh"): trial.accuracy for trial in ddwa.trials}
-        validation = selection_score(logits[0], evaluator.labels) if size == 1 else tried.get((size, refreshed))
+        tried = {(trial.size, trial.batchnorm == "refresh"): trial.score for trial in ddwa.trials}
+        validation = criterion.score(logits[0]) if size == 1 else tried.get((size, refreshed))
         state = None
         if validation is None:
             state = self._mean(members, refreshed)
-            validation = selection_score(evaluator.run(state), evaluator.labels)
+            validation = criterion.score(evaluator.run(state))
         return SizedSoup(
             size=size,
             validation=validation,
-            test=selection_score(self._mean_on_test(members, refreshed, state), self._test.cohort.labels),
-            ensemble_validation=selection_score(combine(logits, self._section.combine), evaluator.labels),
+            test=selection_score(
+                self._mean_on_test(members, refreshed, state), self._test.cohort.labels, criterion.select_by
+            ),
+            ensemble_validation=figure(
+                metric_name(criterion.select_by), combine(logits, self._section.combine), evaluator.labels
+            ),
         )
 
     def pair(self, name: str, ends: Sequence[Ingredient], points: int, scope: Scope) -> Pair:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from soup_hub.report.numbers import UNDEFINED, decimal, percent, points
-from soup_hub.report.wording import Table, ranking_rows
-from soup_hub.scoring.metrics import METRICS
+from soup_hub.report.numbers import decimal, percent
+from soup_hub.report.wording import Table, change, change_unit, ranking_rows, score_name, span
+from soup_hub.scoring.metrics import METRICS, metric_name
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.measurements import DDWA_SOUP, SoupMeasurements
 from soup_hub.studies.plans import Soups
@@ -30,24 +30,25 @@ def work_table(experiments: Sequence[Experiment], finished: Sequence[bool]) -> T
 
 
 def strategy_table(comparison: SoupComparison) -> Table:
+    shown = dict.fromkeys([*COMPARED, metric_name(comparison.select_by)])
     rows = [
-        [row.strategy, *(_estimate(row, metric) for metric in COMPARED), _range(row.members), _refreshed(row)]
+        [row.strategy, *(_estimate(row, metric) for metric in shown), _range(row.members), _refreshed(row)]
         for row in comparison.rows
     ]
-    return ["Strategy", *(METRICS[name].title for name in COMPARED), "Snapshots", "BatchNorm refreshed"], rows
+    return ["Strategy", *(METRICS[name].title for name in shown), "Snapshots", "BatchNorm refreshed"], rows
 
 
 def gain_table(comparison: SoupComparison) -> Table:
-    rows = []
+    metric, rows = comparison.select_by, []
     for row in comparison.rows:
         if gain := row.soup_gain:
-            span = f"{points(gain.interval.low)} to {points(gain.interval.high)}" if gain.interval else UNDEFINED
-            rows.append([row.strategy, points(gain.value), span, gain.verdict or "no verdict: under ten groups"])
-    return [f"{DDWA_SOUP} minus", "Points of accuracy", "95% interval", "Verdict"], rows
+            verdict = gain.verdict or "no verdict: under ten groups"
+            rows.append([row.strategy, change(gain.value, metric), span(gain), verdict])
+    return [f"{DDWA_SOUP} minus", f"{change_unit(metric)} of {score_name(metric)}", "95% interval", "Verdict"], rows
 
 
 def ranking_table(measured: SoupMeasurements) -> Table:
-    return ranking_rows(measured.ranking, "Snapshot")
+    return ranking_rows(measured.ranking, "Snapshot", measured.select_by)
 
 
 def cost_table(comparisons: Sequence[SoupComparison]) -> Table:
@@ -84,6 +85,8 @@ def rank_sentence(test: RankTest) -> str:
 
 def _estimate(row: StrategyRow, metric: str) -> str:
     spread = row.std(metric)
+    if not METRICS[metric].percent:
+        return decimal(row.mean(metric)) + ("" if spread is None else f" ± {spread:.3f}")
     return percent(row.mean(metric)) + ("" if spread is None else f" ± {100 * spread:.1f}")
 
 

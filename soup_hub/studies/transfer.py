@@ -7,7 +7,7 @@ from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import open_source
 from soup_hub.splits.leaks import Scorable
-from soup_hub.splits.opening import SplitData, open_split
+from soup_hub.splits.opening import open_split
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.interpolation import grid, interpolate
 from soup_hub.studies.measurements import EnsembleMeasurements, GroupMeasurements, Pair, Samples, stored
@@ -27,8 +27,9 @@ def compare_starts(experiment: Experiment, section: Ensembles, workspace: Worksp
     groups, pairs = [], []
     for name, (gamma, legs) in trained.items():
         members = [_member(leg, section) for leg in legs]
-        scores, on_members = member_probabilities(members, data, test, section.batchnorm)
-        soup, on_soup = uniform_soup(members, data, test, section.batchnorm)
+        select_by = experiment.setups[name].settings.select_by
+        scores, on_members = member_probabilities(members, data, test, section.batchnorm, select_by)
+        soup, on_soup = uniform_soup(members, data, test, section.batchnorm, select_by)
         notes = [independence(members), on_soup, *on_members]
         if len(section.gammas) > 1:
             notes.append(f"Gamma is {gamma:g}, which gave the first seed the lowest validation loss.")
@@ -39,7 +40,8 @@ def compare_starts(experiment: Experiment, section: Ensembles, workspace: Worksp
             elif len(legs[0]) > 1:
                 ends[f"{name}: second best to last"] = best_snapshot(legs[0][:-1]), legs[0][-1]
                 notes.append("Every model's last snapshot is its best, so that path starts from the second best.")
-            pairs += [_pair(title, *two, data, test, experiment.path_points, section) for title, two in ends.items()]
+            evaluator = Evaluator(members[0].config, test.cohort, data.cohort, section.batchnorm, select_by=select_by)
+            pairs += [_pair(title, *two, evaluator, test, experiment.path_points) for title, two in ends.items()]
         groups.append(
             GroupMeasurements(
                 name=name,
@@ -78,8 +80,6 @@ def _member(leg: Leg, section: Ensembles) -> Ingredient:
     return best_snapshot(leg) if section.members == "best" else leg[-1]
 
 
-def _pair(
-    name: str, start: Ingredient, end: Ingredient, data: SplitData, test: Scorable, points: int, section: Ensembles
-) -> Pair:
-    path = interpolate(Evaluator(start.config, test.cohort, data.cohort, section.batchnorm), end, start, grid(points))
+def _pair(name: str, start: Ingredient, end: Ingredient, evaluator: Evaluator, test: Scorable, points: int) -> Pair:
+    path = interpolate(evaluator, end, start, grid(points))
     return Pair(name=name, ends=(start.shown, end.shown), scope=test.scope, path=path)

@@ -73,7 +73,7 @@ def test_top_takes_the_head_of_the_ranking(top, size, ranking, clinic, run_a, ru
     runs = (run for run in (run_a, run_b))  # as a glob gives them
     candidates = soup_hub.brew(runs, clinic, tmp_path / "soup", top=top, ranking=ranking).candidates
     assert [item.coefficient for item in candidates] == [1 / size] * size + [None] * (5 - size)
-    keys = [(item.front if ranking == "nds" else 0, item.accuracy_rank + item.diversity_rank) for item in candidates]
+    keys = [(item.front if ranking == "nds" else 0, item.score_rank + item.diversity_rank) for item in candidates]
     assert keys == sorted(keys)
 
 

@@ -108,7 +108,7 @@ def test_a_changed_config(change, check, failed, copy):
         ("| cyst | ", "| cyst | 1"),
         ("| Soup minus ensemble | ", "| Soup minus ensemble | 1"),
         ("| Best single | Ensemble |", "| Ensemble | Best single |"),
-        ("The soup's accuracy is ", "The soup's accuracy is 1"),
+        ("balanced accuracy is ", "balanced accuracy is 1"),
         ("The figures are clean", "The figures are unverified"),
         ("Scored on the test split", "Scored on an external cohort"),
         (" value: ", " value: 1"),

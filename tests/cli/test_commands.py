@@ -102,7 +102,7 @@ def test_brew_prints_the_ranking_and_each_rejection(command, clinic, run_a, tmp_
     again = f"{run_a}@cycle-001"
     outcome = command("brew", run_a, again, "--dataset", clinic, "--output", tmp_path / "soup", "--top", 2)
     header, _, *rows = (line.split() for line in outcome.out.splitlines()[:5])
-    assert header[:3] == ["Ingredient", "Accuracy", "Diversity"]
+    assert header[:4] == ["Ingredient", "Balanced", "accuracy", "Diversity"]
     assert {row[0] for row in rows} == {f"{run_a}/cycle-00{n}" for n in (1, 2, 3)}
     assert [row[-1] == "yes" for row in rows] == [True, True, False]
     assert all(int(row[3]) + int(row[4]) == int(row[5]) for row in rows)

@@ -5,9 +5,10 @@ import torch
 
 from soup_hub.methods.pool import Pool
 from soup_hub.models.averaging import START
+from soup_hub.scoring.criterion import Criterion
 
 
-def pool_of(states, forward, labels, parameters, *, start=None, legs=None, **options) -> Pool:
+def pool_of(states, forward, labels, parameters, *, start=None, legs=None, select_by="accuracy", **options) -> Pool:
     labels = np.asarray(labels)
     by_index = dict(enumerate(states)) | ({} if start is None else {START: start})
 
@@ -24,7 +25,7 @@ def pool_of(states, forward, labels, parameters, *, start=None, legs=None, **opt
 
     return Pool(
         logits=np.stack([run(state) for state in states]),
-        labels=labels,
+        criterion=Criterion(labels, select_by),
         legs=tuple(legs or "a" * len(states)),
         parameters=tuple(parameters),
         read=read,
@@ -32,6 +33,10 @@ def pool_of(states, forward, labels, parameters, *, start=None, legs=None, **opt
         gradient=gradient,
         **options,
     )
+
+
+def by_accuracy(labels):
+    return Criterion(np.asarray(labels), "accuracy")
 
 
 def margin_logits(margins: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,7 @@
 import numpy as np
 
 from soup_hub.methods.ranking import best_blend
-from soup_hub.scoring.logits import clearly_better
+from tests.methods.pools import by_accuracy
 
 
 def with_losses(*values):
@@ -11,20 +11,20 @@ def with_losses(*values):
 
 
 def test_the_largest_blend_within_a_standard_error_wins():
-    labels = np.zeros(2, np.int64)
+    criterion = by_accuracy([0, 0])
     lowest = with_losses(0.5, 0.5)
     close = with_losses(0.8, 0.4)  # 0.1 more on average, with a standard error of 0.14
     worse = with_losses(0.65, 0.55)  # 0.1 more, with a standard error of 0.035
     broken = np.full((2, 2), np.nan, np.float32)
-    assert best_blend([lowest, close, worse, broken], [2, 4, 6, 8], labels) == 1
-    assert best_blend([close, lowest], [4, 4], labels) == 1
+    assert best_blend([lowest, close, worse, broken], [2, 4, 6, 8], criterion) == 1
+    assert best_blend([close, lowest], [4, 4], criterion) == 1
 
 
 def test_a_clear_lead_is_over_two_standard_errors():
     def votes(right):
         return np.eye(2, dtype=np.float32)[[0 if each else 1 for each in right]]
 
-    labels = np.zeros(10, np.int64)
+    clearly_better = by_accuracy([0] * 10).clearly_better
     soup = votes([0, 0, 0, 1, 1, 1, 1, 1, 1, 1])
-    assert not clearly_better(votes([1, 1, 0, 1, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.2 against 2 x 0.126
-    assert clearly_better(votes([1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), soup, labels)  # 0.3 against 2 x 0.145
+    assert not clearly_better(votes([1, 1, 0, 1, 1, 1, 1, 1, 1, 1]), soup)  # 0.2 against 2 x 0.126
+    assert clearly_better(votes([1, 1, 1, 1, 1, 1, 1, 1, 1, 1]), soup)  # 0.3 against 2 x 0.145

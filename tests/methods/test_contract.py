@@ -77,7 +77,7 @@ def test_the_soup_is_a_convex_mix_that_loads_in_plain_timm(propose, model):
 
 def test_top_limits_the_ingredients_that_are_read_and_used(propose):
     pool = margin_pool(random_margins(8), legs="aabbccdd", top=3)
-    allowed = set(rank(pool.logits, pool.labels).order[:3])
+    allowed = set(rank(pool.logits, pool.criterion).order[:3])
     assert allowed != {0, 1, 2}
 
     def read(index):

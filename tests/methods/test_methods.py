@@ -9,7 +9,7 @@ import torch
 
 from soup_hub.methods import ddwa, greedy, hierarchical, learned, model_stock, uniform
 from soup_hub.models.averaging import START, Blend, fuse
-from tests.methods.pools import margin_logits, margin_pool, pool_of
+from tests.methods.pools import by_accuracy, margin_logits, margin_pool, pool_of
 
 
 def test_uniform_is_the_mean_of_all():
@@ -37,7 +37,7 @@ def test_ddwa_shortlists_the_lowest_loss_the_most_accurate_and_the_largest_close
 
 def shortlist_of(means):
     margins = np.diff(means * np.arange(1, len(means) + 1)[:, None], axis=0, prepend=0)
-    return ddwa.shortlist(margin_logits(torch.tensor(margins)).numpy(), np.array([1, 1]))
+    return ddwa.shortlist(margin_logits(torch.tensor(margins)).numpy(), by_accuracy([1, 1]))
 
 
 def test_ddwa_needs_only_the_stored_logits():
@@ -151,3 +151,15 @@ def test_learned_stays_nearer_to_uniform_on_fewer_samples():
     # With two samples the optimum has scores +-s, where s = 2 x p(1-p) x sigmoid(1/2 - p) and p = sigmoid(2s) = 0.61.
     assert few == pytest.approx(0.61, abs=0.04)
     assert many > 0.9
+
+
+@pytest.mark.parametrize("method", [greedy, learned])
+@pytest.mark.parametrize(("select_by", "favourite"), [("accuracy", 0), ("balanced-accuracy", 1)])
+def test_a_rare_class_counts_unless_accuracy_chooses(method, select_by, favourite):
+    labels = np.repeat([0, 1], [95, 5])
+    # The first never finds the rare class. The second always does, with ten false alarms.
+    margins = torch.where(torch.arange(100) < 95, -2.0, -4.0), torch.where(torch.arange(100) < 85, -3.0, 3.0)
+    states = [{"fc.weight": row} for row in margins]
+    pool = pool_of(states, lambda state: margin_logits(state["fc.weight"]), labels, ["fc.weight"], select_by=select_by)
+    (blend,) = method.propose(pool)
+    assert blend.coefficients[favourite] > 0.5

@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from soup_hub.methods.ranking import best_single, diversity, pareto_fronts, rank
+from soup_hub.scoring.criterion import Criterion
+from tests.methods.pools import by_accuracy
 
 # The DDWA paper's Tables 4 and 5, by snapshot. SCAN: accuracy and diversity. BreakHis: their ranks,
 # as its values are rounded.
@@ -53,7 +55,7 @@ def test_fronts_agree_with_peeling_by_brute_force(points):
 def test_diversity_of_two_classes_is_equation_10():
     # Mean votes 1, 2/3, 1/3. Right votes are off by 0, 1/3, 1/3; by 0, 1/3; and by 0, 1/3.
     votes = [[1, 1, 0], [1, 1, 1], [1, 0, 0]]
-    assert diversity(voting(votes), [1, 1, 0]) == pytest.approx([2 / 27, 1 / 27, 1 / 27])
+    assert diversity(voting(votes), by_accuracy([1, 1, 0])) == pytest.approx([2 / 27, 1 / 27, 1 / 27])
 
 
 @pytest.mark.parametrize("numbering", [(0, 1, 2), (2, 0, 1)])
@@ -61,7 +63,7 @@ def test_diversity_of_three_classes_ignores_numbering_and_confidence(numbering):
     # Sample 1: |(2/3, -1/3, -1/3)|^2 / 2 = 1/3. Sample 2: |(0, 1/3, -1/3)|^2 / 2 = 1/9.
     number = np.array(numbering)
     logits = voting(number[[[0, 1], [1, 1], [2, 2]]], 3) * np.array([0.1, 5, 30])[:, None, None]
-    assert diversity(logits, number[[0, 1]]) == pytest.approx([2 / 9, 1 / 18, 0])
+    assert diversity(logits, by_accuracy(number[[0, 1]])) == pytest.approx([2 / 9, 1 / 18, 0])
 
 
 def test_nds_puts_fronts_before_rank_sums():
@@ -70,7 +72,7 @@ def test_nds_puts_fronts_before_rank_sums():
     logits = voting([[sample in right for sample in range(6)] for right in rights])
     logits[3] *= 2  # the same votes as the first, at a higher loss
     logits[3, 4:] *= 9
-    found = rank(logits, [1] * 6, "nds")
+    found = rank(logits, by_accuracy([1] * 6), "nds")
     assert found.score * 6 == pytest.approx([4, 3, 1, 4, 3])
     assert found.diversity * 150 == pytest.approx([12, 3, 16, 12, 3])
     assert found.score_rank.tolist() == [1, 3, 5, 1, 3]
@@ -84,10 +86,18 @@ def test_rank_sum_ignores_fronts():
     rights = [(0, 1, 2, 3), (0, 1, 2), (0, 1, 3), (6, 7)]
     logits = voting([[sample in right for sample in range(8)] for right in rights])
     logits[1, 4] *= 2  # a higher loss than its equal
-    assert rank(logits, [1] * 8, "nds").order.tolist() == [0, 3, 2, 1]
-    assert rank(logits, [1] * 8, "rank-sum").order.tolist() == [0, 2, 1, 3]
+    assert rank(logits, by_accuracy([1] * 8), "nds").order.tolist() == [0, 3, 2, 1]
+    assert rank(logits, by_accuracy([1] * 8), "rank-sum").order.tolist() == [0, 2, 1, 3]
 
 
 def test_the_best_single_is_the_most_accurate_then_the_lowest_in_loss():
     margins = np.array([[9, -0.01], [0.1, 0.1], [0.2, 0.2], [0.2, 0.2]])
-    assert best_single(np.stack([0 * margins, margins], axis=-1), [1, 1]) == 2
+    assert best_single(np.stack([0 * margins, margins], axis=-1), by_accuracy([1, 1])) == 2
+
+
+def test_a_rare_class_weighs_as_much_in_score_and_diversity():
+    logits, labels = voting([[0, 0, 0, 0, 0], [0, 0, 1, 1, 1]]), np.array([0, 0, 0, 0, 1])
+    assert best_single(logits, by_accuracy(labels)) == 0
+    found = rank(logits, Criterion(labels, "balanced-accuracy"))
+    assert (found.order.tolist(), found.score.tolist()) == ([1, 0], [0.5, 0.75])
+    assert found.diversity == pytest.approx([2 / 8 / 4, 1 / 2 / 4])  # a lone right vote is worth a quarter

@@ -10,7 +10,7 @@ from soup_hub.scoring.metrics import selection_score
 def test_probabilities_accuracy_and_loss():
     logits = np.log([[1, 3], [4, 1]])
     np.testing.assert_allclose(probabilities(logits), [[0.25, 0.75], [0.8, 0.2]])
-    assert selection_score(logits, [1, 1]) == 0.5
+    assert selection_score(logits, [1, 1], "accuracy") == 0.5
     assert losses(logits, [1, 1]) == pytest.approx([math.log(4 / 3), math.log(5)])
     assert loss(logits, [1, 1]) == pytest.approx(math.log(20 / 3) / 2)
 
@@ -23,7 +23,7 @@ def test_confident_float32_logits_neither_tie_nor_overflow():
 
 def test_nan_is_never_right():
     logits = [[np.nan, np.nan], [1, 0]]
-    assert (selection_score(logits, [0, 0]), loss(logits, [0, 0])) == (0.5, math.inf)
+    assert (selection_score(logits, [0, 0], "accuracy"), loss(logits, [0, 0])) == (0.5, math.inf)
 
 
 def test_one_sure_member_sways_the_mean_but_not_the_vote():

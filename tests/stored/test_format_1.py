@@ -69,7 +69,9 @@ def test_its_intervals_and_verdict_are_called_old_and_its_point_figures_are_chec
 
 def test_its_unfair_comparison_is_made_anew_or_not_at_all(tmp_path, caplog):
     assert soup_hub.evaluate("soup", "data").versus_best_single is None
-    again = soup_hub.brew("run", "data", "again", method="uniform", batchnorm="refresh").record.evaluation
+    again = soup_hub.brew(
+        "run", "data", "again", method="uniform", batchnorm="refresh", select_by="accuracy"
+    ).record.evaluation
     anew = soup_hub.evaluate("soup", "data", ingredient="run")
     assert anew.versus_best_single == again.versus_best_single
     assert (anew.best_single.loss, anew.ensemble.loss) == pytest.approx((again.best_single.loss, again.ensemble.loss))
@@ -85,6 +87,7 @@ def test_a_comparison_without_a_refresh_keeps_its_point_figures_alone():
         record["batchnorm"] = "average"
     evaluation = soup_hub.evaluate("soup", "data")
     assert evaluation.versus_ensemble.model_dump() == {
+        "metric": "accuracy",
         "value": record["evaluation"]["versus_ensemble"]["value"],
         "interval": None,
         "verdict": None,

@@ -125,6 +125,7 @@ def test_verdicts(accuracy, changes, outcome, verdict):
         barrier=mean - min(accuracy),
         loss_barrier=None,
         roc_auc_barrier=None,
+        gap=abs(accuracy[0] - accuracy[2]),
         midpoint_barrier=mean - accuracy[1],
         tau=0.02,
         **{"bump": None, "ends_at_chance": False} | changes,

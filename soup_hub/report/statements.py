@@ -1,0 +1,87 @@
+"""Sentences that a card and the terminal share, and that `verify` looks for on a card."""
+
+from dataclasses import dataclass
+
+from soup_hub.data.naming import first_few
+from soup_hub.records.results import Evaluation
+from soup_hub.records.soups import SoupRecord
+from soup_hub.report.numbers import percent, plural
+from soup_hub.report.wording import score, score_name
+
+_MOST_NAMED = 10  # classes
+
+
+@dataclass(frozen=True)
+class Statement:
+    """It may be reworded, as long as one paragraph keeps its figures, in order, and its `words`."""
+
+    topic: str
+    text: str
+    words: tuple[str, ...] = ()
+    alert: str = ""  # goes before the text, and moves it into the headline
+
+    def __str__(self) -> str:
+        return f"{self.alert} {self.text}".strip()
+
+
+def baseline(evaluation: Evaluation) -> Statement:
+    model, constant = evaluation.model, evaluation.model.baseline
+    text = (
+        "The majority-class baseline, always answering the commonest class, has an accuracy of "
+        f"{percent(constant.accuracy)} and a balanced accuracy of {percent(constant.balanced_accuracy)}"
+    )
+    if not (missed := model.never_found):
+        return Statement("the baseline", f"{text}.")
+    names = [row.label for row in missed[:_MOST_NAMED]]
+    listed = first_few([f"{row.label} (0 of {plural(row.samples, 'sample')})" for row in missed], _MOST_NAMED)
+    text += f"; this model has {percent(model.accuracy)} and {percent(model.balanced_accuracy)}."
+    return Statement("the classes that are never found", text, ("never", *names), f"Never found: {listed}.")
+
+
+def probe(record: SoupRecord) -> Statement | None:
+    if record.probe is None:
+        return None
+    metric = record.settings.select_by
+    text = (
+        f"On validation, the linear probe's {score_name(metric)} is {score(record.probe.score, metric)} and the "
+        f"fine-tuned soup's is {score(record.soup_score, metric)}."
+    )
+    if not record.probe_won:
+        return Statement("the probe", text, ("probe",))
+    alert = "The linear probe won and was shipped: this is the base model under a new head, not an average."
+    return Statement("the probe", text, ("probe", "shipped"), alert)
+
+
+def prevalence(record: SoupRecord) -> Statement:
+    topic, assumed = "what the probabilities assume", record.prevalence
+    if assumed.assumed == "unknown":
+        text = (
+            "It is unknown how common the probabilities take each class to be: not every ingredient has a record of "
+            "that, or they differ in it. If you know the shares that they were trained for, multiply each class's "
+            "probability by your own share over that one, and divide by the sum."
+        )
+        return Statement(topic, text, ("probabilities", "unknown"))
+    if assumed.assumed == "equal":
+        text = (
+            "The probabilities assume that all classes are equally common, so they overstate a rare one. For your "
+            "own population, multiply each class's probability by its share there, and divide by the sum."
+        )
+        return Statement(topic, text, ("probabilities", "equally"))
+    shares = zip(record.evaluation.model.classes, assumed.shares, strict=False)
+    listed = ", ".join(f"{row.label} {percent(share)}" for row, share in shares)
+    known = "" if not listed else f" ({listed if len(assumed.shares) <= _MOST_NAMED else 'see soup.json'})"
+    text = (
+        f"The probabilities assume that classes are as common as in the training data{known}. For another "
+        "population, multiply each class's probability by its share there over its share in training, and divide by "
+        "the sum."
+    )
+    return Statement(topic, text, ("probabilities", "training"))
+
+
+def of_card(record: SoupRecord) -> dict[str, Statement | None]:
+    """By the names that the card's template knows them by. Format 1 has no record of the prevalence."""
+    return {
+        "probe": probe(record),
+        "baseline": baseline(record.evaluation),
+        "prevalence": None if record.old_verdict else prevalence(record),
+    }

@@ -9,6 +9,7 @@ os.environ.update(
     HF_HUB_DISABLE_XET="1",
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     SOUP_HUB_CACHE=f"{_home.name}/cache",
+    ACCELERATE_MIXED_PRECISION="no",  # or results would depend on the hardware
     OMP_NUM_THREADS="1",
 )
 os.environ.pop("HF_TOKEN", None)

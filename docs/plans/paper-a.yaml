@@ -15,6 +15,7 @@ seeds: [0]
 
 train:
   recipe: paper  # 224 px, batch 16, 30 cycles of 3 epochs, peak rate 2e-4
+  select_by: accuracy
   # Patients are kept in one split. `group_column: none` splits 8:1:1 by image, which inflates scores.
   group_column: auto
 

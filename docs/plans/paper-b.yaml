@@ -15,6 +15,7 @@ architectures:
   - densenet121_3d
 
 train:
+  select_by: accuracy
   # The batch size and the first rate are this plan's choice.
   batch_size: 8
   lr: 1e-4

@@ -19,6 +19,7 @@ architectures:
 seeds: [0]
 
 train:
+  select_by: accuracy  # as the paper does
   image_size: 64
   lr: 0.001
   warmup_epochs: 2

@@ -30,8 +30,7 @@ from soup_hub.splits.tracing import with_copies
 from soup_hub.studies.plans import DataSet, Ensembles, Plan, Soups, locate, merged
 from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.preparation import check_samples, prepare
-from soup_hub.training.recipes import RECIPES
-from soup_hub.training.settings import check_options, resolve_settings
+from soup_hub.training.settings import Undecided, check_options, resolve_settings
 
 _IN_THE_TABLE = ("ddwa", "uniform")
 
@@ -44,6 +43,7 @@ class Setup:
     given: Mapping[str, Any]  # the keywords that the plan sets
     base: Base
     settings: TrainSettings
+    undecided: tuple[Undecided, ...]
     key: str  # changes with anything that changes the weights, but for `cycles`
 
     @property
@@ -166,15 +166,14 @@ def _set_up(model: Source, given: dict[str, Any], read: Callable[..., Cohort], f
     data = open_split(cohort, options, base.origins, "train")
     data.part("validation", selecting=True)
     data.part("test")
-    settings = resolve_settings(options, base, data.cohort).settings
+    settings, undecided = resolve_settings(options, base, data.cohort)
     key = key_of(
         [base.digest or base.timm_name, base.timm_name, base.pretrained, base.config.model_dump(mode="json")],
         {name: value for name, value in given.items() if name not in ("encoder", "workers", "cycles")},
-        RECIPES[options.recipe] | {"cycles": None},
+        [settings.model_dump(mode="json", exclude={"cycles"}), undecided],
         [cohort.digest, cohort.label_names, data.cohort.splits.tolist(), group_hashes(data.cohort).tolist(), fold],
-        [settings.mixed_precision, settings.gradient_accumulation, settings.processes],
     )
-    return Setup(options, given, base, settings, key)
+    return Setup(options, given, base, settings, undecided, key)
 
 
 def check_runnable(experiments: Sequence[Experiment], *, weights: bool) -> None:

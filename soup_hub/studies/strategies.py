@@ -13,7 +13,9 @@ from soup_hub.methods import METHODS
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import build
 from soup_hub.options.brewing import BrewOptions
+from soup_hub.records.files import RUN_INDEX, parse_record
 from soup_hub.records.results import Scope
+from soup_hub.records.runs import RunRecord
 from soup_hub.records.soups import Cost
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
 from soup_hub.scoring.logits import Logits, combine, probabilities
@@ -41,12 +43,11 @@ from soup_hub.studies.workspace import Workspace
 
 def compare_strategies(experiment: Experiment, section: Soups, workspace: Workspace) -> SoupMeasurements:
     setup = experiment.setups[""]
+    cyclic = workspace.run(experiment, "", "cyclic", experiment.seed)
+    peak = parse_record(RunRecord, (cyclic / RUN_INDEX).read_bytes()).settings.lr[0]  # a trial may have chosen it
     # Highest first, because the legs' shared warm-up takes the first rate, and so matches the cyclic run's.
-    rates = sorted((float(f"{setup.settings.lr[0] * factor:.6g}") for factor in section.rate_factors), reverse=True)
-    runs = [
-        workspace.run(experiment, "", "cyclic", experiment.seed),
-        workspace.run(experiment, "", "constant", experiment.seed, rates=rates),
-    ]
+    rates = sorted((float(f"{peak * factor:.6g}") for factor in section.rate_factors), reverse=True)
+    runs = [cyclic, workspace.run(experiment, "", "constant", experiment.seed, rates=rates)]
     gathered = gather(BrewOptions(runs))
     data = open_split(setup.options.dataset, setup.options, gathered.origins, "validation")
     validation, test = data.part("validation", selecting=True), data.part("test")

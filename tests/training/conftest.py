@@ -35,12 +35,11 @@ def copy(finished, tmp_path):
 
 @pytest.fixture
 def rates():
-    """The rate of every step that an optimiser really takes."""
+    """The head's rate at every step that an optimiser really takes."""
     taken = []
 
     def record(optimizer, *_):
-        (rate,) = {group["lr"] for group in optimizer.param_groups}
-        taken.append(rate)
+        taken.append(max(group["lr"] for group in optimizer.param_groups))
 
     with register_optimizer_step_pre_hook(record):
         yield taken

@@ -7,6 +7,8 @@ from accelerate import PartialState
 from accelerate.state import AcceleratorState
 
 import soup_hub
+from soup_hub.scoring.precision import mixed
+from soup_hub.training import settings
 from tests.brewing.rivals import as_compared
 from tests.digits import quick_train, write_digits
 from tests.support import files
@@ -61,3 +63,41 @@ def test_training_resuming_and_brewing_on_a_gpu(tmp_path, use_precision, precisi
     assert soup.record.settings.mixed_precision == run.record.settings.mixed_precision == precision
     assert soup.record.evaluation.model.accuracy > 0.8
     assert soup_hub.verify(soup, [run], dataset=data).ok
+
+
+@pytest.mark.parametrize(
+    ("hardware", "accelerate", "flag", "used"),
+    [
+        (True, None, None, "bf16"),
+        (False, None, None, "no"),
+        (True, "no", None, "no"),
+        (True, None, "float32", "no"),
+        (False, "no", "bfloat16", "bf16"),
+    ],
+)
+def test_the_precision_comes_from_the_flag_then_accelerate_then_the_hardware(
+    digits, finished, tmp_path, monkeypatch, hardware, accelerate, flag, used
+):
+    monkeypatch.setattr(settings, "has_bfloat16", lambda device: hardware)
+    if not accelerate:
+        monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+    outputs = set()
+
+    def watch(module, inputs, output):
+        if isinstance(module, torch.nn.Linear):
+            outputs.add((module.training, output.dtype))
+
+    with torch.nn.modules.module.register_module_forward_hook(watch):
+        run = brief_train(digits, tmp_path, precision=flag, warmup_epochs=0, cycles=1)
+    assert run.record.settings.mixed_precision == used
+    assert outputs == {(True, torch.bfloat16 if used == "bf16" else torch.float32), (False, torch.float32)}
+
+
+@pytest.mark.parametrize(("kernel", "stride", "size"), [(3, 1, (2, 2, 2)), (7, 2, (7, 9, 9)), (3, 2, (3, 1))])
+def test_bfloat16_gradients_are_right_on_maps_of_a_few_voxels(kernel, stride, size):
+    layer = (torch.nn.Conv3d if len(size) == 3 else torch.nn.Conv2d)(32, 32, kernel, stride, kernel // 2)
+    batch, gradients = torch.randn(4, 32, *size), []
+    for precision in ("no", "bf16"):
+        with mixed(batch.device, precision):
+            gradients += torch.autograd.grad(layer(batch).float().square().sum(), layer.weight)
+    assert torch.dist(*gradients) < 0.05 * gradients[0].norm()

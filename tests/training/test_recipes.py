@@ -1,16 +1,197 @@
-import pytest
+"""The default recipe adapts to the model and the data. `finished` stands in for a pretrained model."""
 
-from soup_hub.training import recipes
-from tests.digits import quick_train, write_digits
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.numpy import load_file
+from sklearn.linear_model import LogisticRegression
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+import soup_hub
+from soup_hub.data.augmenting import ImageAugmenter
+from soup_hub.records.config import Preprocessing
+from soup_hub.records.runs import Augmentation
+from soup_hub.training import trials
+from soup_hub.training.objectives import Classification
+from soup_hub.training.probe import Labelled, fit_probe
+from soup_hub.training.rates import sensitivity
+from tests.digits import write_digits
+from tests.training.runs import brief_train, digests, weights
+
+SHORT = {"image_size": 32, "cycles": 2, "cycle_epochs": 1}
+
+
+@pytest.fixture(scope="module")
+def other(tmp_path_factory):
+    return write_digits(tmp_path_factory.mktemp("other"), samples=160, names="wxyz", skip=400)
+
+
+@pytest.fixture(scope="module")
+def adapted(finished, other, tmp_path_factory):
+    return soup_hub.train(finished, other, tmp_path_factory.mktemp("adapted"), **SHORT)
+
+
+def shaded(folder, dark):
+    """Noise, of which `dark[label]` is darkened."""
+    random = np.random.default_rng(0)
+    for number in range(120):
+        label = list(dark)[number % 2]
+        pixels = random.integers(100, 256, (32, 32, 3), dtype=np.uint8)
+        pixels[dark[label]] //= 3
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / label / f"{number}.png")
+    return folder
+
+
+def test_the_probe_is_a_class_weighted_logistic_regression():
+    random = np.random.default_rng(0)
+    labels = random.choice([0, 1, 3], 400, p=[0.8, 0.15, 0.05])  # class 2 has no samples
+    features = (random.normal(size=(400, 6)) + np.eye(6)[labels] * 2).astype(np.float32) * 50 + 7
+    probe = fit_probe(Labelled(features[:300], labels[:300]), Labelled(features[300:], labels[300:]), 4, balanced=True)
+    variance = features[:300].var(axis=0)
+    scaled = (features - features[:300].mean(axis=0)) / np.sqrt(variance + 0.1 * variance.mean())
+    reference = LogisticRegression(C=1 / probe.penalty, class_weight="balanced").fit(scaled[:300], labels[:300])
+    ours = torch.tensor(probe.logits(features)).softmax(dim=1).numpy()
+    np.testing.assert_allclose(ours[:, [0, 1, 3]], reference.predict_proba(scaled), atol=0.005)
+
+
+def test_the_run_keeps_its_probe_and_no_trial_follows_the_seed(finished, other, adapted, tmp_path):
+    assert list(digests(adapted)) == ["probe", "start", "cycle-001", "cycle-002"]
+    assert set(load_file(adapted.folder / "logits.safetensors")) == {"probe", "cycle-001", "cycle-002"}
+    base, probe = weights(finished, "cycle-002"), weights(adapted, "probe")
+    assert all(probe[key].equal(base[key]) for key in base if not key.startswith("fc."))
+    assert adapted.record.snapshots[0].score > 0.7
+
+    again = soup_hub.train(finished, other, tmp_path, seed=5, warmup_epochs=0, **SHORT)
+    assert digests(again)["probe"] == digests(again)["start"] == digests(adapted)["probe"]
+    ours, theirs = again.record.settings, adapted.record.settings
+    assert (ours.lr, ours.augmentation) == (theirs.lr, theirs.augmentation)
+
+
+def test_a_run_resumes_with_its_stored_choices(finished, other, adapted, tmp_path, monkeypatch):
+    soup_hub.train(finished, other, tmp_path, **SHORT | {"cycles": 1})
+    monkeypatch.setattr(trials, "choose_rate", None)
+    monkeypatch.setattr(trials, "unsafe_flips", None)
+    assert digests(soup_hub.train(finished, other, tmp_path, cycles=2)) == digests(adapted)
+    shutil.rmtree(tmp_path / "probe")
+    soup_hub.train(finished, other, tmp_path)
+    assert weights(tmp_path, "probe")["fc.weight"].equal(weights(adapted, "probe")["fc.weight"])
+    with pytest.raises(soup_hub.SoupError, match=r"lr: .* in the run, \[0.5\] now"):
+        soup_hub.train(finished, other, tmp_path, lr=0.5)
+
+
+def test_a_ruined_run_brews_into_its_probe(finished, other, tmp_path):
+    run = soup_hub.train(finished, other, tmp_path / "run", lr=5.0, warmup_epochs=0, **SHORT)
+    soup = soup_hub.brew(run, other, tmp_path / "soup")
+    assert soup.record.digest == digests(run)["probe"]
+    assert soup_hub.verify(soup, run, dataset=other).ok
+
+
+def test_the_paper_recipe_adapts_nothing(finished, other, tmp_path, monkeypatch):
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+    run = soup_hub.train(finished, other, tmp_path, recipe="paper", **SHORT | {"cycles": 1})
+    settings = run.record.settings
+    assert list(digests(run)) == ["start", "cycle-001"]
+    assert (settings.lr, settings.layer_decay, settings.clip_gradients) == ((2e-4,), 1, 0)
+    assert (settings.mixed_precision, settings.balanced, settings.select_by) == ("no", False, "accuracy")
+    assert settings.augmentation == Augmentation(operations=2, magnitude=9)
 
 
 @pytest.mark.parametrize(
-    ("model", "small_data", "rate"), [("test_resnet", 49, 3e-3), ("test_resnet", 48, 1e-3), ("test_vit", 49, 2e-4)]
+    ("dark", "left_out"),
+    [
+        ({"left": np.s_[:, :16], "right": np.s_[:, 16:]}, ("left-right", "diagonal")),
+        ({"top": np.s_[:16], "bottom": np.s_[16:]}, ("up-down", "diagonal")),
+        ({"lying": np.s_[12:20], "standing": np.s_[:, 12:20]}, ("diagonal",)),
+        ({"spot": np.s_[8:24, 8:24], "none": np.s_[:0]}, ()),
+        ({"alike": np.s_[:0], "the same": np.s_[:0]}, ("left-right", "up-down", "diagonal")),
+    ],
 )
-def test_the_default_rate_follows_the_norm_layers_and_the_training_split(
-    tmp_path, monkeypatch, model, small_data, rate
-):
-    monkeypatch.setattr(recipes, "SMALL_DATA", small_data)
-    data = write_digits(tmp_path / "data", samples=60, names="ab")
-    run = quick_train(data, tmp_path / "run", model, pretrained=False, lr=None, warmup_epochs=0, cycles=1)
-    assert (run.record.data.sizes["train"], run.record.settings.lr) == (48, (rate,))
+def test_only_flips_that_keep_the_label_are_used(finished, tmp_path, dark, left_out):
+    options = SHORT | {"cycles": 1, "warmup_epochs": 0}
+    run = soup_hub.train(finished, shaded(tmp_path / "data", dark), tmp_path / "run", **options)
+    assert run.record.settings.augmentation.left_out == left_out
+
+
+def test_left_and_right_are_learned_from_random_weights_and_a_flag_wins(tmp_path):
+    data = shaded(tmp_path / "data", {"left": np.s_[:, :16], "right": np.s_[:, 16:]})
+    options = {"pretrained": False, "warmup_epochs": 8, **SHORT}
+    found, forced = (
+        soup_hub.train("test_resnet", data, tmp_path / str(flag), dihedral=flag, **options).record
+        for flag in (None, True)
+    )
+    assert found.snapshots[-1].train_loss < 0.3 < 0.6 < forced.snapshots[-1].train_loss
+    assert forced.settings.augmentation.left_out == ()
+
+
+@pytest.mark.parametrize(
+    ("left_out", "corners"),
+    [
+        (("left-right", "diagonal"), {(0, 1), (2, 3)}),
+        (("up-down", "diagonal"), {(0, 1), (1, 0)}),
+        (("diagonal",), {(0, 1), (1, 0), (2, 3), (3, 2)}),
+        ((), {(0, 1), (1, 0), (2, 3), (3, 2), (0, 2), (2, 0), (1, 3), (3, 1)}),
+    ],
+)
+def test_the_augmenter_leaves_those_flips_out(left_out, corners):
+    augmentation = Augmentation(operations=0, dihedral=True, left_out=left_out)
+    augment = ImageAugmenter(Preprocessing(input_size=(1, 2, 2), mean=(0,), std=(1,)), augmentation)
+    image, random = Image.fromarray(np.uint8([[0, 1], [2, 3]])), np.random.default_rng(0)
+    assert {tuple(np.asarray(augment(image, random))[0]) for _ in range(100)} == corners
+
+
+def test_larger_weights_before_batchnorm_are_less_sensitive(adapted):
+    """They give the same features, but a step of one length turns them less."""
+    found = []
+    for factor in (1, 10):
+        torch.manual_seed(0)
+        model = timm.create_model("test_resnet", zero_init_last=False)
+        for parameter in model.parameters():
+            parameter.requires_grad_(parameter.ndim == 4).data.mul_(factor if parameter.ndim == 4 else 1)
+        found.append(sensitivity(model, torch.randn(8, 3, 32, 32), adapted.record.settings))
+    assert found[0] / found[1] == pytest.approx(10, rel=0.1)
+
+
+def test_rates_fall_by_layer_and_gradients_are_clipped(digits, tmp_path):
+    seen = []
+
+    def record(optimizer, *_):
+        gradients = [parameter.grad for group in optimizer.param_groups for parameter in group["params"]]
+        seen.append(
+            (sorted({group["lr"] for group in optimizer.param_groups}), torch.nn.utils.get_total_norm(gradients))
+        )
+
+    with register_optimizer_step_pre_hook(record):
+        brief_train(digits, tmp_path, layer_decay=0.5, clip_gradients=0.01, cycles=1)
+    for rates, norm in seen:
+        assert len(rates) > 2
+        assert np.divide(rates[:-1], rates[1:]) == pytest.approx(0.5)
+        assert norm == pytest.approx(0.01, rel=1e-3)
+
+
+def test_the_loss_is_adjusted_by_how_common_each_class_is():
+    labels, rows = np.array([0, 0, 0, 1]), torch.tensor([3])
+    balanced, plain = (Classification.of(labels, 2, balanced=each) for each in (True, False))
+    assert balanced.loss(torch.zeros(1, 2), rows) == pytest.approx(np.log(4))
+    assert plain.loss(torch.zeros(1, 2), rows) == pytest.approx(np.log(2))
+
+
+def test_a_frozen_backbone_sees_each_sample_once(finished, other, tmp_path):
+    seen = []
+
+    def count(module, inputs, _):
+        if isinstance(module, torch.nn.Conv2d) and module.in_channels == 3 and not inputs[0].is_meta:
+            seen.append(len(inputs[0]))
+
+    with torch.nn.modules.module.register_module_forward_hook(count):
+        run = soup_hub.train(finished, other, tmp_path, freeze_backbone=True, **SHORT | {"cycles": 3})
+    sizes = run.record.data.sizes
+    assert 0 <= sum(seen) - sizes["train"] - sizes["validation"] < 12
+    first, last = weights(run, "probe"), weights(run, "cycle-003")
+    assert {key for key in first if not first[key].equal(last[key])} == {"fc.weight", "fc.bias"}
+    figures = soup_hub.evaluate(run, other, split="validation", keep_leaked=True).model
+    assert figures.loss == pytest.approx(run.record.snapshots[-1].loss, abs=1e-5)

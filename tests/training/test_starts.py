@@ -53,8 +53,8 @@ def test_a_pretrained_start_is_the_same_for_any_seed_and_label_order(digits, tmp
     other = brief_train(as_dataset(digits, NAMES[::-1]), tmp_path / "b", seed=2, **options)
     first, second = weights(run, "start"), weights(other, "start")
     assert changed(first, published) == HEAD
-    assert changed(first, second) == {"fc.weight"}
-    assert torch.equal(first["fc.weight"], second["fc.weight"].flip(0))
+    assert changed(first, second) == HEAD
+    assert all(torch.equal(first[key], second[key].flip(0)) for key in HEAD)
     assert run.record.base_model == "timm/test_resnet.r160_in1k"
     assert hashes(run) == hashes(other)
 
@@ -102,7 +102,9 @@ def test_a_model_without_a_record_leaves_the_history_incomplete(digits, finished
 
 def test_other_labels_get_a_new_head_and_a_warm_up(finished, tmp_path):
     other = write_digits(tmp_path / "other", samples=40, names=("no", "yes"), skip=200)
-    run = brief_train(other, tmp_path / "run", model=finished, warmup_epochs=None, cycles=1, freeze_backbone=True)
+    run = brief_train(
+        other, tmp_path / "run", model=finished, warmup_epochs=None, cycles=1, freeze_backbone=True, probe=False
+    )
     assert run.record.snapshots[0].epoch > 0
     assert changed(weights(run, "start"), weights(finished, "cycle-002")) == HEAD
     assert load(tmp_path / "run" / "cycle-001").num_classes == 2

@@ -1,6 +1,7 @@
 """The default train and brew against what a user would run instead, on four data sets and two backbones.
 
-Half of each data set's patients are only ever tested on. `--tuning` leaves them out, and uses seeds of its own.
+Half of each data set's patients are only ever tested on. `--tuning` leaves them out, and uses seeds of its own
+and smaller images.
 Each result is stored when it is done, so the script resumes, and several copies of it can share the work.
 """
 
@@ -38,7 +39,8 @@ DATA = {
     "HAM10000": ("ham10000", "lesion", 2500),
     "Melanoma": ("ham10000", "lesion", 2100),  # one in 21, among naevi
 }
-BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98)}
+# The timm name, the input's side, and its side in tuning.
+BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96, 64), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98, 70)}
 TRAIN, VALIDATION, FOLDS = 700, 200, 3
 # `--tuning` tries each rate. The first is the one that did best there.
 LOOPS = {
@@ -90,6 +92,7 @@ def default(table, task, seed, **options):
         roles = {"label_column": "label", "group_column": "unit"}
         run = soup_hub.train(task.model, data, work / "run", image_size=task.size, seed=seed, **roles, **options)
         soup = soup_hub.brew(run, data, work / "soup")
+        print(run.record.settings.lr, [(each.epoch, round(each.score, 3)) for each in run.record.snapshots], flush=True)
         assert run.record.data.sizes["train"] == len(task.train.labels)
         return timm.create_model(f"local-dir:{soup.folder}", pretrained=True).to(alternatives.DEVICE)
 
@@ -101,15 +104,15 @@ def recipes(backbone, tuning):
     return {"soup_hub": None, "probe": alternatives.probe, **loops, "AutoGluon": alternatives.autogluon}
 
 
-def measure(table, backbone, recipe, seed, options):
+def measure(table, backbone, recipe, seed, given):
     """The test split's labels and predictions, and the processor seconds from the files to the model."""
-    model_name, size = BACKBONES[backbone]
+    model_name, size = BACKBONES[backbone][0], BACKBONES[backbone][1 + given.tuning]
     names = sorted(set(table.label))
     random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
     began = time.process_time()
     task = alternatives.Task(model_name, size, *(samples(table, each, names, size) for each in ("train", "validation")))
     began = began if recipe else time.process_time()  # soup_hub reads the files itself
-    model = recipe(task) if recipe else default(table, task, seed, **options)
+    model = recipe(task) if recipe else default(table, task, seed, **given.options)
     seconds, test = time.process_time() - began, samples(table, "test", names, size)
     with true_float32():
         predicted = alternatives.outputs(model.eval(), task.tensors(test), bfloat16=False).argmax(axis=1)
@@ -149,7 +152,7 @@ def main():
             with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
                 if not file.exists() and any(part in file.name for part in given.only or [""]):
                     table = cut(given.root, data, seed, fold, given.tuning)
-                    file.write_text(json.dumps(measure(table, backbone, recipe, seed, given.options)))
+                    file.write_text(json.dumps(measure(table, backbone, recipe, seed, given)))
                     print(file.stem, flush=True)
             if file.exists():
                 case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed}

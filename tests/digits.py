@@ -17,6 +17,7 @@ QUICK = {
     "cycles": 3,
     "cycle_epochs": 1,
     "randaugment_ops": 0,
+    "warp": 0.0,
     "dihedral": False,
     "stain_jitter": 0.0,
 }

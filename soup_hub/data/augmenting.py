@@ -27,6 +27,8 @@ _MADE_OF: dict[Image.Transpose | None, set[Flip]] = {
     Image.Transpose.TRANSPOSE: {"diagonal"},
     Image.Transpose.TRANSVERSE: {"diagonal", "left-right", "up-down"},
 }
+# At full strength: the tilt in radians, the logs of the zoom and the stretch, and the shifts as shares of the sides.
+_WARP = np.array([[-0.8, 0.8], [-0.15, 0.55], [-0.2, 0.2], [-0.2, 0.2], [-0.2, 0.2]])
 _GLOBAL_RANDOM = threading.Lock()
 
 _VOLUME_SHIFT = 0.05  # of each side, at most
@@ -35,14 +37,16 @@ _VOLUME_CUTOUT = 0.25  # of each side
 
 
 class ImageAugmenter:
-    """Random crop, dihedral, stain jitter, RandAugment, on an image that already covers the input size."""
+    """Random crop, warp, dihedral, stain jitter, RandAugment, on an image that already covers the input size."""
 
     def __init__(self, preprocessing: Preprocessing, augmentation: Augmentation) -> None:
         channels, self._height, self._width = preprocessing.input_size
         self._settings = augmentation
         barred = {*augmentation.left_out, *["diagonal"] * (self._height != self._width)}
         self._turns = [turn for turn, flips in _MADE_OF.items() if not flips & barred]
-        fill = tuple(min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels))
+        self._fill = fill = tuple(
+            min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels)
+        )
         self._operations = rand_augment_transform(
             f"rand-m{augmentation.magnitude}-mstd0.5-inc1",
             {"img_mean": fill, "interpolation": str_to_pil_interp(preprocessing.interpolation)},
@@ -50,12 +54,26 @@ class ImageAugmenter:
 
     def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         left, top = int(rng.integers(image.width - self._width + 1)), int(rng.integers(image.height - self._height + 1))
-        image = image.crop((left, top, left + self._width, top + self._height))
+        if self._settings.warp:
+            image = self._warped(image, np.array([left, top]), rng)
+        else:
+            image = image.crop((left, top, left + self._width, top + self._height))
         if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
             image = image.transpose(turn)
         if self._settings.stain_jitter and image.mode == "RGB":
             image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
         return self._rand_augment(image, rng) if self._settings.operations else image
+
+    def _warped(self, image: Image.Image, corner: NDArray[np.int64], rng: np.random.Generator) -> Image.Image:
+        """The crop at `corner`, tilted, zoomed, stretched and shifted in one resampling."""
+        size, strength = np.array([self._width, self._height]), self._settings.warp * rng.random()
+        tilt, zoom, stretch, *shift = strength * rng.uniform(*_WARP.T)
+        turn = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
+        matrix = turn * np.exp([stretch - zoom, -stretch - zoom])  # from the result's pixels to the image's
+        offset = corner + size * (0.5 + np.array(shift)) - matrix @ size / 2
+        coefficients = np.column_stack([matrix, offset]).ravel().tolist()
+        resampling = Image.Resampling.BICUBIC
+        return image.transform(tuple(size), Image.Transform.AFFINE, coefficients, resampling, fillcolor=self._fill)
 
     def _rand_augment(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         # timm's operations draw from the `random` module, so its state is borrowed and put back.

@@ -48,6 +48,7 @@ class FitOptions:
     dihedral: Annotated[
         bool | None, _augment("Flips and right-angle rotations.", default="those that keep the label")
     ] = None
+    warp: Annotated[Share | None, _augment("Strength of random tilts, zooms and shifts.")] = None
     stain_jitter: Annotated[Share | None, _augment("Strength of H&E stain jitter.")] = None
     probe: Annotated[
         bool | None,

@@ -19,6 +19,7 @@ class Augmentation(Record):
     dihedral: bool = False  # flips and right-angle rotations
     left_out: tuple[Flip, ...] = ()  # of those, since they were found to change the label
     stain_jitter: float = Field(default=0.0, ge=0, le=1)
+    warp: float = Field(default=0.0, ge=0, le=1)  # tilts, zooms and shifts
 
 
 class SplitSpec(Record):

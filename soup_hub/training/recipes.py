@@ -14,7 +14,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "warmup_epochs": 4,  # at most
         "cycles": 6,
         "cycle_epochs": 2,
-        "randaugment_ops": 1,
+        "warp": 1.0,
+        "randaugment_ops": 0,
         "randaugment_magnitude": 3,
         "dihedral": True,  # those that keep the label
         "stain_jitter": 0.0,
@@ -31,6 +32,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "warmup_epochs": 0,
         "cycles": 30,
         "cycle_epochs": 3,
+        "warp": 0.0,
         "randaugment_ops": 2,
         "randaugment_magnitude": 9,
         "dihedral": False,
@@ -43,4 +45,4 @@ FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "layer_decay": 1.0, "warmup_epochs":
 VOLUMES: dict[str, Any] = {"batch_size": 8, "dihedral": False}
 FROZEN: dict[str, Any] = {"lr": 1e-3, "layer_decay": 1.0, "warmup_epochs": 8, "cycles": 8}
 PROBED_AND_FROZEN: dict[str, Any] = {"lr": 1e-4, "warmup_epochs": 0, "cycles": 1}  # the probe has done the work
-UNAUGMENTED: dict[str, Any] = {"randaugment_ops": 0, "dihedral": False}
+UNAUGMENTED: dict[str, Any] = {"warp": 0.0, "randaugment_ops": 0, "dihedral": False}

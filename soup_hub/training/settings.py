@@ -24,6 +24,7 @@ _AUGMENTATION = {
     "randaugment_magnitude": "magnitude",
     "dihedral": "dihedral",
     "stain_jitter": "stain_jitter",
+    "warp": "warp",
 }
 
 

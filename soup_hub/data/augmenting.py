@@ -44,7 +44,7 @@ class ImageAugmenter:
         self._settings = augmentation
         barred = {*augmentation.left_out, *["diagonal"] * (self._height != self._width)}
         self._turns = [turn for turn, flips in _MADE_OF.items() if not flips & barred]
-        self._fill = fill = tuple(
+        fill = tuple(
             min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels)
         )
         self._operations = rand_augment_transform(
@@ -70,10 +70,12 @@ class ImageAugmenter:
         tilt, zoom, stretch, *shift = strength * rng.uniform(*_WARP.T)
         turn = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
         matrix = turn * np.exp([stretch - zoom, -stretch - zoom])  # from the result's pixels to the image's
-        offset = corner + size * (0.5 + np.array(shift)) - matrix @ size / 2
+        margin = size.max() // 2  # mirrored, since a filled corner is like nothing that the model will be given
+        padding = [(margin, margin)] * 2 + [(0, 0)] * (image.mode == "RGB")
+        image = Image.fromarray(np.pad(np.asarray(image), padding, mode="symmetric"))
+        offset = margin + corner + size * (0.5 + np.array(shift)) - matrix @ size / 2
         coefficients = np.column_stack([matrix, offset]).ravel().tolist()
-        resampling = Image.Resampling.BICUBIC
-        return image.transform(tuple(size), Image.Transform.AFFINE, coefficients, resampling, fillcolor=self._fill)
+        return image.transform(tuple(size), Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC)
 
     def _rand_augment(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         # timm's operations draw from the `random` module, so its state is borrowed and put back.

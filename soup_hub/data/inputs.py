@@ -1,8 +1,7 @@
 """From a cohort to a model's input tensors. Each sample is decoded once, and then waits on disk."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, get_args
 
@@ -17,8 +16,9 @@ from torchvision.transforms import Compose
 from soup_hub.data.augmenting import ImageAugmenter, augment_volume
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import Depth, Raster, decode_image, depth_of, read_image, scale_for
+from soup_hub.data.grids import grid_of, objection, on_grid, overlap
 from soup_hub.data.naming import first_few
-from soup_hub.data.nifti import read_volume, require_nibabel, z_score
+from soup_hub.data.nifti import Geometry, read_volume, require_nibabel, z_score
 from soup_hub.data.scanning import raise_faults, scan
 from soup_hub.data.spool import Spool
 from soup_hub.errors import SoupError
@@ -28,6 +28,8 @@ from soup_hub.records.runs import Augmentation
 logger = logging.getLogger("soup_hub")
 
 _SPOT_CHECK = 64  # images that are compared with a stored scale
+
+Geometries = Mapping[int, Geometry]  # by sample id
 
 
 def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preprocessing:
@@ -75,21 +77,31 @@ def short_sides(cohort: Cohort, rows: Sequence[int]) -> list[int]:
     return list(sides.values())
 
 
-def check_readable(cohort: Cohort) -> tuple[int, ...] | None:
-    """Decode everything, and name every sample that fails. Returns the volumes' (X, Y, Z), or None for images."""
+def check_readable(cohort: Cohort) -> Geometries | None:
+    """Decode everything, and name every sample that fails. Returns the volumes' geometries, or None for images."""
     rows = range(len(cohort))
     if not cohort.volumes:
         raise_faults(cohort, scan(cohort, rows, read_image, lambda row, image: None, "Checking images"))
         return None
     require_nibabel()
-    shapes: dict[int, tuple[int, ...]] = {}
-    faults = scan(cohort, rows, lambda content: read_volume(content).shape, shapes.__setitem__, "Checking volumes")
-    usual = max(Counter(shapes.values()).items(), key=lambda item: item[::-1], default=(None, 0))[0]
-    for row, shape in shapes.items():
-        if shape != usual:
-            faults[row] = f"its shape is {shape}, but most have {usual}; resample all volumes to one grid"
+    found: dict[int, Geometry] = {}
+    faults = scan(cohort, rows, lambda content: read_volume(content)[1], found.__setitem__, "Checking volumes")
     raise_faults(cohort, faults)
-    return usual
+    return {int(cohort.ids[row]): geometry for row, geometry in found.items()}
+
+
+def _decode_volume(content: bytes, preprocessing: Preprocessing) -> tuple[NDArray[np.float32], list[str]]:
+    """A model's input, and what the user should know about it."""
+    (voxels, geometry), grid = read_volume(content), grid_of(preprocessing)
+    if cause := objection(geometry, grid) if grid else geometry.misfit(preprocessing.input_size[1:]):
+        raise SoupError(cause)
+    notes = [] if np.isfinite(voxels).all() else ["NaN or infinite voxels are set to 0"]
+    voxels = np.nan_to_num(np.ascontiguousarray(voxels), nan=0.0, posinf=0.0, neginf=0.0)
+    if grid is None:
+        return z_score(voxels), notes + [f"The model may see it mirrored, as {geometry.doubt}"] * bool(geometry.doubt)
+    if overlap(geometry, grid) < 0.5:
+        notes.append(f"Over half of the scan is cut off, or over half of the grid ({grid}) is padding")
+    return z_score(on_grid(voxels, geometry, grid)), notes
 
 
 class _Decoded:
@@ -99,17 +111,17 @@ class _Decoded:
         self._cohort, self._preprocessing, self._resize = cohort, preprocessing, resize
         self._spool = Spool(len(cohort))
         self._shapes = np.zeros((len(cohort), 3), dtype=np.int64)
+        self._noted: set[str] = set()
 
     def fill(self, rows: Sequence[int], title: str | None = None) -> None:
         if not (missing := [row for row in dict.fromkeys(rows) if row not in self._spool]):
             return
-        with_nan = []
+        noted: dict[str, list[str]] = {}
 
-        def keep(row: int, sample: NDArray[Any]) -> None:
-            if self._cohort.volumes:
-                if not np.isfinite(sample).all():
-                    with_nan.append(str(self._cohort.names[row]))
-                sample = z_score(sample)
+        def keep(row: int, decoded: tuple[NDArray[Any], list[str]]) -> None:
+            sample, notes = decoded
+            for note in notes:
+                noted.setdefault(note, []).append(str(self._cohort.names[row]))
             self._shapes[row] = sample.shape
             self._spool.write(row, sample.tobytes())
 
@@ -117,22 +129,21 @@ class _Decoded:
             # Go through the rest too, so that one run names every faulty file.
             rest = [row for row in range(len(self._cohort)) if row not in self._spool and row not in faults]
             raise_faults(self._cohort, faults | scan(self._cohort, rest, self._decode, keep, "Checking samples"))
-        if with_nan:
-            logger.warning("NaN or infinite voxels are set to 0 in %d volumes: %s.", len(with_nan), first_few(with_nan))
+        others = "" if len(missing) == len(self._cohort) else ", and perhaps others"
+        for note in sorted(noted.keys() - self._noted):  # once, not for every batch
+            logger.warning("%s: %s%s.", note, first_few(sorted(noted[note])), others)
+        self._noted.update(noted)
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         dtype = np.float32 if self._cohort.volumes else np.uint8
         return np.frombuffer(self._spool.read(row), dtype=dtype).reshape(self._shapes[row])
 
-    def _decode(self, content: bytes) -> NDArray[Any]:
-        channels, *size = self._preprocessing.input_size
+    def _decode(self, content: bytes) -> tuple[NDArray[Any], list[str]]:
         if self._cohort.volumes:
-            voxels = read_volume(content)
-            if voxels.shape != tuple(size):
-                raise SoupError(f"its shape is {voxels.shape}, but the model takes {tuple(size)}; resample it")
-            return voxels
+            return _decode_volume(content, self._preprocessing)
+        channels = self._preprocessing.input_size[0]
         image = decode_image(content, self._preprocessing.intensity_scale)
-        return np.atleast_3d(np.asarray(self._resize(image.convert("L") if channels == 1 else image)))
+        return np.atleast_3d(np.asarray(self._resize(image.convert("L") if channels == 1 else image))), []
 
 
 class _Normaliser:

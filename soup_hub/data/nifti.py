@@ -1,9 +1,9 @@
-"""NIfTI volumes: from bytes to normalised voxels."""
+"""NIfTI volumes: from bytes to voxels and their place in space."""
 
 import gzip
 import io
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,28 @@ _GZIP = b"\x1f\x8b"
 _MOST_COMPRESSION = 1032  # that gzip can reach
 # A scan does not shrink a hundredfold. A mask may, so small volumes are let through.
 _BLANK_COMPRESSION, _BLANK_VOXELS = 100, 256**3
+_MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the header's code for metres and microns; it is mm or unknown otherwise
+
+
+class Geometry(NamedTuple):
+    """Of a scan whose axes have been swapped and flipped to lie closest to right, forward and up."""
+
+    shape: tuple[int, ...]
+    axes: NDArray[np.float64]  # (3, 3): each column is the step to the next voxel along one axis, in mm
+    doubt: str | None  # why the header cannot be relied on
+
+    @property
+    def voxel_size(self) -> NDArray[np.float64]:
+        return np.linalg.norm(self.axes, axis=0)
+
+    @property
+    def extent(self) -> NDArray[np.float64]:
+        return self.voxel_size * self.shape
+
+    def misfit(self, shape: tuple[int, ...]) -> str | None:
+        """Why a model that stores a shape and no grid cannot take it."""
+        cause = f"its shape is {self.shape}, but the model takes {shape} and stores no voxel size; resample it"
+        return None if self.shape == shape else cause
 
 
 def is_volume(content: bytes) -> bool:
@@ -29,7 +51,7 @@ def require_nibabel() -> Any:
     return nibabel
 
 
-def read_volume(content: bytes) -> NDArray[np.float32]:
+def read_volume(content: bytes) -> tuple[NDArray[np.float32], Geometry]:
     """(X, Y, Z) voxels in RAS+ orientation, with the header's slope applied. NaNs are kept."""
     nibabel = require_nibabel()
     if not is_volume(content):
@@ -44,7 +66,27 @@ def read_volume(content: bytes) -> NDArray[np.float32]:
     voxels = image.get_fdata(dtype=np.float32).reshape(image.shape[:3])
     while stream.read(2**20):  # gzip checks its CRC only at the end
         pass
-    return nibabel.apply_orientation(voxels, nibabel.io_orientation(image.affine))
+    if not np.isfinite(image.affine).all() or np.linalg.matrix_rank(image.affine[:3, :3]) < 3:
+        raise SoupError("its header gives its voxels no size or no direction; convert the scan again")
+    turn = nibabel.io_orientation(image.affine)
+    axes = (image.affine @ nibabel.orientations.inv_ornt_aff(turn, voxels.shape))[:3, :3]
+    voxels, unit = nibabel.apply_orientation(voxels, turn), _MILLIMETRES.get(int(image.header["xyzt_units"]) % 8, 1)
+    return voxels, Geometry(voxels.shape, axes * unit, _doubt(image.header))
+
+
+def _doubt(header: Any) -> str | None:
+    """A header has two transforms. nibabel takes the sform, else the qform, and else mirrors the first axis."""
+    if not header["sform_code"] and not header["qform_code"]:
+        return (
+            "it states no orientation (its qform and sform codes are 0), so left cannot be told from right; "
+            "convert it again, or save it with nibabel.Nifti1Image(voxels, affine)"
+        )
+    if header["sform_code"] and header["qform_code"] and np.linalg.det(header.get_sform()) * header["pixdim"][0] < 0:
+        return (
+            "its qform and sform disagree on which side is left; "
+            "set the code of the wrong one to 0, as with nibabel's set_qform(None)"
+        )
+    return None
 
 
 def _check_size(image: Any, content: bytes) -> None:
@@ -61,7 +103,6 @@ def _check_size(image: Any, content: bytes) -> None:
 
 
 def z_score(voxels: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Zero mean and unit variance over the whole volume, after NaN and infinite voxels are set to 0."""
-    finite = np.nan_to_num(np.ascontiguousarray(voxels), nan=0.0, posinf=0.0, neginf=0.0)
-    mean, deviation = finite.mean(dtype=np.float64), finite.std(dtype=np.float64)
-    return ((finite - mean) / (deviation or 1.0)).astype(np.float32)
+    """Zero mean and unit variance over the whole volume."""
+    mean, deviation = voxels.mean(dtype=np.float64), voxels.std(dtype=np.float64)
+    return ((voxels - mean) / (deviation or 1.0)).astype(np.float32)

@@ -15,9 +15,9 @@ from soup_hub.errors import SoupError
 from soup_hub.records.base import Record, check_format
 from soup_hub.records.files import CONFIG, parsing
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # adds voxel_size, which a reader must not overlook. A config without one is written as 1
 _TIMM_FIELDS = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
-_OUR_FIELDS = ("input_size", "intensity_scale", "volume_normalization")
+_OUR_FIELDS = ("input_size", "intensity_scale", "volume_normalization", "voxel_size")
 _TIMM_DEFAULTS = {
     "input_size": (3, 224, 224),
     "crop_pct": 0.875,
@@ -42,7 +42,7 @@ class IntensityScale(Record):
 
 
 class Preprocessing(Record):
-    """What turns a sample into a model's input. All but the last two fields are timm's data config."""
+    """What turns a sample into a model's input. All but the last three fields are timm's data config."""
 
     input_size: tuple[PositiveInt, ...] = Field(min_length=3, max_length=4)  # (C, H, W), or (1, X, Y, Z) for volumes
     interpolation: Literal["bicubic", "bilinear", "nearest", "lanczos", "box", "hamming"] = "bicubic"
@@ -52,9 +52,15 @@ class Preprocessing(Record):
     std: tuple[PositiveFloat, ...]
     intensity_scale: IntensityScale = IntensityScale()
     volume_normalization: Literal["z-score"] | None = None  # per volume; None for images
+    # In mm. With `input_size`, it is the grid that scans are resampled to. None: they must have that shape already.
+    voxel_size: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.voxel_size and len(self.input_size) != 4:
+            raise ValueError("a voxel size needs the input size of a volume")
         size = " x ".join(map(str, self.input_size))
         if math.prod(self.input_size) > MAX_INPUT_VALUES or max(self.input_size) > MAX_SIDE * min(self.crop_pct, 1):
             raise ValueError(
@@ -158,12 +164,13 @@ def dump_config(config: ModelConfig) -> bytes:
     pretrained |= {key: getattr(registered, key, None) for key in ("first_conv", "classifier", "fixed_input_size")}
     pretrained |= {"num_classes": config.num_classes} | ({"license": config.license} if config.license else {})
     pretrained["input_size"] = pretrained["input_size"][:3]  # timm refuses a volume's fourth number
+    ours = {key: preprocessing[key] for key in _OUR_FIELDS if key in preprocessing}
     root = {
         "architecture": config.architecture,
         "num_classes": config.num_classes,
         "label_names": config.label_names,
         "model_args": config.model_args,
         "pretrained_cfg": pretrained,
-        "soup_hub": {"format_version": _FORMAT_VERSION} | {key: preprocessing[key] for key in _OUR_FIELDS},
+        "soup_hub": {"format_version": _FORMAT_VERSION if "voxel_size" in ours else 1} | ours,
     }
     return json.dumps(root, indent=2).encode() + b"\n"

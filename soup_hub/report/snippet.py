@@ -17,6 +17,7 @@ def usage_snippet(config: ModelConfig, repo: str | None = None, *, encoder: bool
         "snippet.py.jinja",
         model=Verbatim(f'"hf-hub:{repo}"' if repo else '"local-dir:."'),
         volume=len(preprocessing.input_size) == 4,
+        grid=preprocessing.voxel_size and Verbatim(f"{preprocessing.input_size[1:]}, {preprocessing.voxel_size}"),
         grey=preprocessing.input_size[0] == 1,
         integer_scale=scale.integer,
         float_scale=scale.floating,

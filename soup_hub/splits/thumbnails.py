@@ -15,15 +15,17 @@ from PIL import Image, ImageOps
 from soup_hub import disk
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import MAX_PIXELS, Raster, read_image
+from soup_hub.data.grids import moments, resample
 from soup_hub.data.nifti import read_volume
 from soup_hub.data.scanning import scan
 
 SIDE = 64
-VERSION = 1  # raise it whenever the same file would give another thumbnail
+VERSION = 2  # raise it whenever the same file would give another thumbnail
 
 # `pixels` is 0 where the file cannot be decoded. `grey` is stretched to fill 0 to 255, whatever the file's scale.
 _IMAGE = np.dtype([("pixels", "<u8"), ("grey", "u1", (SIDE, SIDE))])
 _VOLUME = np.dtype([("pixels", "<u8"), ("grey", "u1", (16, 16, 16))])
+_REACH = 2.0  # standard deviations of a scan's mass, to each side: an evenly filled box ends at 1.7, a ball at 2.2
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
@@ -96,7 +98,13 @@ def _of_large_jpeg(content: bytes) -> tuple[int, NDArray[np.uint8]] | None:
 
 
 def _of_volume(content: bytes) -> tuple[int, NDArray[np.uint8]]:
-    small = voxels = _finite(read_volume(content))
+    """An upright box around what the scan shows, which is the same whatever its voxel size, margins and tilt."""
+    voxels, geometry = read_volume(content)
+    voxels, shape = _finite(voxels), tuple(2 * side for side in _VOLUME["grey"].shape)
+    centre, covariance = moments(voxels)
+    spread = np.sqrt(np.diag(geometry.axes @ covariance @ geometry.axes.T))  # in mm
+    steps = np.linalg.solve(geometry.axes, np.diag(2 * _REACH * spread / shape))
+    small = resample(voxels, steps, centre - steps @ np.subtract(shape, 1) / 2, shape)
     for side in _VOLUME["grey"].shape:
         rows = Image.fromarray(small.reshape(len(small), -1))
         small = np.moveaxis(_shrunk(rows, rows.width, side).reshape(side, *small.shape[1:]), 0, -1)

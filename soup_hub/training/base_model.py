@@ -54,14 +54,20 @@ class Base:
         return bool(self.snapshot and label_names and set(label_names) == set(self.config.label_names or ()))
 
     @checked_options()
-    def adapted(self, label_names: tuple[str, ...] | None, size: tuple[int, ...] | None) -> ModelConfig:
+    def adapted(
+        self,
+        label_names: tuple[str, ...] | None,
+        size: tuple[int, ...] | None,
+        voxel_size: tuple[float, ...] | None = None,
+    ) -> ModelConfig:
         """The config of the run's snapshots. `size` is the input's, without channels."""
         old = self.config.preprocessing
-        size = size or old.input_size[1:]
+        size, voxel_size = (size, voxel_size) if size else (old.input_size[1:], old.voxel_size)
         preprocessing = old.model_dump()
         if not self.keeps_head(label_names):  # else stay fit to mix with the snapshot's own run
             preprocessing = old.model_dump(include=set(_NORMALISATION))
             preprocessing["volume_normalization"] = "z-score" if len(size) == 3 else None
+        preprocessing["voxel_size"] = voxel_size
         model_args = dict(self.config.model_args)
         registered = timm.get_pretrained_cfg(self.config.architecture)
         if "img_size" in model_args or (registered and registered.fixed_input_size):
@@ -261,5 +267,7 @@ def _with_preprocessing(config: ModelConfig, stored: Mapping[str, Any], given: M
     if len(stored.get("size", size)) != len(size):  # none of its layers will fit either
         return config
     fields = config.preprocessing.model_dump() | {name: stored[name] for name in _NORMALISATION if name in stored}
+    if "size" in stored:
+        fields["voxel_size"] = stored.get("voxel_size")
     fields["input_size"] = (channels, *(size if "img_size" in given else stored.get("size", size)))
     return config.model_copy(update={"preprocessing": Preprocessing.model_validate(with_channels(fields, channels))})

@@ -1,4 +1,4 @@
-"""The input of a run's model: the size of its images, chosen from the training data and the model."""
+"""The input of a run's model: the size of its images or the grid of its volumes, from the data and the model."""
 
 import logging
 import math
@@ -8,14 +8,18 @@ from timm import get_pretrained_cfg
 from timm.models import Eva, VisionTransformer
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.inputs import fit_preprocessing, short_sides
+from soup_hub.data.grids import grid_of
+from soup_hub.data.inputs import Geometries, fit_preprocessing, short_sides
+from soup_hub.errors import SoupError
 from soup_hub.models.outline import outline
 from soup_hub.records.config import ModelConfig
 from soup_hub.training.base_model import Base
+from soup_hub.training.input_grid import check_shapes, settle_grid
 
 log = logging.getLogger("soup_hub")
 
 _MEASURED = 64  # images; rows are in the order of their hashes, so the first are a fair draw
+_GEOMETRY = ("input_size", "voxel_size")
 _STRIDE = 32  # of a convolutional network
 _LEAST_SIDE = 112  # below this, a pretrained network's last feature map has next to no cells
 # A transformer that was trained at one size loses accuracy at a smaller one. DINOv2 was trained on small crops too.
@@ -26,17 +30,41 @@ def adapt_to_data(
     base: Base,
     cohort: Cohort,
     label_names: tuple[str, ...] | None,
-    volumes: tuple[int, ...] | None,
+    volumes: Geometries | None,
     image_size: int | None = None,
     stored: ModelConfig | None = None,
+    voxel_size: float | None = None,
 ) -> ModelConfig:
     """The config of a run's snapshots. `volumes` is from `check_readable`, and `stored` from a run that goes on."""
     kept = stored or (base.config if base.keeps_head(label_names) and not base.size_given else None)
-    config = base.adapted(label_names, volumes or _image_size(base, cohort.split("train"), image_size, kept))
+    if volumes is None:
+        if voxel_size:
+            raise SoupError("--voxel-size is for volumes, and the data holds images. Use --image-size.")
+        config = base.adapted(label_names, _image_size(base, cohort.split("train"), image_size, kept))
+    else:
+        config = base.adapted(label_names, *_grid(base, cohort, volumes, image_size, voxel_size, kept))
     preprocessing = config.preprocessing
-    if stored and stored.preprocessing.input_size == preprocessing.input_size:
+    if stored and all(getattr(stored.preprocessing, name) == getattr(preprocessing, name) for name in _GEOMETRY):
         preprocessing = stored.preprocessing
     return config.model_copy(update={"preprocessing": fit_preprocessing(cohort, preprocessing)})
+
+
+def _grid(
+    base: Base,
+    cohort: Cohort,
+    volumes: Geometries,
+    image_size: int | None,
+    voxel_size: float | None,
+    kept: ModelConfig | None,
+) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
+    kept = None if image_size or voxel_size else kept
+    adopted = grid_of((kept or base.config).preprocessing)
+    if kept and adopted is None:
+        check_shapes(cohort, volumes, kept.preprocessing.input_size[1:])
+        return kept.preprocessing.input_size[1:], None
+    grid, sentence = settle_grid(cohort, volumes, adopted, image_size, voxel_size)
+    log.info("%s --voxel-size changes it.", sentence)
+    return grid
 
 
 def _image_size(base: Base, train: Cohort, side: int | None, kept: ModelConfig | None) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from scipy.stats.contingency import crosstab
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import SITE_NAMES, distinct
+from soup_hub.data.grids import Grid
 from soup_hub.data.inputs import check_readable, fit_preprocessing
 from soup_hub.data.naming import SPLITS, find_column, fold, require_column
 from soup_hub.data.roles import describe, doubts, refuse_without_classes
@@ -25,6 +26,7 @@ from soup_hub.splits.histories import group_hashes
 from soup_hub.splits.leaks import with_relatives
 from soup_hub.splits.opening import open_split
 from soup_hub.splits.reading import read_data
+from soup_hub.training.input_grid import settle_grid
 from soup_hub.training.preparation import check_scale
 
 _HEADER = ["file", "label", "group", "split", "copies"]
@@ -53,6 +55,7 @@ class Inspection:
     disagreeing: tuple[tuple[str, ...], ...]  # those sets whose labels differ
     left_out: Mapping[str, int]  # by split: samples with a copy or their patient in train, which are never scored
     site: SiteEffect | None
+    grid: Grid | None = None  # that a new model would take volumes on
 
     @property
     def table(self) -> Table:
@@ -78,7 +81,7 @@ def inspect(options: InspectOptions) -> Inspection:
     if file is not None:
         _check_output(file)
     cohort = read_data(options.dataset, options, wanted="train", quiet=True)
-    if check_readable(cohort) is None:
+    if (volumes := check_readable(cohort)) is None:
         plain = Preprocessing(input_size=(3, 1, 1), mean=(0,), std=(1,))
         check_scale(cohort, fit_preprocessing(cohort, plain).intensity_scale)
     refuse_without_classes(cohort)
@@ -87,6 +90,7 @@ def inspect(options: InspectOptions) -> Inspection:
     data.part("validation", selecting=True)
     split = data.cohort
     assert split.copies is not None
+    grid, *about_grid = (None,) if volumes is None else settle_grid(split, volumes)
 
     sets: dict[int, list[int]] = {}
     for row in np.argsort(split.names).tolist():
@@ -97,7 +101,7 @@ def inspect(options: InspectOptions) -> Inspection:
         _write_samples(file, split, list(sets.values()))
     return Inspection(
         split,
-        reading=tuple(describe(cohort)),
+        reading=(*describe(cohort), *about_grid),
         notes=tuple(doubts(cohort)),
         copies=tuple(tuple(split.names[rows].tolist()) for rows in copies),
         disagreeing=tuple(
@@ -107,6 +111,7 @@ def inspect(options: InspectOptions) -> Inspection:
             name: int((related & (split.splits == name)).sum()) for name in distinct(split.splits) if name != "train"
         },
         site=_site_effect(split, options.site_column),
+        grid=grid,
     )
 
 

@@ -71,7 +71,7 @@ def test_a_nifti_column(tmp_path):
     nibabel.save(nibabel.Nifti1Image(np.ones((3, 4, 5), np.float32), np.eye(4)), tmp_path / "a.nii.gz")
     source = datasets.Dataset.from_dict({"scan": [str(tmp_path / "a.nii.gz")]}).cast_column("scan", datasets.Nifti())
     cohort = open_cohort(source.with_format("torch"))
-    assert check_readable(cohort) == (3, 4, 5)
+    assert {scan.shape for scan in check_readable(cohort).values()} == {(3, 4, 5)}
     assert cohort.labels.tolist() == [-1]
 
 

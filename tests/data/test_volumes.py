@@ -18,6 +18,7 @@ from tests.data.samples import cohort_of, encode, labels_by_name, pixels
 VOXELS = np.random.default_rng(0).integers(1, 100, (6, 7, 8)).astype(np.float32)
 VOXELS[0] = 0
 SETTINGS = Preprocessing(input_size=(1, 6, 7, 8), mean=(0,), std=(1,), volume_normalization="z-score")
+GRIDDED = SETTINGS.model_copy(update={"voxel_size": (1, 1, 1)})
 # The file's first axis runs up, its second to the left, its third forward.
 TURNED = np.array([[0, -1, 0, 0], [0, 0, 1, 0], [1, 0, 0, 0], [0, 0, 0, 1]], dtype=float)
 
@@ -50,9 +51,10 @@ def test_every_encoding_gives_the_same_z_scores(tmp_path, caplog, case):
     (tmp_path / name).write_bytes(CASES[case])
     cohort = open_cohort(tmp_path)
     assert labels_by_name(cohort) == {name: "AD"}
-    assert check_readable(cohort) == (6, 7, 8)
+    assert [scan.shape for scan in check_readable(cohort).values()] == [(6, 7, 8)]
     expected = (VOXELS - VOXELS.mean()) / VOXELS.std()
     np.testing.assert_allclose(EvalSet(cohort, SETTINGS).batch([0]), expected[None, None], atol=1e-5)
+    assert torch.equal(EvalSet(cohort, GRIDDED).batch([0]), EvalSet(cohort, SETTINGS).batch([0]))
     assert ("NaN" in caplog.text) == (case == "nan")
 
 
@@ -61,9 +63,10 @@ def test_odd_volumes_are_all_named():
     cohort = cohort_of(
         [nifti(VOXELS), nifti(-VOXELS), nifti(VOXELS[1:]), nifti(series), CASES["gz"][:-4]], volumes=True
     )
-    for check in (check_readable, lambda cohort: TrainSet(cohort, SETTINGS, Augmentation())):
-        with pytest.raises(SoupError, match=r"(?s)3 of 5.*s2: its shape is \(5, 7, 8\).*s3: .*not one 3D volume.*s4"):
-            check(cohort)
+    with pytest.raises(SoupError, match=r"(?s)2 of 5.*s3: .*not one 3D volume.*s4"):
+        check_readable(cohort)
+    with pytest.raises(SoupError, match=r"(?s)3 of 5.*s2: its shape is \(5, 7, 8\).*s3: .*not one 3D volume.*s4"):
+        TrainSet(cohort, SETTINGS, Augmentation())
 
 
 def header(shape, dtype):
@@ -99,14 +102,14 @@ def test_tiny_files_that_claim_huge_volumes_take_no_memory(case, peak):
 
 
 def test_what_follows_the_voxels_takes_no_memory(peak):
-    np.testing.assert_array_equal(read_volume(CASES["gz"] + ZEROS * 64), VOXELS)
+    np.testing.assert_array_equal(read_volume(CASES["gz"] + ZEROS * 64)[0], VOXELS)
     assert peak() < 20e6
 
 
 def test_a_small_sparse_volume_is_read():
     mask = np.zeros((64, 64, 64), np.float32)
     mask[1, 2, 3] = 1
-    np.testing.assert_array_equal(read_volume(gzip.compress(nifti(mask))), mask)
+    np.testing.assert_array_equal(read_volume(gzip.compress(nifti(mask)))[0], mask)
 
 
 def test_images_and_volumes_are_not_confused():

@@ -77,7 +77,8 @@ def test_pretraining_lowers_the_loss_and_resumes_exactly(healthy, encoder, tmp_p
     [
         ({"test_sites": ["west"]}, "would hold nothing out"),
         ({"age_column": "sex"}, "'sex' is not a number for 64 samples"),
-        ({"image_size": 32}, "Leave out --image-size"),
+        ({"image_size": 8, "voxel_size": 2.0}, "Give one of them"),
+        ({"voxel_size": 0.001}, "do not suit a field of view of 12 x 12 x 12 mm"),
         ({"model": "test_resnet"}, "holds volumes"),
         ({"model": "densenet121_3d"}, "cannot train on inputs of"),
     ],

@@ -1,5 +1,8 @@
 """The snippet is taken from a card and run in a model's folder."""
 
+import gzip
+from pathlib import Path
+
 import imagecodecs
 import nibabel as nib
 import numpy as np
@@ -10,8 +13,11 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from soup_hub.records.config import dump_config
+from soup_hub.data.inputs import EvalSet
+from soup_hub.records.config import Preprocessing, dump_config
 from soup_hub.report.cards import run_card
+from tests.data.samples import cohort_of
+from tests.data.scans import SAME_HEAD, head
 from tests.report.samples import LABELS, blocks, change, model_config, run_record
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8)
@@ -95,3 +101,12 @@ def test_a_volume_is_reoriented_cleaned_and_z_scored(run, capsys):
     )
     torch.testing.assert_close(names["batch"][0, 0], torch.tensor((voxels - voxels.mean()) / voxels.std()).float())
     assert capsys.readouterr().out == f"{LABELS[1]}\n"
+
+
+@pytest.mark.parametrize("case", [*SAME_HEAD, "on the grid", "blank"])
+def test_a_scan_is_resampled_as_the_product_does_it(run, case):
+    content = {**SAME_HEAD, "on the grid": head, "blank": lambda: head(shape=(30, 30, 30), radius=0)}[case]().to_bytes()
+    Path("scan.nii.gz").write_bytes(gzip.compress(content))
+    grid = {"input_size": (1, 20, 24, 20), "voxel_size": (3, 3, 3), "mean": (0,), "std": (1,)}
+    batch = run(architecture="densenet_tiny_3d", **grid)["batch"]
+    torch.testing.assert_close(batch, EvalSet(cohort_of([content], volumes=True), Preprocessing(**grid)).batch([0]))

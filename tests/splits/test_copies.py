@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 from scipy.fft import dctn
-from scipy.ndimage import gaussian_filter, zoom
+from scipy.ndimage import gaussian_filter, rotate, zoom
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
 from soup_hub.splits import copies, neighbours, thumbnails
 from soup_hub.splits.copies import find_copies, fingerprints, resembles
 from tests.data.samples import cohort_of, encode, in_given_order, pixels, tiff
+from tests.data.scans import tilt
 
 DIGITS = (load_digits().images * 255 / 16).round().astype(np.uint8)
 
@@ -197,6 +198,8 @@ RESAVED = {
     "orientation lost": lambda voxels: nifti(voxels.transpose(2, 0, 1)[:, ::-1]),
     "NaN outside": lambda voxels: nifti(np.where(voxels == 0, np.nan, voxels)),
     "finer grid": lambda voxels: nifti(zoom(voxels, (2, 2, 1.5), grid_mode=True, mode="reflect")),
+    "wider margins": lambda voxels: nifti(np.pad(voxels, [(9, 2), (0, 7), (3, 3)])),
+    "tilted": lambda voxels: nifti(rotate(np.pad(voxels, 3), 15, reshape=False), tilt(-15)),
 }
 
 

@@ -22,9 +22,11 @@ class FitOptions:
     """How a model is trained. A study's plan takes these too."""
 
     recipe: Annotated[str, Help("Where unset options come from: default or paper.")] = "default"
-    image_size: Annotated[PositiveInt | None, Help("The input's side, in pixels.", "by the images and the model")] = (
-        None
-    )
+    image_size: Annotated[
+        PositiveInt | None,
+        Help("The input's side, in pixels, or a volume's longest, in voxels.", "by the images and the model"),
+    ] = None
+    voxel_size: Annotated[PositiveFloat | None, Help("For volumes: a voxel's side, in mm.", "the scans' own")] = None
     batch_size: Annotated[PositiveInt | None, _schedule("Samples a step, in each process.")] = None
     lr: Annotated[
         PositiveFloat | Sequence[float] | None,

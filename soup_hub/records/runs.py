@@ -70,6 +70,7 @@ class DataRecord(Record):
 
 class TrainSettings(Record):
     image_size: PositiveInt | None
+    voxel_size: PositiveFloat | None = None
     batch_size: PositiveInt
     lr: tuple[PositiveFloat, ...] = Field(min_length=1)
     min_lr: float | None = Field(ge=0)  # None: a hundredth of each leg's rate

@@ -9,7 +9,7 @@ import torch
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import decode_image
-from soup_hub.data.inputs import check_readable
+from soup_hub.data.inputs import Geometries, check_readable
 from soup_hub.data.roles import refuse_without_classes
 from soup_hub.data.scanning import raise_faults, scan
 from soup_hub.disk import is_utf8
@@ -57,16 +57,14 @@ class Job:
         )
 
 
-def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> tuple[int, ...] | None:
-    """Decode every sample, and see that the model takes their kind. Returns the shape of volumes."""
+def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> Geometries | None:
+    """Decode every sample, and see that the model takes their kind. Returns the geometries of volumes."""
     if odd := [name for name in cohort.label_names if not is_utf8(name)]:
         raise SoupError(f"The name of the class {odd[0]} is not UTF-8, so a model cannot store it. Rename its folder.")
     volume_shape = check_readable(cohort)
     if cohort.volumes != (len(base.config.preprocessing.input_size) == 4):
         kind, other = ("volumes", "densenet121_3d") if cohort.volumes else ("images", "resnet18.a1_in1k")
         raise SoupError(f"The data holds {kind}, which {base.config.architecture} cannot take. Try --model {other}.")
-    if cohort.volumes and options.image_size:
-        raise SoupError("Volumes keep their own shape. Leave out --image-size.")
     if options.objective != "contrastive":
         refuse_without_classes(cohort)
     return volume_shape
@@ -76,7 +74,7 @@ def prepare(
     data: SplitData,
     base: Base,
     settings: TrainSettings,
-    volume_shape: tuple[int, ...] | None,
+    volume_shape: Geometries | None,
     stored: ModelConfig | None = None,
 ) -> Job:
     cohort, contrastive = data.cohort, settings.objective == "contrastive"
@@ -94,7 +92,7 @@ def prepare(
     _describe(cohort)
 
     label_names = None if contrastive else cohort.label_names
-    config = adapt_to_data(base, cohort, label_names, volume_shape, settings.image_size, stored)
+    config = adapt_to_data(base, cohort, label_names, volume_shape, settings.image_size, stored, settings.voxel_size)
     check_scale(cohort, config.preprocessing.intensity_scale)
     _check_runs(config, settings)
     objective: Objective = Classification.of(train.labels.clip(min=0), config.num_classes, balanced=settings.balanced)

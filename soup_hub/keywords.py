@@ -2,15 +2,12 @@
 
 import dataclasses
 import inspect
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache, update_wrapper
-from types import NoneType, UnionType
-from typing import Annotated, Any, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, create_model
-
-from soup_hub.errors import checked_options
+from soup_hub.arguments import alternatives, checked, is_list
+from soup_hub.progress import notebook_notes
 
 Keywords = ParamSpec("Keywords")
 Options = TypeVar("Options")
@@ -36,6 +33,7 @@ class Keyword:
     repeatable: bool
     default: Any  # `inspect.Parameter.empty` if it is required
     help: Help
+    hint: Any  # its whole annotation
 
     @property
     def description(self) -> str:
@@ -47,7 +45,7 @@ class Keyword:
 
 def several(value: Any) -> tuple:
     """A repeatable option takes one value or several."""
-    return (value,) if isinstance(value, str | int | float | os.PathLike) else tuple(value)
+    return tuple(value) if is_list(value) else (value,)
 
 
 @cache
@@ -57,12 +55,9 @@ def keywords_of(options: Callable[..., Any]) -> tuple[Keyword, ...]:
     for name, parameter in inspect.signature(options).parameters.items():
         hint, *limits, help = get_args(parameter.annotation)  # nested `Annotated`s arrive flattened
         hint = Annotated[hint, *limits] if limits else hint
-        members = [
-            m for m in (get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]) if m is not NoneType
-        ]
-        single = [member for member in members if get_origin(member) is not Sequence]
+        single, repeatable = alternatives(hint)
         plain = len(single) == 1 and single[0] is not Any and get_origin(single[0]) is not Mapping
-        found.append(Keyword(name, single[0] if plain else None, single != members, parameter.default, help))
+        found.append(Keyword(name, single[0] if plain else None, repeatable, parameter.default, help, hint))
     return tuple(found)
 
 
@@ -71,7 +66,8 @@ def takes(options: Callable[Keywords, Options]) -> Callable[[Callable[[Options],
 
     def decorate(work: Callable[[Options], Result]) -> Callable[Keywords, Result]:
         def public(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
-            return work(_checked(options(*arguments, **keywords)))
+            with notebook_notes():
+                return work(_checked(options(*arguments, **keywords)))
 
         update_wrapper(public, work)
         signature = inspect.signature(options)
@@ -87,17 +83,6 @@ def takes(options: Callable[Keywords, Options]) -> Callable[[Callable[[Options],
 
 
 def _checked(options: Any) -> Any:
-    """With repeatable options as tuples, so that a generator is read once, and plain values validated."""
     declared: Callable[..., Any] = type(options)
-    values = {name: value for name, value in vars(options).items() if value is not None}
-    values |= {k.name: several(values[k.name]) for k in keywords_of(declared) if k.repeatable and k.name in values}
-    with checked_options():
-        valid = _validator(declared).model_validate(values)
-    return dataclasses.replace(options, **values | {name: getattr(valid, name) for name in valid.model_fields_set})
-
-
-@cache
-def _validator(options: Callable[..., Any]) -> type[BaseModel]:
-    plain = [keyword for keyword in keywords_of(options) if keyword.kind]
-    fields: dict[str, Any] = {k.name: (tuple[k.kind, ...] if k.repeatable else k.kind, None) for k in plain}  # type: ignore[name-defined]
-    return create_model("Options", __config__=ConfigDict(allow_inf_nan=False, protected_namespaces=()), **fields)
+    values = {k.name: checked(getattr(options, k.name), k.hint, k.name) for k in keywords_of(declared)}
+    return dataclasses.replace(options, **values)

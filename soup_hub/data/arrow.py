@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tqdm.auto import tqdm
 
 from soup_hub.data.hashing import hash_bytes
 from soup_hub.data.listing import Listing, SplitCheck
@@ -19,6 +18,7 @@ from soup_hub.data.nifti import is_volume
 from soup_hub.data.spool import Spool
 from soup_hub.data.tables import cell_text, flattened
 from soup_hub.errors import SoupError
+from soup_hub.progress import bar
 
 _BATCH_ROWS = 32
 _LONGEST_LIST = 4  # enough to show that a cell holds several values
@@ -93,7 +93,7 @@ def _list(
     rows: list[dict[str, str]] = []
     ids: list[int] = []
     names, file_names, splits, volumes = [], [], [], False
-    with tqdm(total=total, desc="Hashing", unit="sample", disable=None, leave=False) as progress:
+    with bar(total=total, desc="Hashing", unit="sample") as progress:
         for shard in shards:
             column, start = _sample_column(shard.schema, image_column), len(ids)
             for batch in shard.batches:

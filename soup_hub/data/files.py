@@ -31,10 +31,17 @@ class FileReader:
     paths: Sequence[str]
 
     def __call__(self, position: int) -> bytes:
-        file = Path(self.paths[position])
+        return read_file(self.paths[position])
+
+
+def read_file(path: str) -> bytes:
+    file = Path(path)
+    try:
         if (size := file.stat().st_size) > MAX_FILE_BYTES:
             raise SoupError(f"the file has {size / 2**30:.1f} GiB, over the limit of 1; cut a whole slide into tiles")
         return file.read_bytes()
+    except OSError as error:
+        raise SoupError(f"it cannot be opened ({error.strerror})") from error
 
 
 def walk(root: Path) -> list[Parts]:

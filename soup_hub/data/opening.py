@@ -1,27 +1,21 @@
 """From what a user passes as the data set to a cohort."""
 
-import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.files import FileReader, are_volumes, is_sample, masks_among, skip_note, walk
+from soup_hub.data.files import walk
 from soup_hub.data.folders import list_folder
-from soup_hub.data.hashing import hash_files
 from soup_hub.data.listing import Listing, SplitCheck
 from soup_hub.data.naming import first_few, split_word
 from soup_hub.data.roles import build_cohort
 from soup_hub.data.tables import TABLE_SUFFIXES
 from soup_hub.errors import SoupError
 from soup_hub.records.runs import Roles
-
-logger = logging.getLogger("soup_hub")
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
@@ -34,7 +28,7 @@ def open_cohort(dataset: Any, dataset_config: str | None = None, **roles: Any) -
 
 
 def list_data(dataset: Any, roles: Roles, config: str | None, check_splits: SplitCheck = lambda names: None) -> Listing:
-    """A Hub data set, a folder, a table, a Parquet file or a `datasets` object."""
+    """A Hub data set, a folder, a table, a Parquet file, a DataFrame or a `datasets` object."""
     if isinstance(dataset, str) and (hub_id := _hub_id(dataset)):
         from soup_hub.data.hub import load_from_hub
 
@@ -44,46 +38,18 @@ def list_data(dataset: Any, roles: Roles, config: str | None, check_splits: Spli
     if not isinstance(dataset, str | os.PathLike):
         return _list_object(dataset, roles, check_splits)
     path = Path(os.fspath(dataset).removeprefix("local-dir:")).expanduser()
-    if dataset == "" or not path.exists():
+    if dataset == "" or not os.path.exists(path):  # noqa: PTH110  (Path's methods raise on impossible names)
         raise SoupError(
             f"There is no folder or file {str(dataset)!r}. For a data set on the Hub, write hf-hub:OWNER/NAME."
         )
     return _list_path(path, roles, config, check_splits)
 
 
-def open_files(paths: Iterable[str | os.PathLike[str]]) -> Cohort:
-    """Unlabelled samples in the order given, named as typed. A folder stands for its images, sorted."""
-    names: list[str] = []
-    for typed in [os.fspath(path) for path in paths]:
-        if Path(typed).is_dir():
-            found = [parts for parts in walk(Path(typed)) if is_sample(parts[-1])]
-            if masks := masks_among(found):
-                logger.warning(skip_note(sorted("/".join(parts) for parts in masks), "that are masks of other images"))
-                found = [parts for parts in found if parts not in masks]
-            if not found:
-                raise SoupError(f"{typed} holds no images or NIfTI volumes.")
-            names += ["/".join((typed.rstrip("/"), *parts)) for parts in found]
-        else:
-            names.append(typed)
-    if not names:
-        raise SoupError("No files were given. Name at least one image, volume or folder.")
-    return Cohort(
-        ids=hash_files(names),
-        labels=np.full(len(names), -1, dtype=np.int64),
-        label_names=(),
-        names=np.array(names, dtype=str),
-        splits=np.full(len(names), ""),
-        reader=FileReader([str(Path(name).absolute()) for name in names]),
-        positions=np.arange(len(names)),
-        volumes=are_volumes(names),
-    )
-
-
 def _hub_id(name: str) -> str | None:
     """A path can name a hospital or a patient, so whatever looks like a mistyped one stays on this machine."""
     if name.startswith("hf-hub:"):
         return name.removeprefix("hf-hub:")
-    looks_local = name.lower().endswith(TABLE_SUFFIXES) or Path(name.partition("/")[0]).exists()
+    looks_local = name.lower().endswith(TABLE_SUFFIXES) or os.path.exists(name.partition("/")[0])  # noqa: PTH110
     return name if _HUB_ID.fullmatch(name) and not looks_local else None
 
 
@@ -127,16 +93,23 @@ def _list_parquet(root: Path, files: list[Path], roles: Roles, check_splits: Spl
 
 
 def _list_object(dataset: Any, roles: Roles, check_splits: SplitCheck) -> Listing:
+    import pandas
+
+    if isinstance(dataset, pandas.DataFrame):
+        from soup_hub.data.frames import list_frame
+
+        return list_frame(dataset, roles)
+
     import datasets
 
     from soup_hub.data.arrow import list_datasets
 
-    splits = dataset if isinstance(dataset, Mapping) else {"": dataset}
+    splits = dataset if isinstance(dataset, Mapping) and dataset else {"": dataset}
     for split in splits.values():
         if not isinstance(split, datasets.Dataset):
             raise SoupError(
                 f"A {type(split).__name__} cannot be used as a data set. "
-                "Pass a path, a Hub id, or a Dataset or DatasetDict that was loaded without streaming."
+                "Pass a path, a Hub id, one DataFrame, or a Dataset or DatasetDict that was loaded without streaming."
             )
     check_splits(list(map(str, splits)))
     return list_datasets(splits, roles.image_column)

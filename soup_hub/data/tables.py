@@ -74,7 +74,7 @@ def read_tables(path: Path, file_column: str | None = None) -> list[TextTable]:
             found = {path.name: _delimited_lines(read_text(path), wanted, _SEPARATORS + " " * (suffix == ".txt"))}
     except (OSError, ValueError, RecursionError, csv.Error, CalamineError) as error:
         raise SoupError(f"{path} cannot be read as a table: {error}.") from error
-    return [_table(name, lines) for name, lines in found.items() if lines]
+    return [text_table(name, lines) for name, lines in found.items() if lines]
 
 
 def cell_text(value: object) -> str:
@@ -139,7 +139,8 @@ def _split_lines(content: object) -> _Lines:
     return list(enumerate([["id", "split"], *rows])) if rows else []
 
 
-def _table(name: str, lines: _Lines) -> TextTable:
+def text_table(name: str, lines: _Lines) -> TextTable:
+    """The first line is the header. Blank lines, and those that repeat it, are left out."""
     header, rows = [tidy(cell) for cell in lines[0][1]], []
     folded = [fold(cell) for cell in header]
     for number, raw in lines[1:]:

@@ -86,6 +86,6 @@ class CutOptions(DataOptions):
 class InspectOptions(CutOptions):
     """Show how data is read and split: classes, patients, skipped files and near-copies. Needs no model."""
 
-    dataset: Annotated[Any, argument_help("A folder, a table, Parquet or a Hub data set.")]
+    dataset: Annotated[Any, argument_help("A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame.")]
     _: KW_ONLY
     output: Annotated[Source | None, Help("Write one row a sample to this local CSV file.")] = None

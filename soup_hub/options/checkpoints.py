@@ -1,6 +1,6 @@
 """What a checkpoint may not say of itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -20,7 +20,10 @@ class CheckpointOptions:
     model: Annotated[Source | None, _checkpoint("The checkpoints' timm name, or a model whose config they share.")] = (
         None
     )
-    labels: Annotated[Source | None, _checkpoint("A text file with one class name a line, in the head's order.")] = None
+    labels: Annotated[
+        Source | Iterable[str | int] | None,
+        _checkpoint("A text file with one class name a line, in the head's order. In Python, also a list."),
+    ] = None
     image_size: Annotated[PositiveInt | None, _checkpoint("The image size that the checkpoints were trained at.")] = (
         None
     )

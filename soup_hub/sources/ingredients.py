@@ -1,10 +1,11 @@
 """One set of weights, wherever it is kept. Nothing large is read until it is asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from soup_hub.errors import SoupError
@@ -52,7 +53,7 @@ class Ingredient:
     config: ModelConfig
     digest: str  # SHA-256 of the weights file
     shapes: Mapping[str, tuple[int, ...]]  # from the file's header
-    file: Path | None = None  # None on the Hub
+    file: Path | None = None  # None on the Hub, and in memory
     commit: str | None = None
     is_checkpoint: bool = False
     ema: bool = False
@@ -62,6 +63,7 @@ class Ingredient:
     stored_logits: NDArray[np.float32] | None = None  # on the validation data of its run
     provenances: Provenances = ALL_STORED  # where its size and normalisation came from
     notes: tuple[str, ...] = ()  # on how its file was read; for the terminal only
+    state: State | None = field(default=None, repr=False)  # of a model in memory; the tensors may be the user's own
 
     def candidate(self, **fields: object) -> Candidate:
         """As a soup's record lists it."""
@@ -85,13 +87,7 @@ class Ingredient:
     def read(self, label_names: Sequence[str] | None = None) -> State:
         """Float32 tensors under timm's keys, with the head's rows in the order of `label_names`."""
         try:
-            file = self.fetch()
-            if self.file is None and _download_digest(file) != self.digest:
-                raise SoupError("its weights are not those that its index lists")
-            if self.is_checkpoint:
-                state = read_checkpoint(file, ema=self.ema).weights(self.config)
-            else:
-                state = match_state(read_safetensors(file), shapes(self.config))
+            state = self._tensors()
         except HubUnavailable:
             raise
         except SoupError as error:
@@ -99,6 +95,16 @@ class Ingredient:
         if label_names is None or tuple(label_names) == self.config.label_names:
             return state
         return permute_head(state, self.config, label_names)
+
+    def _tensors(self) -> State:
+        if self.state is not None:
+            return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in self.state.items()}
+        file = self.fetch()
+        if self.file is None and _download_digest(file) != self.digest:
+            raise SoupError("its weights are not those that its index lists")
+        if self.is_checkpoint:
+            return read_checkpoint(file, ema=self.ema).weights(self.config)
+        return match_state(read_safetensors(file), shapes(self.config))
 
 
 class Unusable(SoupError):

@@ -1,4 +1,4 @@
-"""Opening a SOURCE: a run, a model folder, a checkpoint file, a folder of those, or a Hub repo."""
+"""Opening a SOURCE: a run, a model folder, a checkpoint file, a folder of those, a Hub repo, or an object."""
 
 import logging
 import os
@@ -12,6 +12,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from soup_hub.arguments import Named
 from soup_hub.data.naming import first_few
 from soup_hub.errors import SoupError
 from soup_hub.hub import repos
@@ -32,14 +33,17 @@ from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
 from soup_hub.sources.locations import Folder, Location, Repo
 from soup_hub.sources.matching import match_state
+from soup_hub.sources.objects import open_object
 
 log = logging.getLogger("soup_hub")
 
 
 def open_source(
-    source: Source, given: GivenSettings | None = None, *, alias: str = "local", discovered: bool = False
+    source: Source | Named, given: GivenSettings | None = None, *, alias: str = "local", discovered: bool = False
 ) -> tuple[Ingredient, ...]:
     """A run's snapshots, a folder's checkpoints, or one model. `alias` stands for a local path in public."""
+    if isinstance(source, Named):
+        return (open_object(source, given or GivenSettings(), alias),)
     address = parse_source(source)
     shown = os.fspath(source).removeprefix("hf-hub:")
     name = shown if isinstance(address, HubAddress) else alias

@@ -27,6 +27,12 @@ class _Flag(NamedTuple):
 
 def review(given: GivenSettings, models: Sequence[Ingredient]) -> None:
     """Call it once, with all the models that the flags were meant for."""
+    held = [model for model in models if model.state is not None]
+    if len(held) > 1 and len({model.digest for model in held}) == 1:
+        raise SoupError(
+            f"{_names(held)} hold the same weights. A module and its state_dict() change as training goes on, so keep "
+            "copy.deepcopy(model.state_dict()) at each snapshot."
+        )
     for flag in _flags(given):
         others = [model for model in models if not flag.holds(model)]
         named = [model for model in others if not model.origin.discovered]

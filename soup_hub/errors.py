@@ -10,6 +10,17 @@ class SoupError(Exception):
     """A mistake in the input or a fault outside the program. The message names the cause and the fix."""
 
 
+class Unreadable(SoupError):
+    """Samples that cannot be used, for a caller that can go on without them."""
+
+    def __init__(self, message: str, causes: dict[str, str]) -> None:
+        super().__init__(message, causes)  # so that it can be sent to another process
+        self.causes = causes  # by the sample's name
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def describe_invalid(error: ValidationError) -> str:
     """One line that names each bad field."""
     faults = [

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.inputs import EvalSet, fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.keywords import several
-from soup_hub.options.shared import Rule, Source
+from soup_hub.options.shared import Rule, Sources
 from soup_hub.records.config import Preprocessing
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import Logits, combine
@@ -23,7 +24,7 @@ from soup_hub.sources.review import review
 log = logging.getLogger("soup_hub")
 
 
-def open_models(sources: Source | Sequence[Source], given: GivenSettings) -> list[Ingredient]:
+def open_models(sources: Sources, given: GivenSettings) -> list[Ingredient]:
     """One model for each source."""
     models = []
     for source in several(sources):
@@ -58,31 +59,45 @@ def common_labels(models: Sequence[Ingredient]) -> tuple[str, ...]:
     return names
 
 
+class Members:
+    """Models that may differ in architecture and input, to be run on any parts of one data set."""
+
+    def __init__(self, models: Sequence[Ingredient], whole: Cohort) -> None:
+        """A model that stores no intensity scale gets that of `whole`, so that it is the same for every part."""
+        self.models, self.label_names = models, common_labels(models)
+        self._fitted: dict[Preprocessing, Preprocessing] = {}
+        for model in models:
+            if (stored := model.config.preprocessing) not in self._fitted:
+                fitted = self._fitted[stored] = fit_preprocessing(whole, stored)
+                if fitted != stored:
+                    whites = " and ".join(f"{each:g}" for each in fitted.intensity_scale.model_dump().values() if each)
+                    log.warning("%s was not trained on images of this depth; taking %s as white.", model.shown, whites)
+        # One network at a time, so that memory does not grow with the number of models.
+        self._scorer: Scorer | None = None
+        self._loaded: tuple[Ingredient, nn.Module] | None = None
+
+    def logits(self, cohort: Cohort, *, cache: bool = False) -> Logits:
+        """(M, N, C) float32 logits in the first model's label order."""
+        inputs = {stored: EvalSet(cohort, fitted) for stored, fitted in self._fitted.items()}
+        return np.stack([self._run(model, inputs[model.config.preprocessing], cache) for model in self.models])
+
+    def _run(self, model: Ingredient, inputs: EvalSet, cache: bool) -> Logits:
+        config = model.config.model_copy(update={"label_names": self.label_names})
+        if self._scorer is None or self._scorer.config != config:
+            self._scorer = Scorer(config)
+        if cache:
+            self._loaded = None
+            return ingredient_logits(model, self._scorer, inputs)
+        if self._loaded is None or self._loaded[0] is not model:
+            self._loaded = model, self._scorer.folded(model.read(self.label_names))
+        return self._scorer.run(self._loaded[1], inputs)
+
+
 def model_logits(
     models: Sequence[Ingredient], cohort: Cohort, *, whole: Cohort | None = None, cache: bool = True
 ) -> Logits:
-    """(M, N, C) float32 logits in the first model's label order. The models may differ in architecture and input.
-
-    A model that stores no intensity scale gets that of `whole`, the data set that `cohort` is a part of.
-    """
-    label_names = common_labels(models)
-    inputs: dict[Preprocessing, EvalSet] = {}
-    scorer, logits = None, []
-    for model in models:
-        config = model.config.model_copy(update={"label_names": label_names})
-        if config.preprocessing not in inputs:
-            fitted = fit_preprocessing(cohort if whole is None else whole, config.preprocessing)
-            if fitted != config.preprocessing:
-                scales = " and ".join(f"{value:g}" for value in fitted.intensity_scale.model_dump().values() if value)
-                log.warning("%s was not trained on images of this depth; taking %s as white.", model.shown, scales)
-            inputs[config.preprocessing] = EvalSet(cohort, fitted)
-        if scorer is None or scorer.config != config:
-            scorer = Scorer(config)
-        samples = inputs[config.preprocessing]
-        logits.append(
-            ingredient_logits(model, scorer, samples) if cache else scorer.logits(model.read(label_names), samples)
-        )
-    return np.stack(logits)
+    """(M, N, C) in one go. `whole` is the data set that `cohort` is a part of."""
+    return Members(models, cohort if whole is None else whole).logits(cohort, cache=cache)
 
 
 def joint_probabilities(logits: Logits, rule: Rule) -> NDArray[np.float64]:

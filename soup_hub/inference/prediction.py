@@ -1,44 +1,122 @@
-"""`predict()`: class probabilities for files."""
+"""`predict()`: class probabilities for files, images and arrays, a part at a time."""
 
-from dataclasses import dataclass
-from typing import TextIO
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TextIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.data.opening import open_files
-from soup_hub.inference.models import common_labels, joint_probabilities, model_logits, open_models
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.unlabelled import open_unlabelled
+from soup_hub.errors import SoupError, Unreadable
+from soup_hub.inference.models import Members, common_labels, joint_probabilities, open_models
 from soup_hub.keywords import several, takes
 from soup_hub.options.prediction import PredictOptions
+from soup_hub.options.shared import Rule
 from soup_hub.processes import join
+from soup_hub.progress import bar
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.sources.given import GivenSettings
 
+log = logging.getLogger("soup_hub")
+
+Result = TypeVar("Result")
+
+PART_IMAGES, PART_VOLUMES = 1024, 64  # decoded at a time
+_DRAWN = 128  # samples on which assumed preprocessing is tested
+
 
 @dataclass(frozen=True)
 class Predictions:
+    """Row n is always input n. One that could not be read has NaN for probabilities, and None for a label."""
+
     files: tuple[str, ...]
     label_names: tuple[str, ...]
     probabilities: NDArray[np.float64]  # (files, classes)
+    failures: Mapping[str, str] = field(default_factory=dict)  # the cause, by file
 
     @property
-    def labels(self) -> tuple[str, ...]:
-        return tuple(self.label_names[index] for index in self.probabilities.argmax(axis=1))
+    def labels(self) -> tuple[str | None, ...]:
+        pairs = zip(self.files, self.probabilities.argmax(axis=1), strict=True)
+        return tuple(None if file in self.failures else self.label_names[best] for file, best in pairs)
+
+    @property
+    def header(self) -> list[str]:
+        return ["file", "label", *self.label_names]
+
+    @property
+    def rows(self) -> Iterator[list[object]]:
+        """Of the files that could be read."""
+        for file, label, row in zip(self.files, self.labels, self.probabilities, strict=True):
+            if label is not None:
+                yield [file, label, *row.round(6).tolist()]
 
     def write(self, stream: TextIO) -> None:
         """CSV: file, label, then one probability per class."""
-        rows = zip(self.files, self.labels, self.probabilities.round(6).tolist(), strict=True)
-        write_csv(stream, ["file", "label", *self.label_names], ([file, label, *row] for file, label, row in rows))
+        write_csv(stream, self.header, self.rows)
 
 
 @takes(PredictOptions)
 def predict(options: PredictOptions) -> Predictions:
-    """Returns the probabilities. In Python, an ensemble's models all go in `models`."""
-    join()
-    cohort = open_files(several(options.files))
-    members = open_models(options.models, GivenSettings.of(options))
-    label_names = common_labels(members)
-    check_assumptions(members, cohort)
-    logits = model_logits(members, cohort, cache=False)
-    return Predictions(tuple(map(str, cohort.names)), label_names, joint_probabilities(logits, options.combine))
+    """Returns the probabilities, and the files that failed. An ensemble's models all go in `models`.
+
+    `files` may also be Pillow images or arrays: one, a list, or a stacked batch.
+    """
+    parts = list(_parts(options))
+    files = tuple(file for part in parts for file in part.files)
+    failures = {file: cause for part in parts for file, cause in part.failures.items()}
+    if failures.keys() >= set(files):
+        raise SoupError(describe_failures(failures, len(files)))
+    if failures:
+        log.warning("%s", describe_failures(failures, len(files)))
+    return Predictions(files, parts[0].label_names, np.concatenate([part.probabilities for part in parts]), failures)
+
+
+def describe_failures(failures: Mapping[str, str], total: int) -> str:
+    lines = (f"  {file}: {cause}" for file, cause in failures.items())
+    return "\n".join([f"No prediction for {len(failures):,} of {total:,} files. Repair or remove them:", *lines])
+
+
+def _parts(options: PredictOptions) -> Iterator[Predictions]:
+    """Yields each part as soon as it is scored."""
+    accelerator = join()
+    models = open_models(options.models, GivenSettings.of(options))
+    common_labels(models)
+    cohort = open_unlabelled(several(options.files), [model.config.preprocessing.intensity_scale for model in models])
+    drawn = cohort.take(np.random.default_rng(0).permutation(len(cohort))[:_DRAWN])
+    _on_readable(lambda samples: check_assumptions(models, samples), drawn)
+
+    members, size = Members(models, cohort), PART_VOLUMES if cohort.volumes else PART_IMAGES
+    with bar(total=len(cohort), desc="Predicting", unit="file", shown=accelerator.is_main_process) as progress:
+        for start in range(0, len(cohort), size):
+            part = _predict(members, cohort.take(np.arange(start, min(start + size, len(cohort)))), options.combine)
+            progress.clear()  # the rows may go to the same terminal
+            yield part
+            progress.update(len(part.files))
+
+
+predict_in_parts = takes(PredictOptions)(_parts)
+
+
+def _predict(members: Members, samples: Cohort, rule: Rule) -> Predictions:
+    files: Sequence[str] = samples.names.tolist()
+    logits, failures = _on_readable(members.logits, samples)
+    probabilities = np.full((len(files), len(members.label_names)), np.nan)
+    if logits is not None:
+        probabilities[[file not in failures for file in files]] = joint_probabilities(logits, rule)
+    in_order = {file: failures[file] for file in files if file in failures}
+    return Predictions(tuple(files), members.label_names, probabilities, in_order)
+
+
+def _on_readable(work: Callable[[Cohort], Result], samples: Cohort) -> tuple[Result | None, dict[str, str]]:
+    """The result for the samples that can be read, if there are any; and why the others cannot."""
+    failures: dict[str, str] = {}
+    while len(readable := samples.take([name not in failures for name in samples.names])):
+        try:
+            return work(readable), failures
+        except Unreadable as error:
+            failures |= error.causes
+    return None, failures

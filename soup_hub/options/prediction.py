@@ -1,10 +1,12 @@
 """The options of `predict`."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from soup_hub.options.checkpoints import CheckpointOptions
-from soup_hub.options.shared import Combine, Sources, argument_help
+from soup_hub.options.objects import Pixels
+from soup_hub.options.shared import Combine, Source, Sources, argument_help
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,7 @@ class PredictOptions(CheckpointOptions):
 
     models: Annotated[Sources, argument_help("A model folder, checkpoint or repo.")]
     files: Annotated[
-        Sources,
+        Source | Pixels | Sequence[Source | Pixels],
         argument_help("Files and folders. More models may come first, as an ensemble; write repos hf-hub:REPO."),
     ]
     _: KW_ONLY

@@ -8,7 +8,8 @@ import unicodedata
 import pytest
 
 from soup_hub.data import hashing
-from soup_hub.data.opening import open_cohort, open_files
+from soup_hub.data.opening import open_cohort
+from soup_hub.data.unlabelled import open_unlabelled
 from soup_hub.errors import SoupError
 from soup_hub.options.data import ReadingOptions
 from soup_hub.report.folder import ReportFolder
@@ -214,9 +215,7 @@ def test_a_folder_opens_without_the_slow_imports(tmp_path):
 
 def test_files_for_prediction_keep_their_order_and_spelling(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, "z.png", "in/b.png", "in/a.png", "in/notes.txt", "no_suffix"))
-    cohort = open_files(["./z.png", "in/", "no_suffix"])
+    cohort = open_unlabelled(["./z.png", "in/", "no_suffix"])
     assert cohort.names.tolist() == ["./z.png", "in/a.png", "in/b.png", "no_suffix"]
     assert cohort.read(1) == (tmp_path / "in/a.png").read_bytes()
     assert set(cohort.labels) == {-1}
-    with pytest.raises(SoupError, match=r"(?s)gone\.png.*lost\.png"):
-        open_files(["gone.png", "z.png", "lost.png"])

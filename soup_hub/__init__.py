@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from soup_hub.brewing.verification import verify
     from soup_hub.cli.digits import demo
     from soup_hub.inference.evaluation import evaluate
+    from soup_hub.inference.exporting import export
     from soup_hub.inference.prediction import predict
     from soup_hub.publishing.pushing import push
     from soup_hub.studies.basins import basin
@@ -25,6 +26,7 @@ _HOMES = {
     "demo": "cli.digits",
     "ensemble": "studies.ensembles",
     "evaluate": "inference.evaluation",
+    "export": "inference.exporting",
     "inspect": "training.inspection",
     "predict": "inference.prediction",
     "push": "publishing.pushing",
@@ -40,6 +42,7 @@ __all__ = [
     "demo",
     "ensemble",
     "evaluate",
+    "export",
     "inspect",
     "predict",
     "push",

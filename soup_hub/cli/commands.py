@@ -14,6 +14,7 @@ from soup_hub.cli.flags import with_flags
 from soup_hub.options.brewing import BrewOptions, VerifyOptions
 from soup_hub.options.data import InspectOptions
 from soup_hub.options.evaluation import EvaluateOptions
+from soup_hub.options.exporting import ExportOptions
 from soup_hub.options.hub import PushOptions
 from soup_hub.options.prediction import PredictOptions
 from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
@@ -76,9 +77,19 @@ def evaluate(
 def predict(
     models: Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, checkpoint or repo.")], **keywords: Any
 ) -> None:
+    from soup_hub.cli.streaming import stream_predictions
+    from soup_hub.inference.prediction import predict_in_parts
+
     files = keywords.pop("files")
     count = next((index for index, text in enumerate(files) if not _is_model(text)), len(files) - 1)
-    _printing().show_predictions(soup_hub.predict([models, *files[:count]], files[count:], **keywords))
+    stream_predictions(predict_in_parts([models, *files[:count]], files[count:], **keywords))
+
+
+@_command(ExportOptions)
+def export(**keywords: Any) -> None:
+    written = soup_hub.export(**keywords)
+    _printing().say(f"Wrote {' and '.join(map(str, written.files))}.")
+    _printing().say(f"On the images of its check, its logits are within {written.difference:.1g} of timm's.")
 
 
 @_command(PushOptions)

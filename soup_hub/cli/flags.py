@@ -33,7 +33,7 @@ def _flag(keyword: Keyword) -> inspect.Parameter:
         kind = list[str] if keyword.name in _PARSERS else list[kind]  # type: ignore[valid-type]
         default = default if default is inspect.Parameter.empty else None
     if help.argument:
-        flag = typer.Argument(help=help.text)
+        flag = typer.Argument(help=help.text, metavar=help.metavar)
     else:
         names = [f"--{keyword.name.replace('_', '-')}"] if default is False else []  # without a --no- form
         value = RECIPES["default"].get(keyword.name) if help.default == "the recipe's" else None

@@ -1,0 +1,76 @@
+"""ONNX: the network alone, with a free batch size, and its labels and preprocessing as metadata."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import nn
+
+from soup_hub.errors import SoupError
+from soup_hub.options.exporting import ExportOptions
+from soup_hub.records.config import ModelConfig
+
+FILE, INPUT, OUTPUT = "model.onnx", "input", "logits"
+OPSET = 18  # the oldest that torch writes without converting, so that old runtimes can read it
+
+
+class Onnx:
+    files: tuple[str, ...] = (FILE,)
+
+    def __init__(self, config: ModelConfig, options: ExportOptions) -> None:
+        if options.spacing or options.patch_size:
+            raise SoupError("--spacing and --patch-size are for --format wsinfer. Leave them out.")
+        if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+            raise SoupError('Exporting to ONNX needs onnxscript and onnxruntime: pip install ".[export]"')
+        self._config = config
+
+    def write(self, network: nn.Module, folder: Path) -> None:
+        from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+        config = self._config
+        with _quietly():
+            program = torch.onnx.export(
+                network,
+                (torch.zeros(2, *config.preprocessing.input_size),),  # a size of 1 would be built in
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: "batch"},),
+                opset_version=OPSET,
+                verbose=False,
+            )
+        assert program is not None
+        ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
+        program.model.metadata_props.update(
+            architecture=config.architecture,
+            label_names=json.dumps(config.label_names),
+            preprocessing=config.preprocessing.model_dump_json(),
+            **({"license": config.license} if config.license else {}),
+        )
+        program.save(folder / FILE)
+
+    def load(self, folder: Path) -> Callable[[Sequence[Image.Image], torch.Tensor], torch.Tensor]:
+        import onnxruntime
+
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(folder / FILE, settings, providers=["CPUExecutionProvider"])
+        return lambda images, inputs: torch.from_numpy(session.run([OUTPUT], {INPUT: inputs.numpy()})[0])
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals. Whether it did its work is checked afterwards."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -7,16 +7,10 @@ import os
 import sys
 from pathlib import Path
 
-from tqdm import tqdm
-
 from soup_hub.cli.commands import app
 from soup_hub.cli.memory import keep_freed_memory
 from soup_hub.errors import SoupError
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
+from soup_hub.progress import Notes
 
 
 def is_main() -> bool:
@@ -40,7 +34,7 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")  # a terminal may lack a label's letters
     _move_caches()
     keep_freed_memory()
-    log, notes = logging.getLogger("soup_hub"), _Notes()
+    log, notes = logging.getLogger("soup_hub"), Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO if is_main() else logging.ERROR)
     try:

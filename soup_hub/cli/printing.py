@@ -1,6 +1,5 @@
 """Results on stdout."""
 
-import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from soup_hub.brewing.pipeline import Soup
     from soup_hub.brewing.verification import Verification
     from soup_hub.cli.digits import Demo
-    from soup_hub.inference.prediction import Predictions
     from soup_hub.records.results import Evaluation
     from soup_hub.records.soups import SoupRecord
     from soup_hub.studies.basins import Basin
@@ -128,13 +126,6 @@ def show_json(evaluation: "Evaluation") -> None:
     model = evaluation.model
     derived = {"baseline": model.baseline.model_dump(), "never_found": [row.label for row in model.never_found]}
     say(json.dumps(figures.pop("model") | figures | derived))
-
-
-def show_predictions(predictions: "Predictions") -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # it is a file's content, so no letter may become an escape
-    if is_main():
-        predictions.write(sys.stdout)
 
 
 def show_verification(verification: "Verification") -> None:

@@ -44,9 +44,7 @@ class ImageAugmenter:
         self._settings = augmentation
         barred = {*augmentation.left_out, *["diagonal"] * (self._height != self._width)}
         self._turns = [turn for turn, flips in _MADE_OF.items() if not flips & barred]
-        fill = tuple(
-            min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels)
-        )
+        fill = tuple(min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels))
         self._operations = rand_augment_transform(
             f"rand-m{augmentation.magnitude}-mstd0.5-inc1",
             {"img_mean": fill, "interpolation": str_to_pil_interp(preprocessing.interpolation)},

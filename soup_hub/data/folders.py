@@ -10,7 +10,7 @@ from soup_hub.data.joining import Cells, Joined
 from soup_hub.data.levels import peel_splits, unnest
 from soup_hub.data.listing import TABLE_NAME, Listing
 from soup_hub.data.naming import TEST, TRAIN, first_few, fold, held_out_in, split_in, split_word, words
-from soup_hub.data.tables import FILE_COLUMNS, SEVERAL, TABLE_SUFFIXES, WORKBOOK_SUFFIXES
+from soup_hub.data.tables import FILE_COLUMNS, SEVERAL, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, TextTable
 from soup_hub.errors import SoupError
 from soup_hub.records.runs import Roles
 
@@ -21,12 +21,17 @@ _WIDEST_LINE = 4_000  # bytes; a wider table that nobody named holds pixels or f
 _Skipped = dict[str, Sequence[Parts]]  # by the reason
 
 
-def list_folder(root: Path, files: Sequence[Parts], table: Parts | None, roles: Roles) -> Listing:
-    """A `table` that is named, or called `metadata.*`, says which files count. Others only add columns."""
+def list_folder(
+    root: Path, files: Sequence[Parts], table: Parts | None, roles: Roles, sheets: Sequence[TextTable] = ()
+) -> Listing:
+    """A `table` that is named, or called `metadata.*`, says which files count. Others only add columns.
+
+    `sheets` are the content of a `table` that is not on disk.
+    """
     declared = [table] if table else _metadata_tables(files)
     samples = [parts for parts in files if is_sample(parts[-1])]
     others = [parts for parts in files if not is_sample(parts[-1]) and parts not in declared]
-    joined = _declared_tables(root, declared, samples, others, roles)
+    joined = _declared_tables(Joined(root, roles.image_column, sheets), root, declared, samples, others, roles)
     skipped: _Skipped = {}
     if joined.listed:
         skipped["that no table lists"] = [parts for parts in samples if parts not in joined.cells]
@@ -84,9 +89,8 @@ def _metadata_tables(files: Sequence[Parts]) -> list[Parts]:
 
 
 def _declared_tables(
-    root: Path, paths: Sequence[Parts], samples: Sequence[Parts], others: Sequence[Parts], roles: Roles
+    joined: Joined, root: Path, paths: Sequence[Parts], samples: Sequence[Parts], others: Sequence[Parts], roles: Roles
 ) -> Joined:
-    joined = Joined(root, roles.image_column)
     try:
         joined.declare(paths, samples)
         if paths and not joined.cells:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm.auto import tqdm
 
 from soup_hub import disk
 from soup_hub.errors import SoupError
+from soup_hub.progress import bar
 
 MAX_FILE_BYTES = 2**30
 # File times are coarse, up to 2 s. A file this fresh could change again and keep its times, so it is not cached.
@@ -28,7 +28,7 @@ def hash_files(paths: Sequence[str], cache_for: Path | None = None) -> NDArray[n
     known = _load(cache_for) if cache_for else {}
     settled: dict[int, int] = {}
     ids, faults = [], []
-    for path in tqdm(paths, desc="Hashing", unit="file", disable=None, leave=False):
+    for path in bar(paths, desc="Hashing", unit="file"):
         file = Path(path)
         try:
             now, stat = time.time_ns(), file.stat()

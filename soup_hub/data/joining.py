@@ -25,7 +25,8 @@ _NO_FILE = ("", "total", "totals", "sum")  # rows of units or sums
 class Joined:
     """What tables say of each file."""
 
-    def __init__(self, root: Path, image_column: str | None) -> None:
+    def __init__(self, root: Path, image_column: str | None, sheets: Sequence[TextTable] = ()) -> None:
+        self._sheets = list(sheets)  # of a table that is not on disk
         self.cells: dict[Parts, Cells] = {}
         self.used: set[Parts] = set()
         self.listed = False  # a declared table has a row for each file that counts
@@ -60,7 +61,7 @@ class Joined:
 
     def _read(self, path: Parts, *, strict: bool) -> list[TextTable]:
         try:
-            return read_tables(self._finder.root.joinpath(*path), self._image_column)
+            return self._sheets or read_tables(self._finder.root.joinpath(*path), self._image_column)
         except SoupError:
             if strict or self._finder.is_mentioned(path):  # left out, it would take its patients and splits along
                 raise

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import TypeVar
 
-from tqdm.auto import tqdm
-
 from soup_hub.data.cohort import Cohort
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, Unreadable
+from soup_hub.progress import bar
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ def scan(
         return faults
 
     found: dict[int, str] = {}
-    progress = tqdm(total=len(rows), desc=title, unit="sample", disable=None if title else True, leave=False)
+    progress = bar(total=len(rows), desc=title, unit="sample", shown=bool(title))
     with progress, ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(rows), _WINDOW):
             window = rows[start : start + _WINDOW]
@@ -53,4 +52,4 @@ def raise_faults(cohort: Cohort, faults: dict[int, str]) -> None:
     if faults:
         lines = sorted(f"  {cohort.names[row]}: {cause}" for row, cause in faults.items())
         heading = f"{len(faults)} of {len(cohort)} samples cannot be used. Repair or remove them:"
-        raise SoupError("\n".join([heading, *lines]))
+        raise Unreadable("\n".join([heading, *lines]), {str(cohort.names[row]): faults[row] for row in faults})

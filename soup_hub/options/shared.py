@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from soup_hub.keywords import Help
+from soup_hub.options.objects import Weights
 from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import BatchNorm
 
 Source = str | os.PathLike[str]
-Sources = Source | Sequence[Source]
+Sources = Source | Weights | Sequence[Source | Weights]
 Texts = str | Sequence[str]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rule = Literal["mean", "vote"]
@@ -21,7 +22,7 @@ data_help, hub_help, method_help = (partial(Help, panel=title) for title in ("Da
 argument_help = partial(Help, argument=True)
 
 Dataset = Annotated[
-    Any, data_help("A folder, a table, Parquet or a Hub data set. In Python, also a `datasets` object.")
+    Any, data_help("A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.")
 ]
 Split = Annotated[str, data_help("The split to score, or all.")]
 KeepLeaked = Annotated[bool, data_help("Also score samples that a model has seen, and mark the figures leaked.")]

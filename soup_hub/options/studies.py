@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.data import DataOptions
+from soup_hub.options.objects import Weights
 from soup_hub.options.shared import (
     TAU,
     BatchNormChoice,
@@ -32,8 +33,8 @@ _Report = Annotated[Source, Help("The report's folder. This command's earlier re
 class BasinOptions(DataOptions, CheckpointOptions):
     """Score the line between two models, and say whether they share a basin."""
 
-    a: Annotated[Source, argument_help("A model folder, checkpoint or repo. It is at g = 1.")]
-    b: Annotated[Source, argument_help("Another of the same architecture, at g = 0.")]
+    a: Annotated[Source | Weights, argument_help("A model folder, checkpoint or repo. It is at g = 1.")]
+    b: Annotated[Source | Weights, argument_help("Another of the same architecture, at g = 0.")]
     dataset: Dataset
     output: _Report
     _: KW_ONLY

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.keywords import Help
 from soup_hub.options.data import CutOptions
 from soup_hub.options.hub import HubOptions
+from soup_hub.options.objects import Tracker
 from soup_hub.options.shared import Dataset, Share, Source
 from soup_hub.records.runs import SelectBy
 
@@ -93,7 +94,9 @@ class TrainOptions(HubOptions, CutOptions, FitOptions):
     age_column: Annotated[str, _model("Contrastive: the column of ages.")] = "age"
     sigma: Annotated[PositiveFloat, _model("Contrastive: the width of the kernel on age.")] = 5.0
     temperature: Annotated[PositiveFloat, _model("Contrastive: divides the cosine similarities.")] = 0.1
-    log_with: Annotated[Any | Sequence[Any], Help("An Accelerate tracker, such as tensorboard.")] = ()
+    log_with: Annotated[
+        str | Tracker | Sequence[str | Tracker], Help("An Accelerate tracker, such as tensorboard.")
+    ] = ()
 
 
 @dataclass(frozen=True)

@@ -47,9 +47,11 @@ class Described(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read_checkpoint(path: Path, *, ema: bool = False) -> Checkpoint:
+def read_checkpoint(path: Path | Mapping[str, Any], *, ema: bool = False) -> Checkpoint:
     """The raw weights, or with `ema` their average. Nothing in the file is executed."""
-    root = _with_ties(path) if path.suffix.lower() == ".safetensors" else read_pickle(path)
+    root: object = path  # what a file would hold
+    if isinstance(path, Path):
+        root = _with_ties(path) if path.suffix.lower() == ".safetensors" else read_pickle(path)
     if not isinstance(root, Mapping):
         raise NoModel(f"the file holds a {type(root).__name__}, not a state dict; save model.state_dict()")
     try:

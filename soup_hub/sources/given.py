@@ -1,7 +1,5 @@
 """What the user says about checkpoints, and how it ranks against what they store."""
 
-import unicodedata
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -12,11 +10,11 @@ from typing import Any, NamedTuple
 import timm
 from pydantic import JsonValue
 
-from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
 from soup_hub.keywords import several
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.records.config import ModelConfig, Preprocessing
+from soup_hub.sources.labels import label_names
 
 
 class Provenance(Enum):
@@ -70,7 +68,7 @@ class GivenSettings:
         mean, std = _shares(options.mean, "--mean"), _shares(options.std, "--std")
         if std and not all(std):
             raise SoupError("--std cannot be 0: pixels are divided by it. For none, pass --mean 0 --std 1.")
-        model, labels = options.model, read_labels(Path(options.labels)) if options.labels else None
+        model, labels = options.model, label_names(options.labels)
         name = model if isinstance(model, str) and timm.is_model(model) and not Path(model).exists() else None
         template = open_model(model) if model is not None and name is None else None
         config, provenances = (template.config, template.provenances) if template else (None, ALL_STORED)
@@ -119,20 +117,6 @@ def settle(layers: Sequence[Layer], channels: Any, dimensions: int) -> tuple[Pre
                 raise SoupError(f"--{name} has {len(values)} values, but the model's input has {channels} channels")
             fields[name] = (values[0] if len(set(values)) == 1 else fmean(values),) * channels  # as timm's loader does
     return Preprocessing.model_validate(fields), Provenances(*(found[name][0] for name in Provenances._fields))
-
-
-def read_labels(path: Path) -> tuple[str, ...]:
-    """One class name a line, in the order of the head's outputs."""
-    try:
-        text = read_text(path)
-    except OSError as error:
-        raise SoupError(f"Cannot read the labels file {path}: {error.strerror}.") from error
-    names = tuple(filter(None, map(str.strip, unicodedata.normalize("NFC", text).splitlines())))
-    if not names:
-        raise SoupError(f"The labels file {path} holds no names. Save it as text, with one class name a line.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise SoupError(f"The labels file {path} repeats {', '.join(map(repr, repeated))}. Name each class once.")
-    return names
 
 
 def _shares(given: float | Sequence[float] | None, flag: str) -> tuple[float, ...] | None:

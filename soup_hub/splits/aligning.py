@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
-from tqdm.auto import tqdm
 
+from soup_hub.progress import bar
 from soup_hub.splits.neighbours import nearest, quantised, unit
 from soup_hub.splits.thumbnails import SIDE
 
@@ -80,7 +80,7 @@ def _in_batches(work: Callable[[slice], tuple[NDArray[Any], ...]], count: int, s
     """Each of the arrays that `work` returns, for all `count` items. A batch fits the processor's cache."""
     batches = [slice(start, start + size) for start in range(0, count, size)]
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-        done = tqdm(pool.map(work, batches), "Comparing images", len(batches), leave=False, disable=None, delay=1)
+        done = bar(pool.map(work, batches), desc="Comparing images", total=len(batches), delay=1)
         return [np.concatenate(parts) for parts in zip(*done, strict=True)]
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
-from tqdm import tqdm
 
 from soup_hub.data.inputs import TrainSet
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys
+from soup_hub.progress import bar as progress_bar
 from soup_hub.records.config import ModelConfig
 from soup_hub.records.runs import TrainSettings
 from soup_hub.scoring.passes import memory_format
@@ -105,9 +105,7 @@ class Trainer:
         steps, batches = len(stage.epochs) * self.steps_per_epoch, self._batches.load(stage.seed, stage.epochs)
         # A frozen backbone keeps its BatchNorm statistics too.
         self._prepared.train(not self._settings.freeze_backbone)
-        with tqdm(
-            total=steps, desc=stage.name, leave=False, disable=None if accelerator.is_main_process else True
-        ) as bar:
+        with progress_bar(total=steps, desc=stage.name, shown=accelerator.is_main_process) as bar:
             for done, epoch in enumerate(stage.epochs):
                 torch.manual_seed(
                     int(np.random.default_rng([stage.seed, epoch, accelerator.process_index]).integers(2**31))

@@ -1,7 +1,6 @@
 """The default train and brew against what a user would run instead, on four data sets and two backbones.
 
-Half of each data set's patients are only ever tested on. `--tuning` leaves them out, and uses seeds of its own
-and smaller images.
+Half of each data set's patients are only ever tested on. `--tuning` leaves them out, and uses seeds of its own.
 Each result is stored when it is done, so the script resumes, and several copies of it can share the work.
 """
 
@@ -39,13 +38,12 @@ DATA = {
     "HAM10000": ("ham10000", "lesion", 2500),
     "Melanoma": ("ham10000", "lesion", 2100),  # one in 21, among naevi
 }
-# The timm name, the input's side, and its side in tuning.
-BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96, 64), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98, 70)}
+BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98)}
 TRAIN, VALIDATION, FOLDS = 700, 200, 3
 # `--tuning` tries each rate. The first is the one that did best there.
 LOOPS = {
     "resnet18": ((3e-3, 1e-3, 8e-3), {"epochs": 24}),
-    "DINOv2-S": ((1e-4, 3e-5, 3e-4), {"epochs": 12, "layer_decay": 0.8}),
+    "DINOv2-S": ((5e-5, 2e-5, 1.5e-4), {"epochs": 24, "layer_decay": 0.8}),
 }
 
 
@@ -89,10 +87,9 @@ def default(table, task, seed, **options):
         work = Path(scratch)
         os.environ["SOUP_HUB_CACHE"] = str(work / "cache")
         table[table.split != "test"].to_csv(data := work / "samples.csv", index=False)
-        roles = {"label_column": "label", "group_column": "unit"}
+        roles = {"label_column": "label", "group_column": "unit", "workers": 0}  # workers' time would not be counted
         run = soup_hub.train(task.model, data, work / "run", image_size=task.size, seed=seed, **roles, **options)
         soup = soup_hub.brew(run, data, work / "soup")
-        print(run.record.settings.lr, [(each.epoch, round(each.score, 3)) for each in run.record.snapshots], flush=True)
         assert run.record.data.sizes["train"] == len(task.train.labels)
         return timm.create_model(f"local-dir:{soup.folder}", pretrained=True).to(alternatives.DEVICE)
 
@@ -104,15 +101,15 @@ def recipes(backbone, tuning):
     return {"soup_hub": None, "probe": alternatives.probe, **loops, "AutoGluon": alternatives.autogluon}
 
 
-def measure(table, backbone, recipe, seed, given):
+def measure(table, backbone, recipe, seed, options):
     """The test split's labels and predictions, and the processor seconds from the files to the model."""
-    model_name, size = BACKBONES[backbone][0], BACKBONES[backbone][1 + given.tuning]
+    model_name, size = BACKBONES[backbone]
     names = sorted(set(table.label))
     random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
     began = time.process_time()
     task = alternatives.Task(model_name, size, *(samples(table, each, names, size) for each in ("train", "validation")))
     began = began if recipe else time.process_time()  # soup_hub reads the files itself
-    model = recipe(task) if recipe else default(table, task, seed, **given.options)
+    model = recipe(task) if recipe else default(table, task, seed, **options)
     seconds, test = time.process_time() - began, samples(table, "test", names, size)
     with true_float32():
         predicted = alternatives.outputs(model.eval(), task.tensors(test), bfloat16=False).argmax(axis=1)
@@ -152,7 +149,7 @@ def main():
             with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
                 if not file.exists() and any(part in file.name for part in given.only or [""]):
                     table = cut(given.root, data, seed, fold, given.tuning)
-                    file.write_text(json.dumps(measure(table, backbone, recipe, seed, given)))
+                    file.write_text(json.dumps(measure(table, backbone, recipe, seed, given.options)))
                     print(file.stem, flush=True)
             if file.exists():
                 case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed}

@@ -2,6 +2,8 @@
 
 import random
 import threading
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +29,8 @@ _MADE_OF: dict[Image.Transpose | None, set[Flip]] = {
     Image.Transpose.TRANSPOSE: {"diagonal"},
     Image.Transpose.TRANSVERSE: {"diagonal", "left-right", "up-down"},
 }
-# At full strength: the tilt in radians, the logs of the zoom and the stretch, and the shifts as shares of the sides.
-_WARP = np.array([[-0.8, 0.8], [-0.15, 0.55], [-0.2, 0.2], [-0.2, 0.2], [-0.2, 0.2]])
+_SLANTS = ["Rotate", "ShearX", "ShearY", "TranslateXRel", "TranslateYRel"]
+_ZOOM, _STRETCH = 0.35, 0.2  # at full strength: the share of the area that a crop may lose, and the log of its aspect
 _GLOBAL_RANDOM = threading.Lock()
 
 _VOLUME_SHIFT = 0.05  # of each side, at most
@@ -45,47 +47,41 @@ class ImageAugmenter:
         barred = {*augmentation.left_out, *["diagonal"] * (self._height != self._width)}
         self._turns = [turn for turn, flips in _MADE_OF.items() if not flips & barred]
         fill = tuple(min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels))
-        self._operations = rand_augment_transform(
-            f"rand-m{augmentation.magnitude}-mstd0.5-inc1",
-            {"img_mean": fill, "interpolation": str_to_pil_interp(preprocessing.interpolation)},
-        ).ops
+        drawing = {"img_mean": fill, "interpolation": str_to_pil_interp(preprocessing.interpolation)}
+        self._operations = rand_augment_transform(f"rand-m{augmentation.magnitude}-mstd0.5-inc1", {**drawing}).ops
+        self._slants = rand_augment_transform(f"rand-m{round(9 * augmentation.warp)}-mstd0.5", drawing, _SLANTS).ops
 
     def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         left, top = int(rng.integers(image.width - self._width + 1)), int(rng.integers(image.height - self._height + 1))
+        image = image.crop((left, top, left + self._width, top + self._height))
         if self._settings.warp:
-            image = self._warped(image, np.array([left, top]), rng)
-        else:
-            image = image.crop((left, top, left + self._width, top + self._height))
+            image = _apply(self._slants, 1, self._zoomed(image, rng), rng)
         if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
             image = image.transpose(turn)
         if self._settings.stain_jitter and image.mode == "RGB":
             image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
-        return self._rand_augment(image, rng) if self._settings.operations else image
+        return _apply(self._operations, self._settings.operations, image, rng) if self._settings.operations else image
 
-    def _warped(self, image: Image.Image, corner: NDArray[np.int64], rng: np.random.Generator) -> Image.Image:
-        """The crop at `corner`, tilted, zoomed, stretched and shifted in one resampling."""
-        size, strength = np.array([self._width, self._height]), self._settings.warp * rng.random()
-        tilt, zoom, stretch, *shift = strength * rng.uniform(*_WARP.T)
-        turn = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
-        matrix = turn * np.exp([stretch - zoom, -stretch - zoom])  # from the result's pixels to the image's
-        margin = size.max() // 2  # mirrored, since a filled corner is like nothing that the model will be given
-        padding = [(margin, margin)] * 2 + [(0, 0)] * (image.mode == "RGB")
-        image = Image.fromarray(np.pad(np.asarray(image), padding, mode="symmetric"))
-        offset = margin + corner + size * (0.5 + np.array(shift)) - matrix @ size / 2
-        coefficients = np.column_stack([matrix, offset]).ravel().tolist()
-        return image.transform(tuple(size), Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC)
+    def _zoomed(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        size, strength = np.array(image.size), self._settings.warp
+        area, aspect = 1 - strength * rng.uniform(0, _ZOOM), np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
+        sides = size * np.sqrt([area * aspect, area / aspect]).clip(max=1)
+        corner = rng.uniform(0, size - sides)
+        return image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
 
-    def _rand_augment(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
-        # timm's operations draw from the `random` module, so its state is borrowed and put back.
-        with _GLOBAL_RANDOM:
-            state = random.getstate()
-            random.seed(int(rng.integers(2**63)))
-            try:
-                for choice in rng.integers(len(self._operations), size=self._settings.operations):
-                    image = self._operations[choice](image)
-            finally:
-                random.setstate(state)
-        return image
+
+def _apply(operations: Sequence[Any], count: int, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Draw `count` of timm's operations. Each acts half the time."""
+    # They draw from the `random` module, so its state is borrowed and put back.
+    with _GLOBAL_RANDOM:
+        state = random.getstate()
+        random.seed(int(rng.integers(2**63)))
+        try:
+            for choice in rng.integers(len(operations), size=count):
+                image = operations[choice](image)
+        finally:
+            random.setstate(state)
+    return image
 
 
 def jitter_stains(pixels: NDArray[np.uint8], strength: float, rng: np.random.Generator) -> NDArray[np.uint8]:
@@ -96,8 +92,12 @@ def jitter_stains(pixels: NDArray[np.uint8], strength: float, rng: np.random.Gen
     return np.rint(256 * np.exp(-density) - 1).clip(0, 255).astype(np.uint8).reshape(pixels.shape)
 
 
-def augment_volume(voxels: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-    """A small shift, then noise and a cutout, each half the time. No flips: the brain's sides are not alike."""
+def augment_volume(
+    voxels: NDArray[np.float32], augmentation: Augmentation, rng: np.random.Generator
+) -> NDArray[np.float32]:
+    """A small shift; and half the time each, a swap of left and right if that is allowed, noise and a cutout."""
+    if augmentation.mirror and not augmentation.left_out and rng.random() < 0.5:
+        voxels = voxels[::-1]
     shape = np.array(voxels.shape)
     reach = np.maximum(1, np.rint(shape * _VOLUME_SHIFT)).astype(int)
     padded = np.pad(voxels, np.stack([reach, reach], axis=1), mode="edge")

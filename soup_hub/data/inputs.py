@@ -211,6 +211,7 @@ class TrainSet(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
     ) -> None:
         _check_fit(cohort, preprocessing)
         self.cohort, self.preprocessing, self.views = cohort, preprocessing, views
+        self._augmentation = augmentation
         self._augment = None if cohort.volumes else ImageAugmenter(preprocessing, augmentation)
         self._normalise = _Normaliser(preprocessing)
         self._decoded = _Decoded(cohort, preprocessing, partial(_cover, preprocessing))
@@ -228,7 +229,7 @@ class TrainSet(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
 
     def _view(self, sample: NDArray[Any], rng: np.random.Generator) -> torch.Tensor:
         if self._augment is None:
-            return torch.from_numpy(augment_volume(sample, rng)[None])
+            return torch.from_numpy(augment_volume(sample, self._augmentation, rng)[None])
         image = self._augment(Image.fromarray(sample[..., 0] if sample.shape[-1] == 1 else sample), rng)
         return self._normalise(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
 

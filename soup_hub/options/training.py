@@ -38,6 +38,10 @@ class FitOptions:
         Annotated[float, Field(gt=0, le=1)] | None, _schedule("Each layer's rate, over that of the layer after it.")
     ] = None
     clip_gradients: Annotated[NonNegativeFloat | None, _schedule("The gradient's largest norm. 0: no limit.")] = None
+    label_smoothing: Annotated[
+        Annotated[float, Field(ge=0, lt=1)] | None,
+        _schedule("The share of each target that is spread over the classes."),
+    ] = None
     weight_decay: Annotated[NonNegativeFloat | None, _schedule("AdamW's weight decay.")] = None
     warmup_epochs: Annotated[
         NonNegativeInt | None, _schedule("Epochs before the first cycle.", default="until the loss levels off")

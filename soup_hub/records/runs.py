@@ -17,6 +17,7 @@ class Augmentation(Record):
     operations: NonNegativeInt = 2  # RandAugment's N
     magnitude: int = Field(default=9, ge=0, le=10)  # RandAugment's M
     dihedral: bool = False  # flips and right-angle rotations
+    mirror: bool = False  # the one flip of volumes, from left to right
     left_out: tuple[Flip, ...] = ()  # of those, since they were found to change the label
     stain_jitter: float = Field(default=0.0, ge=0, le=1)
     warp: float = Field(default=0.0, ge=0, le=1)  # tilts, zooms and shifts
@@ -93,6 +94,7 @@ class TrainSettings(Record):
     balanced: bool = False  # the loss is logit-adjusted, so the model takes all classes for equally common
     probe: bool = False  # the head starts from a linear probe, which the run keeps
     cached_features: bool = False  # a frozen backbone sees each sample once, and nothing is augmented
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     layer_decay: float = Field(default=1.0, gt=0, le=1)  # a layer's rate, over that of the layer after it
     clip_gradients: float = Field(default=0.0, ge=0)  # the gradient's largest norm; 0 for no limit
     warmup_may_end: bool = False  # before `warmup_epochs`; a start's `epoch` says when it did

@@ -43,11 +43,11 @@ from soup_hub.studies.workspace import Workspace
 
 def compare_strategies(experiment: Experiment, section: Soups, workspace: Workspace) -> SoupMeasurements:
     setup = experiment.setups[""]
-    cyclic = workspace.run(experiment, "", "cyclic", experiment.seed)
-    peak = parse_record(RunRecord, (cyclic / RUN_INDEX).read_bytes()).settings.lr[0]  # a trial may have chosen it
+    first = workspace.run(experiment, "", "cyclic", experiment.seed)
+    peak = parse_record(RunRecord, (first / RUN_INDEX).read_bytes()).settings.lr[0]  # a trial may have chosen it
     # Highest first, because the legs' shared warm-up takes the first rate, and so matches the cyclic run's.
     rates = sorted((float(f"{peak * factor:.6g}") for factor in section.rate_factors), reverse=True)
-    runs = [cyclic, workspace.run(experiment, "", "constant", experiment.seed, rates=rates)]
+    runs = [first, workspace.run(experiment, "", "constant", experiment.seed, rates=rates)]
     gathered = gather(BrewOptions(runs))
     data = open_split(setup.options.dataset, setup.options, gathered.origins, "validation")
     validation, test = data.part("validation", selecting=True), data.part("test")

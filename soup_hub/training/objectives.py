@@ -19,15 +19,16 @@ from soup_hub.models.encoder import classifier_modules
 class Classification:
     labels: torch.Tensor  # by training row
     offsets: torch.Tensor  # (C,) added to the logits in the loss alone
+    smoothing: float = 0.0
     views = 1
 
     @classmethod
-    def of(cls, labels: NDArray[np.int64], classes: int, *, balanced: bool) -> Self:
+    def of(cls, labels: NDArray[np.int64], classes: int, *, balanced: bool, smoothing: float = 0.0) -> Self:
         """With `balanced`, the offsets hold how common each class is, so the model need not (logit adjustment)."""
         counts = np.bincount(labels, minlength=classes) if balanced else np.ones(classes)
         # A class without samples gets no offset, so that it is still pushed down.
         offsets = np.log(np.where(counts, counts / counts.max(), 1))
-        return cls(torch.tensor(labels), torch.tensor(offsets, dtype=torch.float32))
+        return cls(torch.tensor(labels), torch.tensor(offsets, dtype=torch.float32), smoothing)
 
     def to(self, device: torch.device) -> Self:
         return replace(self, labels=self.labels.to(device), offsets=self.offsets.to(device))
@@ -36,7 +37,13 @@ class Classification:
         return backbone
 
     def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        return functional.cross_entropy(outputs + self.offsets, self.labels[rows])
+        adjusted = outputs + self.offsets
+        loss = functional.cross_entropy(adjusted, self.labels[rows])
+        if not self.smoothing:
+            return loss
+        # Towards what outputs of 0 give. Even targets would turn every common sample into a bit of a rare one.
+        undecided = self.offsets.softmax(dim=0).expand_as(adjusted)
+        return torch.lerp(loss, functional.cross_entropy(adjusted, undecided), self.smoothing)
 
 
 @dataclass(frozen=True)

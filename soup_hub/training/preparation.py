@@ -95,7 +95,9 @@ def prepare(
     config = adapt_to_data(base, cohort, label_names, volume_shape, settings.image_size, stored, settings.voxel_size)
     check_scale(cohort, config.preprocessing.intensity_scale)
     _check_runs(config, settings)
-    objective: Objective = Classification.of(train.labels.clip(min=0), config.num_classes, balanced=settings.balanced)
+    objective: Objective = Classification.of(
+        train.labels.clip(min=0), config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing
+    )
     if settings.age_column is not None:
         objective = Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
     history = data.history("this run", base.origins, train, None)

@@ -8,20 +8,22 @@ model's move equally far.
 import torch
 from torch import nn
 
+from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.records.runs import TrainSettings
 from soup_hub.scoring.precision import true_float32
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import Features
 
-_REACH = 4.0
+_REACH, _REACH_WITH_BATCHNORM = 2.0, 4.0
 _SMALL_STEP = 1e-6  # features still follow it linearly
 _LIMITS = 1e-6, 1e-2
 
 
 @true_float32()
-def choose_rate(model: nn.Module, batch: torch.Tensor, settings: TrainSettings, samples: int) -> float:
+def choose_rate(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) -> float:
     """To two digits. `model` is changed."""
-    rate = _REACH / max(sensitivity(model, batch, settings), 1e-9)
+    reach = _REACH_WITH_BATCHNORM if has_batchnorm(model.state_dict()) else _REACH
+    rate = reach / max(sensitivity(model, batch, settings), 1e-9)
     return float(f"{min(max(rate, _LIMITS[0]), _LIMITS[1]):.2g}")
 
 

@@ -9,10 +9,11 @@ RECIPES: dict[str, dict[str, Any]] = {
         "lr": None,  # by a trial
         "layer_decay": 0.9,
         "clip_gradients": 1.0,
+        "label_smoothing": 0.1,
         "weight_decay": 0.01,
         "probe": True,
         "warmup_epochs": 4,  # at most
-        "cycles": 6,
+        "cycles": 7,
         "cycle_epochs": 2,
         "warp": 1.0,
         "randaugment_ops": 0,
@@ -27,6 +28,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "lr": 2e-4,
         "layer_decay": 1.0,
         "clip_gradients": 0.0,
+        "label_smoothing": 0.0,
         "weight_decay": 0.01,
         "probe": False,
         "warmup_epochs": 0,
@@ -42,7 +44,13 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "layer_decay": 1.0, "warmup_epochs": 8, "cycles": 8}
-VOLUMES: dict[str, Any] = {"batch_size": 8, "dihedral": False}
+VOLUMES: dict[str, Any] = {"batch_size": 8}
+VOLUMES_FROM_SCRATCH: dict[str, Any] = {"warmup_epochs": 24, "cycle_epochs": 4}
 FROZEN: dict[str, Any] = {"lr": 1e-3, "layer_decay": 1.0, "warmup_epochs": 8, "cycles": 8}
-PROBED_AND_FROZEN: dict[str, Any] = {"lr": 1e-4, "warmup_epochs": 0, "cycles": 1}  # the probe has done the work
+PROBED_AND_FROZEN: dict[str, Any] = {
+    "lr": 1e-4,
+    "label_smoothing": 0.0,
+    "warmup_epochs": 0,
+    "cycles": 1,
+}  # the probe has done the work
 UNAUGMENTED: dict[str, Any] = {"warp": 0.0, "randaugment_ops": 0, "dihedral": False}

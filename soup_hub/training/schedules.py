@@ -6,7 +6,7 @@ from itertools import product
 
 from soup_hub.records.runs import PROBE, TrainSettings
 
-_LEVEL = 0.9
+_LEVEL = 0.95
 
 
 def cyclic_rate(step: int, cycle_steps: int, high: float, low: float) -> float:

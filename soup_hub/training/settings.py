@@ -62,6 +62,7 @@ def resolve_settings(
         "lr": several(values["lr"]),
         "seed": several(options.seed),
         "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
+        | {"mirror": values["mirror"]}
         | {"left_out": stored.augmentation.left_out if stored and options.dihedral is None else ()},
         "pretrained": base.pretrained,
         "age_column": options.age_column if contrastive else None,
@@ -84,7 +85,8 @@ def check_rates(settings: TrainSettings) -> None:
 
 
 def _as_options(stored: TrainSettings) -> dict[str, Any]:
-    return stored.model_dump() | {name: getattr(stored.augmentation, field) for name, field in _AUGMENTATION.items()}
+    augmentation = {name: getattr(stored.augmentation, field) for name, field in _AUGMENTATION.items()}
+    return stored.model_dump() | augmentation | {"mirror": stored.augmentation.mirror}
 
 
 def _from_recipe(
@@ -97,6 +99,7 @@ def _from_recipe(
     if adapts:
         defaults |= {} if learned and classifies else recipes.FROM_SCRATCH
         defaults |= recipes.VOLUMES if cohort.volumes else {}
+        defaults |= recipes.VOLUMES_FROM_SCRATCH if cohort.volumes and not learned else {}
         defaults |= recipes.FROZEN if options.freeze_backbone else {}
         defaults |= recipes.PROBED_AND_FROZEN if options.freeze_backbone and (defaults | given)["probe"] else {}
         defaults |= recipes.UNAUGMENTED if cached else {}
@@ -108,6 +111,7 @@ def _from_recipe(
     values |= {
         "balanced": adapts and classifies and values["select_by"] != "accuracy",
         "cached_features": cached,
+        "mirror": cohort.volumes and classifies and values["dihedral"],
         "warmup_may_end": adapts and values["probe"] and options.warmup_epochs is None,
     }
     is_open: dict[Undecided, bool] = {

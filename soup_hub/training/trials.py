@@ -157,4 +157,4 @@ class Trials:
         model = build(self._job.config)
         model.load_state_dict(self._base)
         batch = self._scorer.place(self._train.batch(self._rows[:_RATE_SAMPLES]))
-        return choose_rate(model.to(self._scorer.device), batch, self._settings, len(self._train))
+        return choose_rate(model.to(self._scorer.device), batch, self._settings)

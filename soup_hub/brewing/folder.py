@@ -19,6 +19,7 @@ from soup_hub.publishing.terms import choose_terms
 from soup_hub.records.files import CARD, CONFIG, GROUPS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS, parse_record
 from soup_hub.records.hashes import StoredHashes, read_hashes
 from soup_hub.records.soups import SoupRecord
+from soup_hub.report.mistakes import is_page
 from soup_hub.sources.ingredients import Ingredient
 
 Result = TypeVar("Result")
@@ -57,6 +58,7 @@ def check_output(folder: Path, sources: Sequence[Path]) -> None:
     if (folder / SOUP_INDEX).is_file():
         figures = parse_record(SoupRecord, (folder / SOUP_INDEX).read_bytes()).figures
         ours |= {CONFIG, WEIGHTS, CARD, SOUP_INDEX, SAMPLES, GROUPS, STATISTICS, *figures}
+        ours |= {entry.name for entry in folder.glob("*") if is_page(entry)}
     if others := sorted({entry.name for entry in folder.glob("*")} - ours):
         raise SoupError(f"{folder} holds something else ({', '.join(others[:3])}). Choose a new or empty --output.")
 

@@ -1,4 +1,4 @@
-"""`brew()`: gather, screen, score, select, fuse, report, publish."""
+"""`brew()`: gather, screen, score, select, fuse, calibrate, report, publish."""
 
 import logging
 import os
@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from soup_hub.brewing.calibration import calibrate, check_threshold, with_temperature
 from soup_hub.brewing.folder import check_places, holding_output
 from soup_hub.brewing.gathering import Gathered, gather
 from soup_hub.brewing.probes import against_probe
@@ -17,6 +18,7 @@ from soup_hub.brewing.writing import write_soup
 from soup_hub.data.opening import open_cohort
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
+from soup_hub.inference.clinical import check_clinical
 from soup_hub.keywords import several, takes
 from soup_hub.methods import METHODS
 from soup_hub.methods.ranking import top_count
@@ -60,6 +62,9 @@ def brew(options: BrewOptions) -> Soup:
     config = gathered.ingredients[0].config
     data = open_split(options.dataset, options, gathered.origins, options.split, config.label_names)
     gathered, choosing = screen_leaks(gathered, data, options.keep_leaked)
+    positive = check_clinical(options, data.cohort.split("test") if data.has_test else choosing.cohort)
+    if positive is not None and options.sensitivity is not None:
+        check_threshold(choosing.cohort, positive, data.has_test)
     if options.dry_run:
         return Soup(_as_typed(gathered))
     data_versions = on_main(lambda: check_places(gathered.ingredients, data.cohort, options, destination))
@@ -76,8 +81,10 @@ def brew(options: BrewOptions) -> Soup:
     weights = choice.fuse()
     log.info("Fused %d of %d ingredients.", len(choice.members), len(choice.scored.ingredients))
     choice.refuse_collapse(options.tau)
+    calibration = calibrate(choice, data, positive, options)
+    weights = with_temperature(weights, config, calibration.temperature)
 
-    record = write_soup(weights, choice, data, choosing, settings, options, data_versions)
+    record = write_soup(weights, choice, calibration, data, choosing, settings, options, data_versions)
     url = on_main(lambda: push_folder(folder, destination)) if destination else None
     return Soup(_as_typed(choice.scored, choice.ranked()), folder, record, url)
 

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from soup_hub.brewing.calibration import with_temperature
 from soup_hub.errors import SoupError
+from soup_hub.inference.clinical import decision_rule, figures_on
 from soup_hub.inference.rivals import STATISTIC_KEYS, Rival, holds_statistics, soup_file, stored_rivals
 from soup_hub.keywords import keywords_of, several, takes
 from soup_hub.models.averaging import Blend, State, fuse
@@ -70,6 +72,7 @@ def verify(options: VerifyOptions) -> Verification:
         {index: item.tensor_coefficients for index, item in enumerate(recipe)},
     )
     rebuilt = fuse(blend, lambda index: found[recipe[index].name].read(published.config.label_names))
+    rebuilt = dict(with_temperature(rebuilt, published.config, record.temperature))
     state = published.read()
 
     refreshed = [key for key in state if record.batchnorm == "refresh" and key.endswith(STATISTIC_KEYS)]
@@ -159,8 +162,12 @@ def _data_checks(
         yield _check("BatchNorm statistics", "they agree with a new refresh to 1%", differing)
 
     compared = rivals.probabilities(lambda item, statistics: evaluator.run({**evaluator.read(item), **statistics}))
-    measured = assess(part, probabilities(evaluator.run(state)), compared, select_by=record.settings.select_by)
-    fields = {"model", *COMPARISONS, "select_by", "samples", "groups", "missing_classes"}
+    scores, clinical = probabilities(evaluator.run(state)), None
+    if card.clinical:
+        positive = card.clinical.positive if card.clinical.positive in part.cohort.label_names else None
+        clinical = figures_on(part.cohort, scores, positive, decision_rule([soup]), picked_here=card.used_for_selection)
+    measured = assess(part, scores, compared, select_by=record.settings.select_by, clinical=clinical)
+    fields = {"model", *COMPARISONS, "clinical", "select_by", "samples", "groups", "missing_classes"}
     stated, anew = (dict(_leaves(each.model_dump(include=fields, context=SPARSE))) for each in (card, measured))
     skipped = [".extra.", *([".interval", ".verdict"] if record.old_verdict else [])]
     faults = [

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from soup_hub.brewing.calibration import Calibration
 from soup_hub.brewing.folder import check_output
-from soup_hub.brewing.prevalence import assumed_prevalence
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.inputs import EvalSet
 from soup_hub.disk import atomic
+from soup_hub.inference.clinical import figures_on
 from soup_hub.inference.rivals import write_statistics
 from soup_hub.keywords import several
 from soup_hub.methods import METHODS
@@ -21,6 +22,8 @@ from soup_hub.records.files import CONFIG, SOUP_INDEX, dump_record
 from soup_hub.records.hashes import write_hashes
 from soup_hub.records.soups import BrewSettings, SoupRecord
 from soup_hub.report.cards import read_card, write_soup_card
+from soup_hub.report.mistakes import write_mistakes
+from soup_hub.report.wording import split_caption
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import probabilities
@@ -33,6 +36,7 @@ from soup_hub.splits.opening import SplitData
 def write_soup(
     weights: State,
     choice: Choice,
+    calibration: Calibration,
     data: SplitData,
     choosing: Scorable,
     settings: BrewSettings,
@@ -40,7 +44,7 @@ def write_soup(
     data_versions: tuple[str, ...],
 ) -> SoupRecord:
     folder, validation, origins = Path(options.output), choice.validation, choice.scored.origins
-    rivals = choice.rivals
+    rivals = calibration.rivals
     refreshed = choice.winner.refreshed or bool(rivals.refreshed)
     history = data.history("the validation split", origins, validation.draw if refreshed else None, choosing.cohort)
     part, inputs = choosing, validation.inputs
@@ -63,6 +67,14 @@ def write_soup(
             scorer = Scorer(config, alone=True)
             shipped = load_with_timm(draft).to(scorer.device)
             soup = probabilities(scorer.run(shipped, inputs))
+            clinical = figures_on(
+                part.cohort,
+                soup,
+                calibration.positive,
+                calibration.threshold,
+                picked_here=not data.has_test,
+                subgroups=several(options.subgroup),
+            )
             record = SoupRecord(
                 architecture=config.architecture,
                 base_models=tuple(dict.fromkeys(base for item in choice.members for base in item.origin.base_models)),
@@ -80,7 +92,10 @@ def write_soup(
                 start=choice.start(),
                 probe=choice.probe_candidate(),
                 soup_score=choice.soup_score,
-                prevalence=assumed_prevalence(choice.members, data.cohort.split("train")),
+                prevalence=calibration.prevalence,
+                temperature=calibration.temperature,
+                rival_temperatures=dict(rivals.temperatures),
+                threshold=calibration.threshold,
                 best_single=rivals.best_single.ingredient.name,
                 batchnorm="refresh" if choice.winner.refreshed else "average" if validation.has_batchnorm else "none",
                 trials=choice.trials,
@@ -96,6 +111,7 @@ def write_soup(
                     select_by=settings.select_by,
                     extra=several(options.metric),
                     used_for_selection=not data.has_test,
+                    clinical=clinical,
                 ),
                 cost=measure_cost(shipped, scorer, inputs, len(choice.members)),
                 versions=versions(),
@@ -104,6 +120,9 @@ def write_soup(
             write_hashes(draft, history.stored())
             (draft / SOUP_INDEX).write_bytes(dump_record(record))
             check_output(folder, [])  # again, as brewing takes a while
+        if options.mistakes is not None:
+            caption = split_caption(record.evaluation)
+            write_mistakes(Path(options.mistakes), part.cohort, soup, config.preprocessing, caption)
         return record
 
     return on_main(write)

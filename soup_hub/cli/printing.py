@@ -12,7 +12,7 @@ from rich.table import Table
 
 from soup_hub.cli import is_main
 from soup_hub.data.naming import first_few
-from soup_hub.report import statements, wording
+from soup_hub.report import clinical, statements, wording
 from soup_hub.report.numbers import decimal, percent, plural
 from soup_hub.report.text import one_line
 
@@ -98,6 +98,8 @@ def show_soup(soup: "Soup") -> None:
         say(_recipe(record, len(usable)))
     if refreshed := sum(item.refreshed for item in record.candidates):
         say(f"In the figures below, BatchNorm statistics are refreshed for {plural(refreshed, 'ingredient')}.")
+    if record.temperature != 1:
+        say(str(statements.temperature(record)))
     show_evaluation(record.evaluation, classes=False)
     say(f"The soup is in {soup.folder}" + (f" and at {soup.url}" if soup.url else "."))
 
@@ -117,16 +119,35 @@ def show_evaluation(evaluation: "Evaluation", *, classes: bool = True) -> None:
     table(*wording.metric_rows(evaluation))
     if classes:
         table(*wording.class_rows(evaluation.model))
+    _show_clinical(evaluation)
     if evaluation.versus_best_single:
         table(*wording.difference_rows(evaluation))
+    for statement in filter(None, (statements.finding(evaluation), statements.diagnoses(evaluation))):
+        say(str(statement))
     say(str(statements.baseline(evaluation)))
     say(wording.verdict_sentence(evaluation))
+
+
+def _show_clinical(evaluation: "Evaluation") -> None:
+    if (figures := evaluation.clinical) is None:
+        return
+    for header, rows in (clinical.overall_rows(evaluation), *clinical.finding_tables(evaluation)):
+        if rows:
+            table(header, rows)
+    if threshold := statements.threshold(figures.threshold, figures.by_fold):
+        say(str(threshold))
+    say(clinical.PREVALENCE_NOTE)
+    say()
+    for content in clinical.subgroup_tables(evaluation):
+        table(*content)
 
 
 def show_json(evaluation: "Evaluation") -> None:
     figures = evaluation.model_dump(mode="json")
     model = evaluation.model
     derived = {"baseline": model.baseline.model_dump(), "never_found": [row.label for row in model.never_found]}
+    if evaluation.clinical:
+        figures["clinical"]["subgroups"] = [each.model_dump(mode="json") for each in evaluation.clinical.subgroups]
     say(json.dumps(figures.pop("model") | figures | derived))
 
 

@@ -1,7 +1,7 @@
 """`evaluate()`: a model's figures on samples that it has not seen."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,19 +10,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.inputs import fit_preprocessing
 from soup_hub.disk import atomic, real_path
 from soup_hub.errors import SoupError
+from soup_hub.inference.clinical import (
+    as_soup,
+    check_clinical,
+    decision_rule,
+    figures_on,
+    pick_threshold,
+    positive_units,
+)
 from soup_hub.inference.models import common_labels, joint_probabilities, model_logits, open_models
+from soup_hub.inference.prevalence import assumed_by
 from soup_hub.inference.rivals import Rivals, best_of, stored_rivals, treat
 from soup_hub.keywords import several, takes
 from soup_hub.options.data import DataOptions
 from soup_hub.options.evaluation import EvaluateOptions
 from soup_hub.options.shared import Source
 from soup_hub.processes import join, on_main
-from soup_hub.records.results import COMPARISONS, RIVALS, Difference, Evaluation, RivalName
+from soup_hub.records.results import COMPARISONS, RIVALS, Difference, Evaluation, RivalName, Threshold
 from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import SoupRecord
+from soup_hub.report.cards import draw_evaluation
+from soup_hub.report.folder import ReportFolder
+from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.text import write_csv
+from soup_hub.report.wording import split_caption
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.evaluator import Evaluator
@@ -31,7 +45,7 @@ from soup_hub.scoring.metrics import metric_name
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients, rival_candidates
-from soup_hub.splits.leaks import Scorable
+from soup_hub.splits.leaks import Scorable, with_relatives
 from soup_hub.splits.opening import SplitData, open_split
 
 log = logging.getLogger("soup_hub")
@@ -45,26 +59,96 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     load_metrics(extra)
     if predictions is not None:
         _check_predictions_file(Path(predictions))
+    beside = [Path(file).name for file in (predictions, options.mistakes) if file is not None]
+    plots = None if options.plots is None else ReportFolder(Path(options.plots), "evaluate", kept=beside)
+    if plots:
+        on_main(plots.check)
     members = open_models(options.models, GivenSettings.of(options))
-    data, part = unseen_part(members, options.dataset, options, options.split, options.keep_leaked)
-    scores = joint_probabilities(model_logits(members, part.cohort, whole=data.cohort, cache=False), options.combine)
-    chose = any(np.isin(part.cohort.ids, history.selected.samples).any() for history in data.histories.values())
-
-    soup = _as_soup(members)
+    soup = as_soup(members)
     if sources and soup is None:
         raise SoupError("--ingredient needs one MODEL that is a soup, with the weights that its soup.json lists.")
-    if predictions is not None:
-        on_main(lambda: _write_predictions(Path(predictions), part.cohort, scores))
+    data, part = unseen_part(members, options.dataset, options, options.split, options.keep_leaked)
+    stored = soup.evaluation.clinical.positive if soup and soup.evaluation.clinical else None
+    positive = check_clinical(options, part.cohort, stored if stored in part.cohort.label_names else None)
+
+    scores = _probabilities(members, part.cohort, data, options)
+    chose = any(np.isin(part.cohort.ids, history.selected.samples).any() for history in data.histories.values())
+    threshold, picked_here = _threshold(members, data, part.cohort, scores, positive, chose, options)
+    clinical = figures_on(
+        part.cohort, scores, positive, threshold, picked_here=picked_here, subgroups=several(options.subgroup)
+    )
     select_by = options.select_by or _chosen_by(members)
-    assessed = partial(assess, part, scores, select_by=select_by, extra=extra, used_for_selection=chose)
+    assessed = partial(
+        assess, part, scores, select_by=select_by, extra=extra, used_for_selection=chose, clinical=clinical
+    )
+    evaluation = _beside_rivals(assessed, members[0], soup, sources, part.cohort, data.cohort) if soup else assessed()
+
+    def write() -> None:
+        if plots:  # first, as the other files may go into its folder
+            with plots.replacing() as draft:
+                balanced = {assumed_by(model) for model in members} == {"equal"}
+                draw_evaluation(draft, evaluation, scores, part.cohort.labels, balanced=balanced)
+        if predictions is not None:
+            _write_predictions(Path(predictions), part.cohort, scores)
+        if options.mistakes is not None:
+            preprocessing = fit_preprocessing(data.cohort, members[0].config.preprocessing)
+            write_mistakes(Path(options.mistakes), part.cohort, scores, preprocessing, split_caption(evaluation))
+
+    on_main(write)
+    return evaluation
+
+
+def _probabilities(members: Sequence[Ingredient], cohort: Cohort, data: SplitData, options: EvaluateOptions) -> NDArray:
+    return joint_probabilities(model_logits(members, cohort, whole=data.cohort, cache=False), options.combine)
+
+
+def _threshold(
+    members: Sequence[Ingredient],
+    data: SplitData,
+    scored: Cohort,
+    scores: NDArray,
+    positive: str | None,
+    chose: bool,
+    options: EvaluateOptions,
+) -> tuple[Threshold | None, bool]:
+    """The one that is asked for, or else the model's own; and whether it was picked on the `scored` samples."""
+    if options.sensitivity is None or positive is None:
+        own = decision_rule(members)
+        if own and (own.positive != positive or (chose and positive_units(scored, own.positive) < 2)):
+            log.warning("The model's threshold, which is for %s, cannot be tested here.", own.positive)
+            own = None
+        return own, chose
+    if data.wanted in ("validation", "all") or not np.isin(data.cohort.splits, ["train", "validation", ""]).any():
+        return pick_threshold(scored, scores, positive, options.sensitivity), True
+    if not (data.cohort.splits == "validation").any():  # the data has its own test split, so nothing was cut
+        data = open_split(options.dataset, options, list(data.histories), "validation", scored.label_names)
+    validation = data.part("validation", selecting=True, keep_leaked=options.keep_leaked).cohort
+    related = data.cohort.ids[with_relatives(data.cohort, np.isin(data.cohort.ids, scored.ids))]
+    validation = validation.take(~np.isin(validation.ids, related))
+    if not positive_units(validation, positive):
+        raise SoupError(
+            f"--sensitivity picks its threshold on the validation split, which has no sample of {positive} from "
+            "another patient than the scored ones. Leave it out."
+        )
+    return pick_threshold(
+        validation, _probabilities(members, validation, data, options), positive, options.sensitivity
+    ), False
+
+
+def _beside_rivals(
+    assessed: Callable[..., Evaluation],
+    model: Ingredient,
+    soup: SoupRecord,
+    sources: Sequence[Source],
+    scored: Cohort,
+    whole: Cohort,
+) -> Evaluation:
     alone = assessed()
-    if soup is None:
-        return alone
     card = soup.evaluation
     repeats = not sources and _repeats(alone, card)
     if repeats and not soup.old_verdict and card.select_by == alone.select_by:
         return alone.model_copy(update={name: getattr(card, name) for name in COMPARISONS})
-    if compared := _compared(members[0], soup, sources, part.cohort, data.cohort):
+    if compared := _compared(model, soup, sources, scored, whole):
         return assessed(compared)
     if repeats and not (soup.old_verdict and soup.batchnorm == "refresh"):  # its point figures are like for like
         return alone.model_copy(update=_without_verdicts(soup, alone.select_by))
@@ -80,11 +164,6 @@ def unseen_part(
     part = data.part(data.wanted, selecting=split == "validation", keep_leaked=keep_leaked)
     check_assumptions(models, part.cohort, data.cohort)
     return data, part
-
-
-def _as_soup(models: Sequence[Ingredient]) -> SoupRecord | None:
-    record = models[0].origin.record
-    return record if len(models) == 1 and isinstance(record, SoupRecord) and record.digest == models[0].digest else None
 
 
 def _chosen_by(models: Sequence[Ingredient]) -> SelectBy:

@@ -4,8 +4,8 @@ The first two get the soup's choice of statistics. Those that were refreshed for
 soup, so they hold on any other data.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from soup_hub.records.results import RivalName
 from soup_hub.records.soups import SoupRecord
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import Logits
+from soup_hub.scoring.temperature import tempered
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import rival_candidates
 
@@ -44,6 +45,7 @@ class Rivals:
     best_single: Rival
     ensemble: Sequence[Rival]
     probe: Rival | None = None
+    temperatures: Mapping[RivalName, float] = field(default_factory=dict)
 
     @property
     def members(self) -> dict[RivalName, Sequence[Rival]]:
@@ -68,7 +70,8 @@ class Rivals:
             if [each.ingredient for each in models] != [without]:
                 new = [each for each in models if each.ingredient.digest not in logits]
                 logits |= {each.ingredient.digest: run(each.ingredient, each.statistics) for each in new}
-                found[name] = joint_probabilities(np.stack([logits[each.ingredient.digest] for each in models]), "mean")
+                scores = joint_probabilities(np.stack([logits[each.ingredient.digest] for each in models]), "mean")
+                found[name] = tempered(scores, self.temperatures.get(name, 1.0))
         return found
 
 
@@ -113,7 +116,8 @@ def stored_rivals(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredie
         if candidate.refreshed != bool(statistics) or not fits:
             raise SoupError(f"{STATISTICS} does not fit {candidate.name}, as soup.json lists it. Brew again.")
         rivals.append(Rival(ingredient, statistics))
-    return Rivals(rivals[0], rivals[1 : 1 + len(record.chosen)], rivals[-1] if record.probe else None)
+    members, probe = rivals[1 : 1 + len(record.chosen)], rivals[-1] if record.probe else None
+    return Rivals(rivals[0], members, probe, record.rival_temperatures)
 
 
 def holds_statistics(soup: Ingredient, record: SoupRecord) -> bool:

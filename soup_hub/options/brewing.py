@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
+from soup_hub.options.clinical import ClinicalOptions
 from soup_hub.options.data import DataOptions, ReadingOptions
 from soup_hub.options.hub import HubOptions
 from soup_hub.options.shared import (
@@ -28,7 +29,7 @@ _search = partial(Help, panel="Finding repos")
 
 
 @dataclass(frozen=True)
-class BrewOptions(HubOptions, DataOptions, CheckpointOptions):
+class BrewOptions(HubOptions, ClinicalOptions, DataOptions, CheckpointOptions):
     """Average accurate and diverse snapshots into one timm model with a card."""
 
     sources: Annotated[
@@ -45,6 +46,7 @@ class BrewOptions(HubOptions, DataOptions, CheckpointOptions):
     ranking: Annotated[Literal["nds", "rank-sum"], method_help("Pareto fronts first, or the rank sum alone.")] = "nds"
     batchnorm: BatchNormChoice = "auto"
     tau: Annotated[Share | None, TAU] = None
+    calibrate: Annotated[bool, method_help("Fold a temperature into the head, if that measurably helps.")] = True
     author: Annotated[Texts, _search("Add this user's matching repos.")] = ()
     collection: Annotated[Texts, _search("Add this collection's matching repos.")] = ()
     architecture: Annotated[str | None, _search("The architecture to match.", "the first SOURCE's")] = None

@@ -2,7 +2,14 @@
 
 from typing import Any, Literal, Self, get_args
 
-from pydantic import SerializationInfo, SerializerFunctionWrapHandler, TypeAdapter, model_serializer, model_validator
+from pydantic import (
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    model_serializer,
+    model_validator,
+)
 
 from soup_hub.records.base import Record
 from soup_hub.records.runs import SelectBy
@@ -53,7 +60,7 @@ class Metrics(Record):
     roc_auc: float | None
     loss: float
     calibration_error: float
-    group_accuracy: float | None  # the mean over patients of each one's accuracy
+    group_accuracy: float | None  # the mean over patients of each one's share of right images
     intervals: dict[str, Interval]  # by the names above; empty when there are too few groups
     classes: tuple[ClassMetrics, ...]
     sparse_confusion: tuple[dict[int, int], ...]  # `confusion` without its zeros; either may be given
@@ -111,6 +118,63 @@ class Difference(Record):
     verdict: Verdict | None
 
 
+class Threshold(Record):
+    """A rule for two classes: `positive` where its probability is at least `value`, and the other one elsewhere."""
+
+    positive: str
+    value: float = Field(ge=0, le=1)
+    sensitivity: float = Field(gt=0, le=1)  # that it aims for
+    positives: int  # the samples of that class that it was picked on
+
+
+class Finding(Record):
+    """One class against the rest. None where a figure is undefined."""
+
+    label: str
+    samples: int  # that have it
+    sensitivity: float | None = None
+    specificity: float | None = None
+    ppv: float | None = None  # this and the next two hold only at the scored samples' prevalence
+    npv: float | None = None
+    average_precision: float | None = None  # of the probabilities, whatever the decision
+    intervals: dict[str, Interval]
+
+
+class Decisions(Record):
+    """The figures of one decision rule on some images, or on some patients."""
+
+    samples: int
+    classes: int  # that they hold
+    right: int
+    accuracy: float
+    balanced_accuracy: float
+    roc_auc: float | None
+    intervals: dict[str, Interval]
+    findings: tuple[Finding, ...] = Field(min_length=1)  # the positive class, or else each class
+
+
+class Rules(Record):
+    arg_max: Decisions
+    at_threshold: Decisions | None = None
+
+
+class Subgroup(Rules):
+    column: str
+    value: str
+    groups: int | None
+
+
+class Clinical(Record):
+    positive: str | None
+    threshold: Threshold | None
+    by_fold: bool  # the threshold came from these samples, so each fold was decided by one from the other folds
+    images: Rules
+    patients: Rules | None  # each decided by the mean probabilities of their images
+    mixed_patients: int  # left out of those for having several labels
+    # They name sites, and may name patients. No dump holds them, so that no record can carry them to the Hub.
+    subgroups: tuple[Subgroup, ...] = Field(default=(), exclude=True)
+
+
 class Scope(Record):
     """What was scored, and how far the figures can be trusted."""
 
@@ -138,3 +202,4 @@ class Evaluation(Scope):
     versus_best_single: Difference | None = None
     versus_ensemble: Difference | None = None
     versus_probe: Difference | None = None
+    clinical: Clinical | None = None  # of `model`; None in format 1

@@ -1,14 +1,15 @@
 """`soup.json`. It is pushed, so it holds no path, file name or patient id."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from soup_hub.records.base import FORMAT_VERSION, Commit, Digest, Record, RepoId
-from soup_hub.records.results import Evaluation, Status
+from soup_hub.records.results import Evaluation, RivalName, Status, Threshold
 from soup_hub.records.runs import BaseTerms, DataRecord, SelectBy
 
 BatchNorm = Literal["auto", "average", "refresh"]
+Temperature = Annotated[float, Field(ge=0.01, le=100)]
 
 
 class Candidate(Record):
@@ -66,6 +67,7 @@ class BrewSettings(Record):
     batchnorm: BatchNorm
     split: str
     tau: float | None = Field(ge=0, le=1)
+    calibrate: bool = False
     ema: bool
     mixed_precision: str
 
@@ -108,6 +110,9 @@ class SoupRecord(Record):
     probe: Candidate | None = None  # the best linear probe of the ingredients' runs; it has a position if it won
     soup_score: float | None = None  # on validation, of the fine-tuned model that the probe was set against
     prevalence: Prevalence = Prevalence()
+    temperature: Temperature = 1.0  # the head's tensors were divided by it, after averaging
+    rival_temperatures: dict[RivalName, Temperature] = {}  # each one's own, by the same rule
+    threshold: Threshold | None = None  # on the shipped model's probabilities; None: the arg max decides
     best_single: str  # a candidate's name
     batchnorm: Literal["average", "refresh", "none"]  # what was shipped; "none" if the model has no BatchNorm
     trials: tuple[Trial, ...]

@@ -9,7 +9,7 @@ from markdown_it.token import Token
 
 from soup_hub.records.results import Evaluation
 from soup_hub.records.soups import SoupRecord
-from soup_hub.report import statements, wording
+from soup_hub.report import clinical, statements, wording
 from soup_hub.report.metadata import soup_metadata
 from soup_hub.report.parsing import FIGURE, MARKDOWN, eval_results, figures, load_metadata, split_card, unicode_text
 from soup_hub.report.text import one_line
@@ -17,6 +17,7 @@ from soup_hub.report.text import one_line
 # Beside the splits' names, "image" and "optimistic", these are the words that no release may change.
 _STATUS = re.compile(r"\b(?:not )?(?:clean|leaked|unverified)\b")
 _VERDICT = re.compile(r"\b(?:not? (?:\w+ )?)?(?:gain|loss)\b|\bno verdict\b")
+_THRESHOLD_IN_CODE = re.compile(r"^threshold = ([\d.e-]+)", re.MULTILINE)
 _METRIC_WORDS = {"accuracy": [], "balanced-accuracy": ["balanced"], "roc-auc": ["auc"], "f1": ["f1"]}
 
 Row = Sequence[str]
@@ -39,6 +40,8 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
         (wording.class_rows(evaluation.model), 1),
         ((header if recipe_holds else header[:-1], ingredients), 1),
         (wording.cost_rows(record), None),
+        (clinical.overall_rows(evaluation), None),
+        *((table, 1) for table in clinical.finding_tables(evaluation)),
     ):
         if expected[1]:
             faults = (list(_table_mismatches(table, expected, name_column)) for table in tables or [[[]]])
@@ -50,6 +53,8 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
     for statement in [] if record.old_verdict else filter(None, statements.of_card(record).values()):
         if not _states(paragraphs, statement):
             yield f"what it says of {statement.topic}"
+    if record.threshold and set(_THRESHOLD_IN_CODE.findall(body)) - {repr(record.threshold.value)}:
+        yield "the threshold in its code"
     selection = _stating([record.validation_samples], [record.settings.split], paragraphs, _STATUS)
     statuses = [status for text, _ in selection for status in _STATUS.findall(text)]
     if not evaluation.used_for_selection and record.validation_status not in statuses:

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from soup_hub.disk import write_bytes
 from soup_hub.records.config import ModelConfig
 from soup_hub.records.files import CARD
+from soup_hub.records.results import Evaluation
 from soup_hub.records.runs import RunRecord
 from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report import statements, wording
+from soup_hub.report import clinical, statements, wording
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.numbers import UNDEFINED
@@ -75,6 +76,10 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         metrics=wording.metric_rows(evaluation),
         differences=wording.difference_rows(evaluation),
         classes=wording.class_rows(evaluation.model),
+        overall=clinical.overall_rows(evaluation),
+        findings=clinical.finding_tables(evaluation),
+        prevalence_note=clinical.PREVALENCE_NOTE,
+        noun=wording.group_noun(evaluation),
         ingredients=wording.ingredient_rows(record),
         cost=wording.cost_rows(record),
         snippet=usage_snippet(config, repo),
@@ -101,24 +106,44 @@ def write_soup_card(
 
     `probabilities` (N, C) and `labels` (N,) are the soup's, on the samples that `record.evaluation` scored.
     """
-    figures = _draw(folder, record, np.asarray(probabilities), np.asarray(labels))
+    balanced = record.prevalence.assumed == "equal"
+    figures = draw_evaluation(
+        folder, record.evaluation, np.asarray(probabilities), np.asarray(labels), balanced=balanced
+    )
+    figures += _draw_selection(folder, record)
     write_card(folder, soup_card(record, config, earlier))
     return record.model_copy(update={"figures": figures})
 
 
-def _draw(folder: Path, record: SoupRecord, probabilities: np.ndarray, labels: np.ndarray) -> tuple[str, ...]:
+def draw_evaluation(
+    folder: Path, evaluation: Evaluation, probabilities: np.ndarray, labels: np.ndarray, *, balanced: bool
+) -> tuple[str, ...]:
+    """The plots of (N, C) probabilities, which are `balanced` if they assume equally common classes; by file name."""
     # Imported here because training writes a card at each snapshot, and needs neither Matplotlib nor scikit-learn.
-    from soup_hub.report.class_figures import confusion_figure, roc_figure
+    from soup_hub.report.class_figures import confusion_figure
+    from soup_hub.report.curve_figures import precision_recall_figure, reliability_figure, roc_figure
+
+    names = ("confusion.png", "roc.png", "precision-recall.png", "reliability.png")
+    confusion, roc, precision_recall, reliability = (folder / name for name in names)
+    label_names, caption = [row.label for row in evaluation.model.classes], wording.split_caption(evaluation)
+    positive, decisions = None, {}
+    if evaluation.clinical and (positive := evaluation.clinical.positive) is not None:
+        rules = {"Arg max": evaluation.clinical.images.arg_max, "Threshold": evaluation.clinical.images.at_threshold}
+        decisions = {rule: each.findings[0] for rule, each in rules.items() if each}
+    scored = probabilities, labels, label_names
+    confusion_figure(confusion, evaluation.model.confusion, label_names, f"Confusion matrix\n{caption}")
+    roc_figure(roc, *scored, f"ROC curves\n{caption}", positive, decisions)
+    precision_recall_figure(precision_recall, *scored, f"Precision against recall\n{caption}", positive, decisions)
+    reliability_figure(reliability, *scored, f"Reliability\n{caption}", positive, balanced)
+    return names
+
+
+def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
     from soup_hub.report.selection_figures import diversity_figure, size_figure
 
-    names = ("confusion.png", "roc.png", "diversity.png", "soup-size.png")
-    confusion, roc, diversity, size = (folder / name for name in names)
-    metrics = record.evaluation.model
-    label_names = [row.label for row in metrics.classes]
-    scored = wording.split_caption(record.evaluation)
+    names = ("diversity.png", "soup-size.png")
+    diversity, size = (folder / name for name in names)
     selection = f"{record.settings.split} split, {record.validation_samples:,} samples, {record.validation_status}"
-    confusion_figure(confusion, metrics.confusion, label_names, title=f"Confusion matrix\n{scored}")
-    roc_figure(roc, probabilities, labels, label_names, title=f"ROC curves\n{scored}")
     metric = wording.score_title(record.settings.select_by)
     points = [candidate for candidate in _ranked(record) if None not in (candidate.merit, candidate.diversity)]
     diversity_figure(

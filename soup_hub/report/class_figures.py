@@ -1,4 +1,4 @@
-"""Figures of one classifier on one split."""
+"""The confusion matrix of one classifier on one split."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,15 +7,11 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
-from sklearn.metrics import roc_curve
 
 from soup_hub.report.canvas import canvas, short_labels
-from soup_hub.report.numbers import decimal
-from soup_hub.scoring.roc import roc_auc
 
 _MOST_COUNTED = 20  # classes whose cells have room for a number
 _MOST_NAMED = 120  # classes whose rows have room for a name
-_MOST_CURVES = 10  # as many as there are distinct colours
 
 
 def confusion_figure(
@@ -55,36 +51,3 @@ def confusion_figure(
             for row, column in zip(*np.nonzero(counts), strict=True):
                 colour = "white" if shares[row, column] > 0.55 else "black"
                 axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=size)
-
-
-def roc_figure(
-    path: Path, probabilities: ArrayLike, labels: ArrayLike, label_names: Sequence[str], title: str = "ROC curves"
-) -> None:
-    """Each class against the rest, from probabilities (N, C) and labels (N,). Of many, the weakest are named."""
-    scores, truth = np.asarray(probabilities), np.asarray(labels)
-    names = short_labels(label_names)
-    present = np.unique(truth).tolist()
-    # With two classes, one curve mirrors the other.
-    drawn = [] if len(present) < 2 else [1] if len(names) == 2 else present
-    curves = {index: roc_curve(truth == index, scores[:, index])[:2] for index in drawn}
-    areas = {index: float(roc_auc(scores[:, index], truth == index)) for index in drawn}
-    named = drawn if len(drawn) <= _MOST_CURVES else sorted(drawn, key=areas.__getitem__)[:5]
-    rest = [index for index in drawn if index not in named]
-    missing = [name for index, name in enumerate(names) if index not in present]
-    with canvas(path, 6.4 + 0.07 * max(map(len, names)), 4.8) as figure:
-        axes = figure.subplots()
-        axes.plot([0, 1], [0, 1], ":", color="0.5", linewidth=1)
-        legend = [(axes.plot(*curves[i], zorder=3)[0], f"{names[i]} ({decimal(areas[i])})") for i in named]
-        if rest:
-            lines = [axes.plot(*curves[index], color="0.8", linewidth=0.6)[0] for index in rest]
-            legend.append((lines[0], f"{len(rest)} other classes"))
-        notes = [f"{name} (missing)" for name in missing] if len(missing) <= 4 else [f"{len(missing)} classes missing"]
-        legend += [(axes.plot([], [], linestyle="none")[0], note) for note in notes]
-        if not drawn:
-            axes.text(0.5, 0.5, "No curve: the split holds one class", ha="center", backgroundcolor="white")
-        if legend:
-            heading = "Weakest classes (ROC-AUC)" if rest else "Class (ROC-AUC)"
-            axes.legend(*zip(*legend, strict=True), title=heading, loc="center left", bbox_to_anchor=(1, 0.5))
-        axes.set(xlabel="False positive rate", ylabel="True positive rate", title=title)
-        axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        axes.grid()

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from soup_hub.data.naming import first_few
-from soup_hub.records.results import Evaluation
+from soup_hub.records.results import Decisions, Evaluation, Threshold
 from soup_hub.records.soups import SoupRecord
+from soup_hub.report.clinical import diagnosed
 from soup_hub.report.numbers import percent, plural
-from soup_hub.report.wording import score, score_name
+from soup_hub.report.wording import estimate, group_noun, score, score_name
 
 _MOST_NAMED = 10  # classes
 
@@ -78,10 +79,72 @@ def prevalence(record: SoupRecord) -> Statement:
     return Statement(topic, text, ("probabilities", "training"))
 
 
+def finding(evaluation: Evaluation) -> Statement | None:
+    if (clinical := evaluation.clinical) is None or clinical.positive is None:
+        return None
+
+    def rates(decisions: Decisions) -> str:
+        found = decisions.findings[0]
+        return f"sensitivity is {estimate(found, 'sensitivity')} and specificity {estimate(found, 'specificity')}"
+
+    text = f"For images of {clinical.positive}, {rates(clinical.images.arg_max)}."
+    if clinical.images.at_threshold:
+        text += f" At the threshold, {rates(clinical.images.at_threshold)}."
+    return Statement("sensitivity and specificity", text, (clinical.positive, "sensitivity", "specificity"))
+
+
+def diagnoses(evaluation: Evaluation) -> Statement | None:
+    if evaluation.clinical is None or (patients := diagnosed(evaluation)) is None:
+        return None
+    noun, plain, at_threshold = group_noun(evaluation), patients.arg_max, patients.at_threshold
+    text = f"From their pooled images, {plain.right:,} of {plural(plain.samples, noun)} are diagnosed rightly"
+    text += f", and {at_threshold.right:,} at the threshold." if at_threshold else "."
+    if mixed := evaluation.clinical.mixed_patients:
+        text += f" That leaves out {plural(mixed, noun)} with several labels."
+    return Statement("the diagnoses", text)
+
+
+def threshold(rule: Threshold | None, by_fold: bool) -> Statement | None:
+    if rule is None:
+        return None
+    text = (
+        f"The threshold calls an image {rule.positive} where that probability is at least {rule.value!r}. It aims for "
+        f"a sensitivity of {percent(rule.sensitivity)} on images, and was picked on {plural(rule.positives, 'image')} "
+        "with that finding"
+    )
+    if by_fold:
+        text += ". As those are among the scored ones, each fold was scored at a threshold picked on the other folds."
+    else:
+        text += ", none of which is scored here."
+    return Statement("the threshold", text, (rule.positive, "threshold", *["fold"] * by_fold))
+
+
+def temperature(record: SoupRecord) -> Statement | None:
+    fitted = {name: value for name, value in record.rival_temperatures.items() if value != 1}
+    if record.temperature != 1:
+        text = (
+            f"A temperature of {record.temperature:g}, fitted on held-out samples, is folded into the head, so plain "
+            "timm gives the calibrated probabilities."
+        )
+    elif record.settings.calibrate and not record.evaluation.used_for_selection:
+        text = "No temperature is folded into the head, as none measurably helped on held-out samples."
+    else:
+        return None
+    if fitted:
+        listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in fitted.items())
+        text += f" The same rule gave its rivals these temperatures: {listed}."
+    return Statement("the temperature", text, ("temperature",))
+
+
 def of_card(record: SoupRecord) -> dict[str, Statement | None]:
     """By the names that the card's template knows them by. Format 1 has no record of the prevalence."""
+    evaluation = record.evaluation
     return {
         "probe": probe(record),
-        "baseline": baseline(record.evaluation),
+        "baseline": baseline(evaluation),
         "prevalence": None if record.old_verdict else prevalence(record),
+        "finding": finding(evaluation),
+        "diagnoses": diagnoses(evaluation),
+        "threshold": threshold(record.threshold, bool(evaluation.clinical and evaluation.clinical.by_fold)),
+        "temperature": temperature(record),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from soup_hub.records.results import Difference, Evaluation, Metrics, Scope
+from soup_hub.records.results import Decisions, Difference, Evaluation, Finding, Metrics, Scope
 from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
@@ -95,7 +95,10 @@ def metric_rows(evaluation: Evaluation) -> Table:
     columns = {"Soup" if any(rivals.values()) else "Model": evaluation.model}
     columns |= {title: metrics for title, metrics in rivals.items() if metrics}
     rows = [
-        [metric_title(name, evaluation), *(_estimate(metrics, name) for metrics in columns.values())]
+        [
+            metric_title(name, evaluation),
+            *(estimate(metrics, name, METRICS[name].percent) for metrics in columns.values()),
+        ]
         for name in METRICS
         if name != "group_accuracy" or evaluation.model.group_accuracy is not None
     ]
@@ -104,12 +107,24 @@ def metric_rows(evaluation: Evaluation) -> Table:
     return ["Metric", *columns], rows
 
 
+def estimate(figures: Metrics | Decisions | Finding, name: str, as_percent: bool = True) -> str:
+    """With its interval in brackets, if it has one."""
+    write = percent if as_percent else decimal
+    interval = figures.intervals.get(name)
+    return write(getattr(figures, name)) + (f" ({write(interval.low)} to {write(interval.high)})" if interval else "")
+
+
 def metric_title(name: str, evaluation: Evaluation) -> str:
-    column = evaluation.group_column or ""
-    # A patient may give several slides or cases, so those are not called patients.
-    if name == "group_accuracy" and not any(word in column.lower() for word in ("patient", "subject")):
-        return f"Group-level accuracy (by {column})"
+    if name == "group_accuracy":
+        return f"Image accuracy, averaged by {evaluation.group_column}"
     return METRICS[name].title
+
+
+def group_noun(scope: Scope) -> str:
+    """A patient may give several slides or cases, so those are not called patients."""
+    column = (scope.group_column or "").lower()
+    nouns = {"patient": "patient", "subject": "patient", "slide": "slide", "lesion": "lesion"}
+    return next((noun for word, noun in nouns.items() if word in column), "group")
 
 
 def difference_rows(evaluation: Evaluation) -> Table:
@@ -201,9 +216,3 @@ def _units(scope: Scope) -> str:
 
 def _in_points(metric: SelectBy) -> bool:
     return METRICS[metric_name(metric)].percent
-
-
-def _estimate(metrics: Metrics, name: str) -> str:
-    write = percent if METRICS[name].percent else decimal
-    interval = metrics.intervals.get(name)
-    return write(getattr(metrics, name)) + (f" ({write(interval.low)} to {write(interval.high)})" if interval else "")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.errors import SoupError
-from soup_hub.records.results import ClassMetrics, Difference, Evaluation, Interval, Metrics, RivalName
+from soup_hub.records.results import ClassMetrics, Clinical, Difference, Evaluation, Interval, Metrics, RivalName
 from soup_hub.records.runs import SelectBy
 from soup_hub.scoring.extras import extra_figures
 from soup_hub.scoring.intervals import MIN_GROUPS, units
@@ -26,6 +26,7 @@ def assess(
     select_by: SelectBy,
     extra: Sequence[str] = (),
     used_for_selection: bool = False,
+    clinical: Clinical | None = None,
 ) -> Evaluation:
     """Each array is (N, C) probabilities on `part`."""
     cohort, compared = part.cohort, dict[str, Any]()
@@ -45,6 +46,7 @@ def assess(
         data_digest=cohort.digest,
         select_by=select_by,
         model=own,
+        clinical=clinical,
         **compared,
     )
 

@@ -58,6 +58,13 @@ class Rates:
     def value(self) -> float:
         return float(np.average(self.by_class, weights=self.weights))
 
+    def of_class(self, index: int) -> "Rates | None":
+        """That class's rate alone, unless it has no scores."""
+        own = self.classes == index
+        size = np.broadcast_to(self.unit_size, self.weights.shape)[[index]]
+        classes = np.zeros(own.sum(), dtype=np.int64)
+        return Rates(self.scores[own], classes, self.unit[own], np.ones(1), self.floor, size) if own.any() else None
+
     @cached_property
     def clusters(self) -> tuple[Indices, Indices, Indices]:
         """A cluster is one unit's scores in one class: each cluster's class and unit, and (N,) each score's cluster."""
@@ -91,6 +98,11 @@ def interval(rates: Rates, value: float | None = None) -> Interval:
     below, above = (_combined(rates, _margins(rates, end)) for end in (rates.floor, 1.0))
     above += rates.weights[rates.samples == 0].sum()  # a rate without scores counts as 0, and could be anything
     return Interval(low=max(rates.floor, value - below), high=min(1.0, value + above))
+
+
+def proportion(value: float, trials: float) -> Interval:
+    low, high = _lowest_share(trials * np.array([value, 1 - value]), np.full(2, trials))
+    return Interval(low=min(value, float(low)), high=max(value, 1 - float(high)))
 
 
 def difference(

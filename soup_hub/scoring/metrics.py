@@ -47,7 +47,7 @@ METRICS = {
     "calibration_error": Metric(
         "Calibration error", lambda tallies: tallies.calibration_error.value, _calibration_interval, False
     ),
-    "group_accuracy": _rate("Patient-level accuracy", lambda tallies: tallies.group_accuracy),
+    "group_accuracy": _rate("Image accuracy, averaged by patient", lambda tallies: tallies.group_accuracy),
 }
 
 

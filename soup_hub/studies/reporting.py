@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from soup_hub.report.canvas import short_labels
-from soup_hub.report.class_figures import confusion_figure, roc_figure
+from soup_hub.report.class_figures import confusion_figure
+from soup_hub.report.curve_figures import roc_figure
 from soup_hub.report.folder import REPORT, slug
 from soup_hub.report.numbers import plural
 from soup_hub.report.study_figures import path_figure, rank_figure, soup_size_figure, strategy_figure

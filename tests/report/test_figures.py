@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_auc_score
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from soup_hub.report.canvas import short_labels
-from soup_hub.report.class_figures import confusion_figure, roc_figure
+from soup_hub.report.class_figures import confusion_figure
+from soup_hub.report.curve_figures import precision_recall_figure, reliability_figure, roc_figure
 from soup_hub.report.selection_figures import diversity_figure, size_figure
 from tests.report.samples import predictions
 
@@ -43,10 +45,29 @@ def test_cut_and_undrawable_labels_stay_distinct():
     assert len(set(short_labels(["x" * 40 + middle + "x" * 40 for middle in "ab"]))) == 2
 
 
-def test_roc_of_two_classes_is_the_positive_one(drawn):
+def test_roc_of_two_classes_shows_both_unless_one_is_positive(drawn):
     positive = np.array([0.1, 0.4, 0.35, 0.8])
     axes = drawn(roc_figure, np.c_[1 - positive, positive], [0, 0, 1, 1], ["no", "_yes"])
-    assert texts(axes.get_legend().texts) == ["_yes (0.750)"]
+    assert texts(axes.get_legend().texts) == ["no (0.750)", "_yes (0.750)"]
+    axes = drawn(roc_figure, np.c_[1 - positive, positive], [0, 0, 1, 1], ["no", "_yes"], "", "no")
+    assert texts(axes.get_legend().texts) == ["no (0.750)"]
+
+
+def test_the_area_under_the_drawn_precision_is_its_average(drawn):
+    probabilities, labels = predictions(2)
+    axes = drawn(precision_recall_figure, probabilities, labels, ["a", "b"], "", "a")
+    (recall, precision), expected = axes.lines[0].get_data(), average_precision_score(labels == 0, probabilities[:, 0])
+    assert -np.diff(recall) @ precision[1:] == pytest.approx(expected)
+    assert texts(axes.get_legend().texts) == [f"a ({expected:.3f})"]
+
+
+def test_reliability_is_scikit_learns_and_also_drawn_for_equal_classes(drawn):
+    probabilities, labels = predictions(2)
+    rows = np.r_[0:200:2, 1:40:2]  # five of the first class to one of the second
+    axes = drawn(reliability_figure, probabilities[rows], labels[rows], ["a", "b"], "", "b", True)
+    for line, kept in zip(axes.lines, (rows, np.r_[0:200:2, np.tile(rows[100:], 5)]), strict=False):
+        share, stated = calibration_curve(labels[kept], probabilities[kept, 1], n_bins=10)
+        assert np.array(line.get_data()) == pytest.approx(np.array([stated, share]))
 
 
 def test_roc_of_many_classes_names_the_weakest_and_the_missing(drawn):

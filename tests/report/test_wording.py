@@ -53,12 +53,12 @@ def test_a_lone_model_has_one_column_and_no_verdict():
     header, rows = metric_rows(alone)
     assert header == ["Metric", "Model"]
     assert (dict(rows)["ROC-AUC"], dict(rows)["mcc"]) == ("n/a", "0.700")
-    assert "Patient-level accuracy" not in dict(rows)
+    assert not any("averaged by" in title for title in dict(rows))
     assert verdict_sentence(alone) == "Accuracy is 90.0% (95% interval 85.0% to 94.0%)."
 
 
 def test_slides_are_not_called_patients():
-    assert metric_rows(evaluation(group_column="slide"))[1][-1][0] == "Group-level accuracy (by slide)"
+    assert metric_rows(evaluation(group_column="slide"))[1][-1][0] == "Image accuracy, averaged by slide"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from soup_hub.sources.ingredients import Ingredient
 
 def assumed_prevalence(members: Sequence[Ingredient], train: Cohort) -> Prevalence:
     """The training data's shares are known only where every member was trained on `train`."""
-    first, *others = {_assumed(member) for member in members}
+    first, *others = {assumed_by(member) for member in members}
     if others:
         return Prevalence(assumed="unknown")
     records = [member.origin.record for member in members]
@@ -21,7 +21,7 @@ def assumed_prevalence(members: Sequence[Ingredient], train: Cohort) -> Prevalen
     return Prevalence(assumed="training", shares=(counts / counts.sum()).tolist())
 
 
-def _assumed(model: Ingredient) -> str:
+def assumed_by(model: Ingredient) -> str:
     record = model.origin.record
     if isinstance(record, SoupRecord):
         return record.prevalence.assumed if record.digest == model.digest else "unknown"

@@ -1,0 +1,91 @@
+"""A page of the most confident mistakes. It shows pictures, file names and patients, so it stays local."""
+
+import base64
+import io
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.decoding import decode_image
+from soup_hub.data.inputs import EvalSet
+from soup_hub.disk import real_path, write_bytes
+from soup_hub.errors import SoupError
+from soup_hub.records.config import Preprocessing
+from soup_hub.report.numbers import percent, plural
+from soup_hub.report.text import one_line
+
+SHOWN = 60
+_SIDE = 256  # pixels
+_MARK = b"<!doctype html>\n<!-- soup_hub: mistakes -->"
+
+
+def is_page(file: Path) -> bool:
+    if file.suffix.lower() != ".html" or not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return stream.read(len(_MARK)) == _MARK
+
+
+def check_page(file: Path) -> None:
+    """No push takes a file that ends in .html, wherever it lies."""
+    if file.suffix.lower() != ".html" or real_path(file).is_dir():
+        raise SoupError(f"--mistakes names a file that ends in .html, which {file} is not.")
+    if file.is_file() and file.stat().st_size and not is_page(file):
+        raise SoupError(f"{file} holds something other than a page of mistakes. Choose another --mistakes file.")
+
+
+def write_mistakes(
+    file: Path, cohort: Cohort, probabilities: NDArray, preprocessing: Preprocessing, caption: str
+) -> None:
+    """`probabilities` are (N, C) on `cohort`. `preprocessing` must hold the intensity scale of any deep images."""
+    predicted, own = probabilities.argmax(axis=1), probabilities[np.arange(len(cohort)), cohort.labels]
+    wrong = np.flatnonzero(predicted != cohort.labels)
+    rows = wrong[np.lexsort([own[wrong], -probabilities[wrong].max(axis=1)])][:SHOWN]
+    mistakes = [
+        {
+            "picture": _encoded(_picture(cohort.take([row]), preprocessing)),
+            "file": cohort.names[row],
+            "group": None if cohort.groups is None else cohort.groups[row],
+            "label": cohort.label_names[cohort.labels[row]],
+            "predicted": cohort.label_names[predicted[row]],
+            "confidence": percent(probabilities[row].max()),
+            "own": percent(own[row]),
+        }
+        for row in rows
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("soup_hub.cards", "."),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        finalize=lambda value: one_line(str(value)),
+        trim_blocks=True,
+    )
+    page = environment.get_template("mistakes.html.jinja").render(
+        mistakes=mistakes, total=plural(len(wrong), "mistake"), more=len(wrong) > SHOWN, cohort=cohort, caption=caption
+    )
+    check_page(file)  # again, as scoring takes a while
+    write_bytes(file, _MARK + b"\n" + page.encode())
+
+
+def _picture(sample: Cohort, preprocessing: Preprocessing) -> Image.Image:
+    if not sample.volumes:
+        return ImageOps.contain(decode_image(sample.read(0), preprocessing.intensity_scale), (_SIDE, _SIDE))
+    voxels = EvalSet(sample, preprocessing).batch([0])[0, 0].numpy()
+    low, high = np.quantile(voxels, [0.005, 0.995])
+    low, high = (low, high) if high > low else (voxels.min(), voxels.max() + 1e-6)
+    shades = ((voxels - low) / (high - low)).clip(0, 1) * 255
+    picture = Image.new("L", (3 * _SIDE, _SIDE))
+    for axis in range(3):
+        middle = np.rot90(shades.take(shades.shape[axis] // 2, axis)).round().astype(np.uint8)
+        picture.paste(ImageOps.pad(Image.fromarray(middle), (_SIDE, _SIDE)), (axis * _SIDE, 0))
+    return picture
+
+
+def _encoded(picture: Image.Image) -> str:
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=90, subsampling=0)
+    return base64.b64encode(stream.getvalue()).decode()

@@ -1,0 +1,157 @@
+"""Thresholds, temperatures, subgroups and the page of mistakes, from a brew to the Hub."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss, recall_score
+
+import soup_hub
+from soup_hub import SoupError
+from soup_hub.report.auditing import card_mismatches
+from tests.support import files
+from tests.support.fixtures import NAMES
+
+ILL, WELL = "<ill>", "well"
+QUICK = {"batchnorm": "average", "method": "uniform"}
+
+
+@pytest.fixture(scope="module")
+def ward(clinic, run_a, tmp_path_factory):
+    """Data of two classes, one label a patient and many labels wrong; and two overconfident models of it."""
+    folder, rows = tmp_path_factory.mktemp("ward"), []
+    for number, row in enumerate(sorted(files.table(clinic), key=lambda row: row["label"] in NAMES[:3])[150:450]):
+        patient = number // 2
+        ill = (row["label"] in NAMES[:3]) != (patient % 7 == 0)
+        split, site = ("validation", "test")[patient % 2], ("Sankt-Olav", "Ullevaal")[patient % 3 == 0]
+        rows.append(row | {"label": ILL if ill else WELL, "patient": f"P{patient}", "split": split, "clinic": site})
+    data = files.write_data(folder / "data", rows, clinic, columns=("file_name", "label", "patient", "split", "clinic"))
+    ill = [name in NAMES[:3] for name in files.label_names(run_a / "start")]
+    models = []
+    for name in ("cycle-002", "cycle-003"):
+        models.append(files.foreign(run_a / name, folder / name, num_classes=2, label_names=[ILL, WELL]))
+        with files.editing(models[-1] / files.WEIGHTS) as state:
+            for key in ("fc.weight", "fc.bias"):
+                state[key] = 4 * state[key].new_tensor([ill, [not each for each in ill]]) @ state[key]
+    return data, models
+
+
+@pytest.fixture(scope="module")
+def soup(ward):
+    data, models = ward
+    folder = data.parent / "soup"
+    options = {"positive": "<ILL>", "sensitivity": 0.9, "subgroup": "Clinic", "mistakes": folder / "mistakes.html"}
+    return soup_hub.brew(models, data, folder, **QUICK, **options)
+
+
+def scored(model, data, split):
+    rows = [row for row in files.table(data) if row["split"] == split]
+    return np.array([row["label"] == ILL for row in rows]), files.timm_probabilities(model, data, rows)[:, 0], rows
+
+
+def test_plain_timm_gives_the_calibrated_probabilities_and_the_thresholds_figures(soup, ward):
+    (data, models), record = ward, soup.record
+    evaluation, members = record.evaluation, [files.weights(model)["fc.weight"] for model in models]
+    assert record.temperature > 2
+    assert (files.weights(soup.folder)["fc.weight"] * record.temperature).allclose(sum(members) / 2, atol=1e-5)
+    ill, ours, rows = scored(soup.folder, data, "test")
+    assert evaluation.model.loss == pytest.approx(log_loss(ill, ours), abs=1e-4)
+    best = models[int(record.best_single[-1]) - 1]
+    assert evaluation.best_single.loss < log_loss(ill, scored(best, data, "test")[1]) / 2
+
+    ill_there, there, _ = scored(soup.folder, data, "validation")
+    assert 0.9 <= recall_score(ill_there, there >= record.threshold.value) < 0.93
+    (found,) = evaluation.clinical.images.at_threshold.findings
+    called = ours >= record.threshold.value
+    assert (found.sensitivity, found.specificity) == (recall_score(ill, called), recall_score(~ill, ~called))
+    assert evaluation.clinical.patients.arg_max.right == sum((ours.reshape(-1, 2).mean(1) > 0.5) == ill[::2])
+    there = np.array([row["clinic"] == "Ullevaal" for row in rows])
+    assert evaluation.clinical.subgroups[1].at_threshold.right == sum((called == ill)[there])
+    assert {check.passed for check in soup_hub.verify(soup, models, dataset=data).checks} == {True}
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        r"(?<=sensitivity is )\d+",
+        r"(?<=pooled images, )\d+",
+        r"(?<=is at least 0\.)\d+",
+        r"(?<=A temperature of )\d+",
+        r"(?<=Patients, threshold \| )\d+",
+        r"(?<=\| Threshold \| &lt;ill&gt; \| )\d+",
+    ],
+)
+def test_a_changed_clinical_figure_is_found(claim, soup):
+    card, count = re.subn(claim, "1", (soup.folder / "README.md").read_text(), count=1)
+    assert count and list(card_mismatches(card, soup.record))
+
+
+def test_a_changed_temperature_or_threshold_fails_verify(soup, ward, tmp_path):
+    copy = shutil.copytree(soup.folder, tmp_path / "soup")
+    with files.editing(copy / "soup.json") as record:
+        record["temperature"], record["threshold"]["value"] = 1, 0.99
+    failed = {check.name for check in soup_hub.verify(copy, ward[1], dataset=ward[0]).checks if check.passed is False}
+    assert failed == {"Weights", "Card", "Figures"}
+
+
+def test_neither_subgroups_nor_mistakes_are_pushed(soup, hub):
+    assert "scan-" in (soup.folder / "mistakes.html").read_text()
+    soup_hub.push(soup, "me/soup")
+    pushed = hub.files("me/soup")
+    assert {"precision-recall.png", "reliability.png"} <= pushed.keys()
+    assert not re.search(
+        rb"Ullevaal|Sankt|\bclinic\b|scan-\d|mistakes", b" ".join([*pushed.values(), str([*pushed]).encode()])
+    )
+
+
+def test_evaluate_uses_the_stored_threshold_or_picks_one_on_other_samples(command, soup, ward, tmp_path):
+    data, before, stated = ward[0], files.contents(soup.folder), soup.record.evaluation.clinical
+    flags = ["--dataset", data, "--subgroup", "clinic"]
+    figures = json.loads(command("evaluate", soup.folder, *flags, "--json").out)["clinical"]
+    assert (figures["threshold"], figures["by_fold"]) == (stated.threshold.model_dump(), False)
+    assert [each["at_threshold"]["right"] for each in figures["subgroups"]] == [
+        each.at_threshold.right for each in stated.subgroups
+    ]
+    outputs = ["--plots", tmp_path / "out", "--mistakes", tmp_path / "out" / "page.html"]
+    shown = command("evaluate", soup.folder, *flags, "--sensitivity", 0.9, *outputs).out
+    assert all(text in shown for text in (f"at least {stated.threshold.value}.", "Ullevaal", "depend on prevalence"))
+    assert {"roc.png", "reliability.png", "page.html"} <= files.contents(tmp_path / "out").keys()
+    assert soup_hub.evaluate(soup, data, split="validation").clinical.by_fold
+    assert soup_hub.evaluate(soup, data, positive=WELL).clinical.threshold is None
+    only_test = [row for row in files.table(data) if row["split"] == "test"]
+    external = soup_hub.evaluate(soup, files.write_split_data(tmp_path / "data", only_test, data), sensitivity=0.5)
+    assert (external.clinical.by_fold, external.clinical.threshold.sensitivity) == (True, 0.5)
+    assert files.contents(soup.folder) == before
+
+
+def test_without_a_test_split_nothing_is_reported_where_it_was_fitted(soup, ward, tmp_path):
+    (data, models), output = ward, shutil.copytree(soup.folder, tmp_path / "soup")
+    record = soup_hub.brew(models, data, output, split="all", positive=ILL, sensitivity=0.9, **QUICK).record
+    assert (record.temperature, set(record.rival_temperatures.values())) == (1, {1})
+    assert record.evaluation.clinical.by_fold
+    assert "picked on the other folds" in (output / "README.md").read_text()
+    assert not (output / "mistakes.html").exists()
+    assert soup_hub.verify(output, models, dataset=data)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sensitivity": 0.9}, "needs --positive"),
+        ({"sensitivity": 95, "positive": ILL}, "sensitivity"),
+        ({"positive": "sick"}, "not one of the model's classes"),
+        ({"subgroup": "sex"}, "no column 'sex'"),
+        ({"mistakes": "roc.png"}, "ends in .html"),
+    ],
+)
+def test_bad_options_are_refused_before_the_work(options, message, ward, tmp_path, passes):
+    with pytest.raises(SoupError, match=message):
+        soup_hub.brew(ward[1], ward[0], tmp_path / "soup", **options)
+    assert not passes
+
+
+def test_a_finding_is_one_of_two_classes(brewed, clinic):
+    with pytest.raises(SoupError, match="for two classes, and the model has 6"):
+        soup_hub.evaluate(brewed, clinic, positive="cyst")

@@ -87,9 +87,10 @@ def finding(evaluation: Evaluation) -> Statement | None:
         found = decisions.findings[0]
         return f"sensitivity is {estimate(found, 'sensitivity')} and specificity {estimate(found, 'specificity')}"
 
-    text = f"For images of {clinical.positive}, {rates(clinical.images.arg_max)}."
-    if clinical.images.at_threshold:
-        text += f" At the threshold, {rates(clinical.images.at_threshold)}."
+    text = f"For the finding {clinical.positive}, image by image, {rates(clinical.images.arg_max)}."
+    if clinical.threshold and clinical.images.at_threshold:
+        aim = f"a threshold that aims for {percent(clinical.threshold.sensitivity)}"
+        text += f" At {aim}, {rates(clinical.images.at_threshold)}."
     return Statement("sensitivity and specificity", text, (clinical.positive, "sensitivity", "specificity"))
 
 
@@ -132,7 +133,7 @@ def temperature(record: SoupRecord) -> Statement | None:
         return None
     if fitted:
         listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in fitted.items())
-        text += f" The same rule gave its rivals these temperatures: {listed}."
+        text += f" By the same rule, the models beside it got their own: {listed}."
     return Statement("the temperature", text, ("temperature",))
 
 

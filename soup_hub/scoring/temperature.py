@@ -20,19 +20,12 @@ def fit_temperature(probabilities: Values, labels: Indices, groups: ArrayLike | 
     """The one of the lowest loss on these held-out (N, C) probabilities, or 1 unless it measurably helps.
 
     That is a likelihood-ratio test in which a patient counts as one sample. `balanced` probabilities assume equally
-    common classes and are judged so, or the temperature would take their doubt about the commonest for a fault.
+    common classes, and are judged so. But they are also read as they are, so the temperature goes only as far as
+    both the balanced and the plain loss fall.
     """
-    logs = _logs(probabilities)
-    weights = class_weights(labels) if balanced else np.ones(len(labels))
-    # Without some doubt about the labels (Platt), a split with no mistake would ask for unbounded confidence.
-    targets = np.full(logs.shape, 1 / (len(labels) + 2) / max(1, logs.shape[1] - 1))
-    targets[np.arange(len(labels)), labels] = 1 - 1 / (len(labels) + 2)
-
-    def cost(log_temperature: float) -> float:
-        return -float(weights @ (targets * log_softmax(logs / np.exp(log_temperature), axis=1)).sum(axis=1))
-
-    best = minimize_scalar(cost, bounds=np.log([LOWEST, HIGHEST]), method="bounded").x
-    temperature = float(f"{np.exp(best):.3g}")
+    logs, plain = _logs(probabilities), np.ones(len(labels))
+    weights = class_weights(labels) if balanced else plain
+    temperature = float(f"{np.median([1, _best(logs, labels, weights), _best(logs, labels, plain)]):.3g}")
     gain = np.average(losses(logs, labels) - losses(logs / temperature, labels), weights=weights)
     by_unit = np.bincount(units(len(labels), groups), weights)
     independent = by_unit.sum() ** 2 / (by_unit**2).sum()  # Kish
@@ -49,6 +42,18 @@ def tempered_by_fold(
         temperature = fit_temperature(probabilities[~own], labels[~own], unit[~own], balanced=balanced)
         result[own] = tempered(probabilities[own], temperature)
     return result
+
+
+def _best(logs: Values, labels: Indices, weights: Values) -> float:
+    # Without some doubt about the labels (Platt), a split with no mistake would ask for unbounded confidence.
+    doubt = 1 / (len(labels) + 2)
+    targets = np.full(logs.shape, doubt / max(1, logs.shape[1] - 1))
+    targets[np.arange(len(labels)), labels] = 1 - doubt
+
+    def cost(log_temperature: float) -> float:
+        return -float(weights @ (targets * log_softmax(logs / np.exp(log_temperature), axis=1)).sum(axis=1))
+
+    return float(np.exp(minimize_scalar(cost, bounds=np.log([LOWEST, HIGHEST]), method="bounded").x))
 
 
 def _logs(probabilities: Values) -> Values:

@@ -154,16 +154,17 @@ def test_a_temperature_needs_evidence():
     assert tempered(of_first(0.9), faultless)[0, 0] == pytest.approx(601 / 602, abs=1e-4)
 
 
-def test_balanced_probabilities_are_calibrated_on_their_own_terms():
+@pytest.mark.parametrize(("factor", "lean", "helps"), [(3, 0, True), (1, 2, False), (0.8, 2.5, False)])
+def test_balanced_probabilities_get_a_temperature_only_as_far_as_both_losses_fall(factor, lean, helps):
     labels, logits = calibrated((3000, 150))
-    weights = compute_sample_weight("balanced", labels)
-    scores = softmax(2 * (logits + np.array([1.5, 0])), axis=1)  # too sure, and more so where it is wrong about the rare class
-    plain, balanced = (fit_temperature(scores, labels, None, balanced=each) for each in (False, True))
-    lower, ours, higher = (
-        metrics.log_loss(labels, tempered(scores, each), sample_weight=weights)
-        for each in (plain, balanced, 1.1 * balanced)
-    )
-    assert ours < min(lower - 0.05, higher)
+    scores = softmax(factor * (logits + np.array([lean, 0])), axis=1)  # leaning towards the common class
+    found = fit_temperature(scores, labels, None, balanced=True)
+    assert (found != 1) == helps
+    for weights in (None, compute_sample_weight("balanced", labels)):
+        before, after = (metrics.log_loss(labels, tempered(scores, each), sample_weight=weights) for each in (1, found))
+        assert after <= before - 0.1 * helps
+    if factor < 1:  # the plain loss alone would sharpen it, at the rare class's cost
+        assert fit_temperature(scores, labels, None, balanced=False) < 1
 
 
 def test_subgroups_have_their_own_figures_and_are_in_no_dump():

@@ -1,0 +1,61 @@
+"""How often the intervals of the clinical figures and of each metric's paired difference hold the true figure."""
+
+from typing import get_args
+
+import numpy as np
+from sklearn.metrics import average_precision_score, confusion_matrix
+
+from benchmarks.coverage import SCENARIOS, draw
+from soup_hub.records.runs import SelectBy
+from soup_hub.scoring.assessment import gain
+from soup_hub.scoring.clinical import clinical_figures
+from soup_hub.scoring.metrics import figure, metric_name
+
+SPLITS = 400
+PAIRED = [metric for metric in get_args(SelectBy) if metric != "accuracy"]
+
+
+def simulate(scenario, splits=SPLITS, seed=0):
+    """By figure, the share of intervals that hold the truth, and their mean width. The finding is the last class.
+
+    The `equal` figures compare equal models, so their misses are the wrong verdicts.
+    """
+    random, names = np.random.default_rng(seed), list(map(str, range(scenario.classes)))
+    drawn, found = [draw(scenario, random) for _ in range(splits)], []
+    for labels, patient, scores, weaker, equal in drawn:
+        (finding,) = clinical_figures(scores, labels, names, patient, positive=names[-1]).images.arg_max.findings
+        found.append(
+            finding.intervals
+            | {metric: gain(scores, weaker, labels, patient, metric).interval for metric in PAIRED}
+            | {f"equal {metric}": gain(scores, equal, labels, patient, metric).interval for metric in PAIRED}
+        )
+    labels, _, scores, weaker, _ = map(np.concatenate, zip(*drawn, strict=True))
+    last = scenario.classes - 1
+    (tn, fp), (fn, tp) = confusion_matrix(labels == last, scores.argmax(axis=1) == last)
+    truth = {"sensitivity": tp / (tp + fn), "specificity": tn / (tn + fp), "ppv": tp / (tp + fp), "npv": tn / (tn + fn)}
+    truth["average_precision"] = average_precision_score(labels == last, scores[:, last])
+    for metric in PAIRED:
+        truth[metric] = figure(metric_name(metric), scores, labels) - figure(metric_name(metric), weaker, labels)
+    truth |= {f"equal {metric}": 0 for metric in PAIRED}
+    spans = {name: [each[name] for each in found if name in each] for name in truth}
+    return {
+        name: (
+            np.mean([span.low <= value <= span.high for span in spans[name]]),
+            np.mean([span.high - span.low for span in spans[name]]),
+        )
+        for name, value in truth.items()
+    }
+
+
+def main():
+    print(f"Coverage in percent of {SPLITS} splits (mean width in points)\n")
+    for number, (title, scenario) in enumerate(SCENARIOS.items()):
+        results = simulate(scenario)
+        if not number:
+            print(f"| Scenario | {' | '.join(results)} |\n|{'---|' * (len(results) + 1)}")
+        cells = [f"{100 * covered:.1f} ({100 * width:.0f})" for covered, width in results.values()]
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
 """The fingerprints for a card that has none: one written by 0.1.0, or one whose last comment was deleted.
 
-The tables below are 0.1.0's text, and never follow the templates. `{a;b}` is a choice, and `{name}` is in `_FIELDS`.
+The tables below are 0.1.0's text, and the findings of later cards, which must not outlive their soup. They may grow,
+but never lose a line. `{a;b}` is a choice, and `{name}` is in `_FIELDS`.
 """
 
 import re
@@ -24,6 +25,7 @@ _FIELDS = {
     "s": "s?",
     "scope": r"(?:all of the data|the \w+ split)",
     "status": "(?:clean|leaked|unverified)",
+    "metric": "(?i:accuracy|balanced accuracy|ROC-AUC|F1)",
     "verdict": "(?:gain|loss|no demonstrated gain|no verdict)",
     "flags": r"(?:--(?:dataset|dataset-config|group-column|split-seed) (?:'[^']*'|\S+) )+",
 }
@@ -137,21 +139,47 @@ To add ingredients, leave from this run's, with another seed:
 On the Hub this loads the latest snapshot.
 In a run folder, run it inside a snapshot's folder.
 Each snapshot is a tag on the Hub, so `timm.create_model("hf-hub:{word}", pretrained=True)` loads that one.
+### Clinical figures
+![{Precision against recall](precision-recall;Reliability diagram](reliability}.png)
+**Never found: {text}.**
+The majority-class baseline, always answering {text}.
+**The linear probe won and was shipped: {text}.**
+On validation, the linear probe's {metric} is {n} and the fine-tuned soup's is {n}.
+The soup's {metric} is {n} and its best single ingredient's is {n}, a difference of {n}{text}.
+For the finding {text}, image by image, sensitivity is {text}.
+At a threshold that aims for {n}, sensitivity is {text}.
+From their pooled images, {n} of {n} {word} are diagnosed rightly{text}.
+- The threshold calls an image {text} where that probability is at least {n}.
+It aims for a sensitivity of {n} on images, and was picked on {text}.
+- A temperature of {n}, fitted on held-out samples, {text}.
+- No temperature is folded into the head, as none measurably helped on held-out samples.
+By the same rule, the models beside it got their own: {text}.
 """
 # Each table's header, and then its rows. `{extra}` stands for the metrics that the metadata lists.
 _TABLES = """
-| Metric | Soup |{; Best single | Ensemble |}
+| Metric | Soup |{; Best single | Ensemble |}{; Linear probe |}
 | {Accuracy;Balanced accuracy;Precision;Recall;F1;ROC-AUC;Loss;Calibration error;Patient-level accuracy} | {estimates}
 | Group-level accuracy (by {text}) | {estimates}
+| Image accuracy, averaged by {text} | {estimates}
 | {extra} | {estimates}
 
-| Paired difference in accuracy | Points | 95% interval | Verdict |
-| Soup minus {best single;ensemble} | {n} | {text} | {verdict} |
+| Paired difference in {metric} | {Points;Difference} | 95% interval | Verdict |
+| Soup minus {best single;ensemble;linear probe} | {n} | {text} | {verdict} |
 
 | No. | Class | Samples | Precision | Recall | F1 | ROC-AUC |
 | {n} | {text} | {n} | {word} | {word} | {word} | {word} |
 
-| Rank | Ingredient | Accuracy | Diversity | Accuracy rank | Diversity rank | Rank sum | Front | Coefficient | \
+| Decided | Right | Accuracy | Balanced accuracy | ROC-AUC |
+| {word} {arg max;threshold} | {n} of {estimates}
+
+| Decision | Finding | Images with it | Sensitivity | Specificity | PPV | NPV | Average precision |
+| {Arg max;Threshold} | {text} | {n} of {estimates}
+
+| Decision | Finding | {Patient;Slide;Lesion;Group}s with it | Sensitivity | Specificity | PPV | NPV | \
+Average precision |
+| {Arg max;Threshold} | {text} | {n} of {estimates}
+
+| Rank | Ingredient | {metric} | Diversity | {metric} rank | Diversity rank | Rank sum | Front | Coefficient | \
 Pinned to |
 | {n} | {text} | {estimates}{text}| {text} |
 

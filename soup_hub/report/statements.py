@@ -131,9 +131,9 @@ def temperature(record: SoupRecord) -> Statement | None:
         text = "No temperature is folded into the head, as none measurably helped on held-out samples."
     else:
         return None
-    if fitted:
-        listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in fitted.items())
-        text += f" By the same rule, the models beside it got their own: {listed}."
+    if fitted or record.temperature != 1:
+        listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in fitted.items()) or "none"
+        text += f" By the same rule, the models beside it got these temperatures: {listed}."
     return Statement("the temperature", text, ("temperature",))
 
 

@@ -153,7 +153,7 @@ From their pooled images, {n} of {n} {word} are diagnosed rightly{text}.
 It aims for a sensitivity of {n} on images, and was picked on {text}.
 - A temperature of {n}, fitted on held-out samples, {text}.
 - No temperature is folded into the head, as none measurably helped on held-out samples.
-By the same rule, the models beside it got their own: {text}.
+By the same rule, the models beside it got these temperatures: {text}.
 """
 # Each table's header, and then its rows. `{extra}` stands for the metrics that the metadata lists.
 _TABLES = """

@@ -83,8 +83,9 @@ def test_the_best_single_wins_and_the_output_says_so(command, clinic, run_a, tmp
     with files.editing(spoiler / files.WEIGHTS) as state:
         state |= {key: -2 * state[key] for key in ("fc.weight", "fc.bias")}
     soup = tmp_path / "soup"
+    as_it_is = ["--batchnorm", "average", "--no-calibrate"]
     outcome = command(
-        "brew", run_a / "cycle-003", spoiler, "--dataset", clinic, "--output", soup, "--tau", 1, "--no-calibrate"
+        "brew", run_a / "cycle-003", spoiler, "--dataset", clinic, "--output", soup, "--tau", 1, *as_it_is
     )
     assert "This is a soup of one, the best single ingredient" in outcome.out
     assert "Rejected" not in outcome.out

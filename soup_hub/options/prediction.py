@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
+from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.objects import Pixels
 from soup_hub.options.shared import Combine, Source, Sources, argument_help
@@ -20,3 +21,7 @@ class PredictOptions(CheckpointOptions):
     ]
     _: KW_ONLY
     combine: Combine = "mean"
+    group_pattern: Annotated[
+        str | None,
+        Help("Give one diagnosis a patient, who is found in the file names as by train.", metavar="REGEX"),
+    ] = None

@@ -82,7 +82,7 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         noun=wording.group_noun(evaluation),
         ingredients=wording.ingredient_rows(record),
         cost=wording.cost_rows(record),
-        snippet=usage_snippet(config, repo),
+        snippet=usage_snippet(config, repo, threshold=record.threshold),
         ranked=_ranked(record),
         rejected=[candidate for candidate in record.candidates if candidate.rejection is not None],
         coefficient=wording.coefficient,

@@ -4,12 +4,15 @@ import shlex
 
 from soup_hub.data.patients import FROM_FILE_NAME
 from soup_hub.records.config import ModelConfig
+from soup_hub.records.results import Threshold
 from soup_hub.records.runs import DataRecord
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 
 
-def usage_snippet(config: ModelConfig, repo: str | None = None, *, encoder: bool = False) -> str:
+def usage_snippet(
+    config: ModelConfig, repo: str | None = None, *, encoder: bool = False, threshold: Threshold | None = None
+) -> str:
     """Python that prepares one file as training did, and prints its label, or an encoder's features."""
     preprocessing = config.preprocessing
     scale = preprocessing.intensity_scale
@@ -23,6 +26,9 @@ def usage_snippet(config: ModelConfig, repo: str | None = None, *, encoder: bool
         float_scale=scale.floating,
         named=config.label_names is not None,
         encoder=encoder,
+        threshold=threshold and Verbatim(repr(threshold.value)),
+        finding=threshold and (config.label_names or ()).index(threshold.positive),
+        double=Verbatim(".double()" if threshold else ""),  # a threshold may lie closer to 1 than float32 can tell
     )
 
 

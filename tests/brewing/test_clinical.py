@@ -12,6 +12,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.auditing import card_mismatches
+from tests.report.samples import blocks
 from tests.support import files
 from tests.support.fixtures import NAMES
 
@@ -163,3 +164,25 @@ def test_bad_options_are_refused_before_the_work(options, message, ward, tmp_pat
 def test_a_finding_is_one_of_two_classes(brewed, clinic):
     with pytest.raises(SoupError, match="for two classes, and the model has 6"):
         soup_hub.evaluate(brewed, clinic, positive="cyst")
+
+
+def test_predict_and_the_snippet_decide_by_the_threshold_and_patients_are_pooled(soup, ward, tmp_path, monkeypatch):
+    (_, ours, rows), rule = scored(soup.folder, ward[0], "test"), soup.record.threshold.value
+    tiles = [tmp_path / f"{row['patient']}_{number}.png" for number, row in enumerate(rows)]
+    for row, tile in zip(rows, tiles, strict=True):
+        shutil.copy(ward[0] / row["file_name"], tile)
+    expected = np.where(ours >= rule, ILL, WELL)
+    assert list(soup_hub.predict(soup, tiles).labels) == expected.tolist()
+
+    tiles[0].write_bytes(b"broken")
+    found = soup_hub.predict(soup, tiles, group_pattern=r"^P\d+")
+    pooled = np.where(ours.reshape(-1, 2).mean(1) >= rule, ILL, WELL)
+    diagnoses = dict(zip((row["patient"] for row in rows[::2]), [None, *pooled[1:]], strict=True))
+    assert (found.header[0], dict(zip(found.files, found.labels, strict=True))) == ("patient", diagnoses)
+
+    card, printed = (soup.folder / "README.md").read_text(), []
+    row = np.flatnonzero((ours >= rule) != (ours >= 0.5))[-1]
+    monkeypatch.chdir(soup.folder)
+    exec(blocks(card, "python")[0].replace("image.png", str(tiles[row])), {"print": printed.append})
+    assert printed == [expected[row]]
+    assert list(card_mismatches(card.replace("threshold = 0.", "threshold = 0.9"), soup.record))

@@ -9,8 +9,10 @@ import hashlib
 import json
 import os
 import random
+import re
+import shutil
+import subprocess
 import tempfile
-import time
 from contextlib import suppress
 from functools import partial
 from itertools import product
@@ -74,45 +76,70 @@ def cut(root, name, seed, fold, tuning):
     return table[table.split != ""]
 
 
-def samples(table, split, names, size):
-    rows = table[table.split == split]
+def samples(table, split, size):
+    rows, names = table[table.split == split], sorted(set(table.label))
     images = [Image.open(file).convert("RGB") for file in rows.file_name]
     scaled = [image.resize([round(side * size / min(image.size)) for side in image.size]) for image in images]
     return alternatives.Samples(scaled, np.array([names.index(label) for label in rows.label]))
 
 
-def default(table, task, seed, **options):
-    """soup_hub's train and brew, from an empty cache. They never see the test split."""
+def default(table, backbone, seed, options):
+    """soup_hub's train and brew, from an empty cache."""
+    model, size = BACKBONES[backbone]
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         os.environ["SOUP_HUB_CACHE"] = str(work / "cache")
-        table[table.split != "test"].to_csv(data := work / "samples.csv", index=False)
-        roles = {"label_column": "label", "group_column": "unit", "workers": 0}  # workers' time would not be counted
-        run = soup_hub.train(task.model, data, work / "run", image_size=task.size, seed=seed, **roles, **options)
-        soup = soup_hub.brew(run, data, work / "soup")
-        assert run.record.data.sizes["train"] == len(task.train.labels)
-        return timm.create_model(f"local-dir:{soup.folder}", pretrained=True).to(alternatives.DEVICE)
+        table.to_csv(data := work / "samples.csv", index=False)
+        settings = {"image_size": size, "seed": seed, "workers": 0}  # workers' time would not be counted
+        run = soup_hub.train(model, data, work / "run", group_column="unit", **settings, **options)
+        assert run.record.data.sizes["train"] == (table.split == "train").sum()
+        return timm.create_model(f"local-dir:{soup_hub.brew(run, data, work / 'soup').folder}", pretrained=True)
 
 
-def recipes(backbone, tuning):
-    rates, settings = LOOPS[backbone]
-    loops = {f"cosine and EMA at {rate:g}": rate for rate in rates} if tuning else {"cosine and EMA": rates[0]}
-    loops = {name: partial(alternatives.cosine_and_ema, rate=rate, **settings) for name, rate in loops.items()}
-    return {"soup_hub": None, "probe": alternatives.probe, **loops, "AutoGluon": alternatives.autogluon}
+def released(command, table, backbone, seed):
+    """The same, by the `soup-hub` command of another release."""
+    model, size = BACKBONES[backbone]
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
+        for file, label, split in zip(table.file_name, table.label, table.split, strict=True):
+            (folder := work / "data" / split / label).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, folder)
+        train = ["train", "--model", model, "--image-size", str(size), "--seed", str(seed), "--output", "run"]
+        for arguments in (train, ["brew", "run", "--output", "soup"]):
+            variables = os.environ | {"ACCELERATE_MIXED_PRECISION": "bf16"}
+            subprocess.run([command, *arguments, "--dataset", "data"], cwd=work, env=variables, check=True)
+        return timm.create_model(f"local-dir:{work / 'soup'}", pretrained=True)
 
 
-def measure(table, backbone, recipe, seed, options):
-    """The test split's labels and predictions, and the processor seconds from the files to the model."""
-    model_name, size = BACKBONES[backbone]
-    names = sorted(set(table.label))
+def alternative(recipe, table, backbone, seed, **settings):
     random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
-    began = time.process_time()
-    task = alternatives.Task(model_name, size, *(samples(table, each, names, size) for each in ("train", "validation")))
-    began = began if recipe else time.process_time()  # soup_hub reads the files itself
-    model = recipe(task) if recipe else default(table, task, seed, **options)
-    seconds, test = time.process_time() - began, samples(table, "test", names, size)
+    model, size = BACKBONES[backbone]
+    parts = (samples(table, split, size) for split in ("train", "validation"))
+    return recipe(alternatives.Task(model, size, *parts), **settings)
+
+
+def recipes(backbone, given):
+    """By name, what makes a model from a table, a backbone and a seed."""
+    rates, settings = LOOPS[backbone]
+    loops = {f"cosine and EMA at {rate:g}": rate for rate in rates} if given.tuning else {"cosine and EMA": rates[0]}
+    ours = " ".join(["soup_hub", *(f"{key}={value}" for key, value in given.options.items())])
+    return {
+        ours: partial(default, options=given.options),
+        "probe": partial(alternative, alternatives.probe),
+        **{name: partial(alternative, alternatives.cosine_and_ema, rate=r, **settings) for name, r in loops.items()},
+        "AutoGluon": partial(alternative, alternatives.autogluon),
+        **({"released": partial(released, given.released)} if given.released else {}),
+    }
+
+
+def measure(recipe, table, backbone, seed):
+    """The test split's labels and predictions, and the processor seconds from the files to the model."""
+    began = sum(os.times()[:4])
+    model = recipe(table[table.split != "test"], backbone, seed).to(alternatives.DEVICE).eval()
+    seconds, test = sum(os.times()[:4]) - began, samples(table, "test", BACKBONES[backbone][1])
+    inputs = alternatives.Task(*BACKBONES[backbone], None, None).tensors(test)
     with true_float32():
-        predicted = alternatives.outputs(model.eval(), task.tensors(test), bfloat16=False).argmax(axis=1)
+        predicted = alternatives.outputs(model, inputs, bfloat16=False).argmax(axis=1)
     return {"labels": test.labels.tolist(), "predicted": predicted.tolist(), "seconds": seconds}
 
 
@@ -134,8 +161,9 @@ def main():
     parser.add_argument("work", type=Path, help="where the results are stored")
     parser.add_argument("--seeds", type=int, default=1, help="each draws other samples")
     parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--only", action="append", default=[], help="train only cases whose name has one of these")
+    parser.add_argument("--only", default="", help="train only the cases whose names match this regular expression")
     parser.add_argument("--options", type=json.loads, default={}, help="keywords for soup_hub.train, as JSON")
+    parser.add_argument("--released", help="the soup-hub command of an earlier release, to compare with")
     given = parser.parse_args()
     keep_freed_memory()  # as the command does; the alternatives gain as much
     given.work.mkdir(parents=True, exist_ok=True)
@@ -143,13 +171,12 @@ def main():
     for number, backbone, data in product(range(given.seeds), BACKBONES, DATA):
         seed, folded = number + 100 * given.tuning, DATA[data][2] is None
         folds = range(1 if not folded else 0 if given.tuning else FOLDS)
-        for fold, (name, recipe) in product(folds, recipes(backbone, given.tuning).items()):
-            name += "".join(f" {key}={value}" for key, value in given.options.items()) * (recipe is None)
+        for fold, (name, recipe) in product(folds, recipes(backbone, given).items()):
             file = given.work / f"{backbone}, {name}, {data}, seed {seed}, fold {fold}.json"
             with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
-                if not file.exists() and any(part in file.name for part in given.only or [""]):
+                if not file.exists() and re.search(given.only, file.name):
                     table = cut(given.root, data, seed, fold, given.tuning)
-                    file.write_text(json.dumps(measure(table, backbone, recipe, seed, given.options)))
+                    file.write_text(json.dumps(measure(recipe, table, backbone, seed)))
                     print(file.stem, flush=True)
             if file.exists():
                 case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed}

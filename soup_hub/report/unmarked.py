@@ -195,12 +195,14 @@ Pinned to |
 | {Input (channels x height x width);Mean;Standard deviation} | {numbers} |
 | Resizing | {word}, crop mode {word}, crop fraction {n} |
 
-| Snapshot | Epoch | Last rate | Training loss |{; Validation accuracy |} Validation loss |
+| Snapshot | Epoch | Last rate | Training loss |{; Validation balanced-accuracy |; Validation roc-auc |; Validation f1 |}{; Validation accuracy |} Validation loss |
 | `{word}` | {estimates}
 
 | Setting | Value |
 | {Optimiser;Schedule;Peak rate;Lowest rate;Length;Seed;Legs;Trained;Batch size;Gradient accumulation} | {text} |
 | {Processes;Mixed precision;RandAugment;Flips and right-angle rotations;Stain jitter;Contrastive loss} | {text} |
+| Tilts, zooms and shifts | {text} |
+| Loss | cross-entropy{text} |
 | Versions | {text} |
 """
 _METADATA = """

@@ -33,6 +33,7 @@ log = logging.getLogger("soup_hub")
 # Input values in a batch. A processor is fastest while activations fit its cache; a GPU wants to be filled.
 _CPU_BATCH_VALUES, _GPU_BATCH_VALUES = 32 * 3 * 96 * 96, 128 * 3 * 224 * 224
 _REFRESH_BATCH = 32
+_READY_VALUES = 2**25  # 128 MB
 
 
 class Scorer:
@@ -45,6 +46,8 @@ class Scorer:
         self._rank: int = 0 if alone else state.process_index
         self._processes: int = 1 if alone else state.num_processes
         self._size = config.preprocessing.input_size
+        self._format = memory_format(config)
+        self._ready: tuple[EvalSet | None, dict[int, torch.Tensor]] = None, {}
         budget = _CPU_BATCH_VALUES if self.device.type == "cpu" else _GPU_BATCH_VALUES
         self.batch_size = self._fitting_batch = max(1, min(256, budget // math.prod(self._size)))
 
@@ -60,14 +63,25 @@ class Scorer:
     @torch.inference_mode()
     @true_float32()
     def run(self, model: nn.Module, inputs: EvalSet, rows: NDArray | None = None, *, precision: str = "no") -> Logits:
+        ready = self._ready_for(inputs) if rows is None else None
         rows = np.arange(len(inputs)) if rows is None else rows
         # Whole batches are dealt out, so each sample is scored once, in the same batch for any process count.
         starts = range(0, len(rows), self.batch_size)[self._rank :: self._processes]
 
+        def batch(start: int) -> torch.Tensor:
+            if ready and start in ready:
+                return ready[start]
+            made = inputs.batch(rows[start : start + self.batch_size]).contiguous(memory_format=self._format)
+            if self.device.type == "cuda":
+                with torch.cuda.device(self.device):  # a new thread begins on the first GPU
+                    made = made.pin_memory()
+            return made if ready is None else ready.setdefault(start, made)
+
         def share() -> dict[int, Logits]:
-            batches = self._ahead(lambda at: inputs.batch(rows[at : at + self.batch_size]), starts)
             with mixed(self.device, precision):
-                return {at: self._forward(model, batch) for at, batch in zip(starts, batches, strict=True)}
+                # A CPU has no idle core to work ahead with.
+                batches = _ahead(batch, starts) if self.device.type == "cuda" else map(batch, starts)
+                return {start: self._forward(model, each) for start, each in zip(starts, batches, strict=True)}
 
         parts = ChainMap(*on_each(share)) if self._processes > 1 else share()
         return np.concatenate([parts[start] for start in sorted(parts)])
@@ -94,21 +108,15 @@ class Scorer:
         }
 
     def place(self, batch: torch.Tensor) -> torch.Tensor:
-        return batch.to(self.device, non_blocking=True).contiguous(memory_format=memory_format(self.config))
+        return batch.to(self.device, non_blocking=True).contiguous(memory_format=self._format)
 
-    def _ahead(self, make: Callable[[int], torch.Tensor], starts: Sequence[int]) -> Iterator[torch.Tensor]:
-        """A GPU's next batch is made while it works on this one. A CPU has no idle core to do that with."""
-        if self.device.type != "cuda":
-            yield from map(make, starts)
-            return
-
-        def pinned(start: int) -> torch.Tensor:
-            with torch.cuda.device(self.device):  # a new thread begins on the first GPU
-                return make(start).pin_memory()
-
-        with ThreadPoolExecutor(1) as thread:
-            made = chain((thread.submit(pinned, start) for start in starts), [None])
-            yield from (current.result() for current, _ in pairwise(made) if current)
+    def _ready_for(self, inputs: EvalSet) -> dict[int, torch.Tensor] | None:
+        """The batches of the last whole pass, by their first row, if it was over these samples and they are few."""
+        if len(inputs) * math.prod(self._size) > _READY_VALUES:
+            return None
+        if self._ready[0] is not inputs:
+            self._ready = inputs, {}
+        return self._ready[1]
 
     def _batches(self, inputs: EvalSet, rows: NDArray, size: int) -> Iterator[torch.Tensor]:
         for part in np.array_split(rows, max(1, len(rows) // size)):  # never a last batch of one
@@ -141,6 +149,13 @@ class Scorer:
             return Folded(self._new_model(), probe)
         except (RuntimeError, AssertionError) as error:
             raise SoupError(f"{self.config.architecture} cannot run on inputs of {self._size}: {error}") from error
+
+
+def _ahead(make: Callable[[int], torch.Tensor], starts: Sequence[int]) -> Iterator[torch.Tensor]:
+    """Each batch is made in a thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        made = chain((thread.submit(make, start) for start in starts), [None])
+        yield from (current.result() for current, _ in pairwise(made) if current)
 
 
 def memory_format(config: ModelConfig) -> torch.memory_format:

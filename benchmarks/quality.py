@@ -45,7 +45,7 @@ TRAIN, VALIDATION, FOLDS = 700, 200, 3
 # `--tuning` tries each rate. The first is the one that did best there.
 LOOPS = {
     "resnet18": ((3e-3, 1e-3, 8e-3), {"epochs": 24}),
-    "DINOv2-S": ((5e-5, 2e-5, 1.5e-4), {"epochs": 24, "layer_decay": 0.8}),
+    "DINOv2-S": ((5e-5, 2e-5, 1.5e-4), {"epochs": 16, "layer_decay": 0.8}),
 }
 
 

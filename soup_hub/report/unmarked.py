@@ -195,7 +195,8 @@ Pinned to |
 | {Input (channels x height x width);Mean;Standard deviation} | {numbers} |
 | Resizing | {word}, crop mode {word}, crop fraction {n} |
 
-| Snapshot | Epoch | Last rate | Training loss |{; Validation balanced-accuracy |; Validation roc-auc |; Validation f1 |}{; Validation accuracy |} Validation loss |
+| Snapshot | Epoch | Last rate | Training loss |{; Validation accuracy |} Validation loss |
+| Snapshot | Epoch | Last rate | Training loss | Validation {word} | Validation accuracy | Validation loss |
 | `{word}` | {estimates}
 
 | Setting | Value |

@@ -10,6 +10,7 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     SOUP_HUB_CACHE=f"{_home.name}/cache",
     ACCELERATE_MIXED_PRECISION="no",  # or results would depend on the hardware
+    ORT_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",
 )
 os.environ.pop("HF_TOKEN", None)

@@ -15,7 +15,13 @@ architectures:
   - densenet121_3d
 
 train:
+  # Plain training, as in the paper.
   select_by: accuracy
+  probe: false
+  layer_decay: 1
+  clip_gradients: 0
+  label_smoothing: 0
+  dihedral: false
   # The batch size and the first rate are this plan's choice.
   batch_size: 8
   lr: 1e-4

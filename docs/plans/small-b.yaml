@@ -1,29 +1,37 @@
-# Ensembles from pretrained and random starts, on histology tiles, cut down for two cores.
-#   soup-hub study docs/plans/small-b.yaml --output small-b --data Kather=FOLDER
+# Ensembles from age-aware pretraining and from random starts, on IXI's brain scans, cut down for two cores.
+# docs/papers.md gives the commands that make the table and the encoder.
+#   soup-hub study small-b.yaml --output small-b
 title: Ensembles from pretrained and random starts, in small
 
 datasets:
-  Kather:
-    path: data/kather2016
-    samples: 1200
-    train: {group_column: none}  # one class is on only two slides
+  IXI:
+    path: ixi.csv
+    label_column: sex
 
 architectures:
-  - {name: ResNet-18, model: resnet18.a1_in1k}
+  - densenet_tiny_3d
 
 train:
-  image_size: 64
-  lr: 0.001
+  voxel_size: 4.8
+  # Plain training, as in the paper.
+  select_by: accuracy
+  probe: false
+  layer_decay: 1
+  clip_gradients: 0
+  label_smoothing: 0
+  dihedral: false
+  batch_size: 8
+  lr: 0.003
   warmup_epochs: 0
   cycles: 3
-  cycle_epochs: 2
+  cycle_epochs: 7
 
 ensembles:
   groups:
-    pretrained: {pretrained: true}
+    pretrained: {encoder: encoder}
     random: {pretrained: false}
-  models: 5
+  models: 6
   gammas: [0.4]
   sizes: [2, 3, 5, 10]
   subsets: 100000
-  path_points: 30
+  path_points: 15

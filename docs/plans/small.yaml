@@ -19,7 +19,13 @@ architectures:
 seeds: [0]
 
 train:
-  select_by: accuracy  # as the paper does
+  recipe: paper  # shortened, and with lighter augmentation
+  select_by: accuracy
+  precision: bfloat16
+  batch_size: 32
+  randaugment_ops: 1
+  randaugment_magnitude: 3
+  dihedral: true
   image_size: 64
   lr: 0.001
   warmup_epochs: 2

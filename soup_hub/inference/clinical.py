@@ -25,8 +25,8 @@ log = logging.getLogger("soup_hub")
 
 def as_soup(models: Sequence[Ingredient]) -> SoupRecord | None:
     """The record, if these are one soup with the weights that it lists."""
-    record = models[0].origin.record
-    return record if len(models) == 1 and isinstance(record, SoupRecord) and record.digest == models[0].digest else None
+    record = models[0].origin.record if len(models) == 1 else None
+    return record if isinstance(record, SoupRecord) and record.digest == models[0].digest else None
 
 
 def decision_rule(models: Sequence[Ingredient]) -> Threshold | None:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ class Onnx:
         self._config = config
 
     def write(self, network: nn.Module, folder: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or onnxruntime reports each use to its makers
         from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
         config = self._config

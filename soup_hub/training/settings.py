@@ -55,7 +55,8 @@ def resolve_settings(
     given = {name: value for name, value in vars(options).items() if value is not None}
     undecided: tuple[Undecided, ...] = ()
     if stored and options.recipe == "default":
-        values = _as_options(stored) | given
+        sizes = ("image_size", "voxel_size")  # two ways to say one thing
+        values = _as_options(stored) | (dict.fromkeys(sizes) if given.keys() & sizes else {}) | given
     else:
         values, undecided = _from_recipe(options, given, base, cohort)
     values |= {
@@ -103,6 +104,8 @@ def _from_recipe(
         defaults |= recipes.FROZEN if options.freeze_backbone else {}
         defaults |= recipes.PROBED_AND_FROZEN if options.freeze_backbone and (defaults | given)["probe"] else {}
         defaults |= recipes.UNAUGMENTED if cached else {}
+    if options.randaugment_magnitude is not None:  # or it would have no effect
+        defaults["randaugment_ops"] = max(1, defaults["randaugment_ops"])
     if cohort.volumes:
         defaults["image_size"] = None
     if classifies and base.keeps_head(cohort.label_names):

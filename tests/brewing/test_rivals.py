@@ -98,7 +98,7 @@ def test_a_refresh_can_make_another_ingredient_the_best(options, refreshed, clin
     with files.editing(weak / files.WEIGHTS) as state:
         state["fc.bias"][0] -= 100  # it never names one of the classes
         if "top" in options:
-            state["bn1.running_mean"] += state["bn1.running_var"].sqrt()
+            state["bn1.running_mean"] += state["bn1.running_var"].sqrt() / 2
     strong = spoilt(run_a / "cycle-003", tmp_path / "strong")
     soup = soup_hub.brew([weak, strong], clinic, tmp_path / "soup", tau=1, **options)
     stored = {Path(item.name): (item.accuracy, -item.loss) for item in soup.candidates}

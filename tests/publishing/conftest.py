@@ -18,7 +18,8 @@ def run(data, tmp_path_factory):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes most of a small brew's time."""
-    monkeypatch.setattr("soup_hub.report.cards._draw", lambda *_: ())
+    for name in ("draw_evaluation", "_draw_selection"):
+        monkeypatch.setattr(f"soup_hub.report.cards.{name}", lambda *_, **__: ())
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ def test_a_snapshot_keeps_its_runs_record_however_it_is_named(suffix, run_a):
 def test_best_and_last_pick_from_a_folder_and_from_a_repo(hub, run_a, tmp_path):
     run = shutil.copytree(run_a, tmp_path / "run")
     with files.editing(run / "run.json") as record:
-        for snapshot, accuracy, loss in zip(record["snapshots"], (1, 0.9, 0.9, 0.8), (0, 0.2, 0.3, 0.1), strict=True):
-            snapshot.update(accuracy=accuracy, loss=loss)
+        for snapshot, score, loss in zip(record["snapshots"], (1, 0.9, 0.9, 0.8), (0, 0.2, 0.3, 0.1), strict=True):
+            snapshot.update(score=score, accuracy=1 - score, loss=loss)
     soup_hub.push(run, "me/a")
     for revision, name in (("best", "cycle-001"), ("last", "cycle-003"), ("cycle-002", "cycle-002")):
         local, remote = open_model(f"{run}@{revision}"), open_model(f"me/a@{revision}")

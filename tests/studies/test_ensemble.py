@@ -87,7 +87,9 @@ def test_command_line(independent_run, other_architecture, study_digits, tmp_pat
     assert "ensemble (4 models)" in capsys.readouterr().out
     curve = rows(tmp_path / "curves.csv", group="leg")
     assert [row["size"] for row in curve] == ["1", "2", "3"]
-    soup = soup_hub.brew(other_architecture, study_digits, tmp_path / "soup", method="uniform", batchnorm="average")
+    soup = soup_hub.brew(
+        other_architecture, study_digits, tmp_path / "soup", method="uniform", batchnorm="average", calibrate=False
+    )
     assert float(curve[0]["soup_roc_auc"]) == pytest.approx(soup.record.evaluation.model.roc_auc)
 
 

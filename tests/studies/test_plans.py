@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import timm
+import torch
 
 import soup_hub
 import soup_hub.volumes
@@ -128,7 +129,7 @@ def test_a_plan_that_cannot_finish_never_starts(folder, text, message):
 
 
 def test_later_layers_win(folder):
-    (folder / "encoder.pth").touch()
+    torch.save(timm.create_model("test_resnet").state_dict(), folder / "encoder.pth")
     plan = read(
         folder,
         """

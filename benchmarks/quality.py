@@ -173,11 +173,12 @@ def main():
         folds = range(1 if not folded else 0 if given.tuning else FOLDS)
         for fold, (name, recipe) in product(folds, recipes(backbone, given).items()):
             file = given.work / f"{backbone}, {name}, {data}, seed {seed}, fold {fold}.json"
-            with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
-                if not file.exists() and re.search(given.only, file.name):
-                    table = cut(given.root, data, seed, fold, given.tuning)
-                    file.write_text(json.dumps(measure(recipe, table, backbone, seed)))
-                    print(file.stem, flush=True)
+            if re.search(given.only, file.name):
+                with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
+                    if not file.exists():
+                        table = cut(given.root, data, seed, fold, given.tuning)
+                        file.write_text(json.dumps(measure(recipe, table, backbone, seed)))
+                        print(file.stem, flush=True)
             if file.exists():
                 case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed}
                 results.append(case | json.loads(file.read_text()))

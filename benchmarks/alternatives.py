@@ -15,6 +15,8 @@ from timm.scheduler import CosineLRScheduler
 from timm.utils import ModelEmaV3
 from torchvision import transforms
 
+from soup_hub.training.loop import unfuse_attention
+
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 BATCH = 32
 
@@ -33,6 +35,8 @@ class Task(NamedTuple):
     def pretrained(self):
         size = {"img_size": self.size} if self.model.startswith("vit") else {}
         model = timm.create_model(self.model, pretrained=True, num_classes=self.train.labels.max() + 1, **size)
+        if DEVICE.type == "cpu":
+            unfuse_attention(model, self.size)  # as soup_hub does, so that times compare the recipes
         return model.to(DEVICE, memory_format=torch.channels_last)
 
     def transform(self, **training):

@@ -25,6 +25,7 @@ from soup_hub.training.probe import CachedFeatures, Head
 from soup_hub.training.schedules import Stage, has_levelled_off
 
 _REPORT_STEPS = 20  # reading the loss makes a GPU wait, so it is not read at every step
+_UNFUSED_SIDE = 256
 _DIVERGED_LOSS = 1000.0  # guessing among a million classes costs 14
 
 
@@ -41,6 +42,13 @@ class Progress:
     rate: float | None = None  # of the last step
     loss: float | None = None  # mean over the last epoch
     epochs: int = 0
+
+
+def unfuse_attention(model: torch.nn.Module, side: int) -> None:
+    """A CPU's fused kernel has a slow backward pass in bfloat16. Large inputs keep it, for the memory that it saves."""
+    for module in model.modules():
+        if side <= _UNFUSED_SIDE and hasattr(module, "fused_attn"):
+            module.fused_attn = False  # type: ignore[assignment]
 
 
 class Trainer:
@@ -60,6 +68,8 @@ class Trainer:
         self._logged_steps = 0
 
         self._backbone = build(config)
+        if accelerator.device.type == "cpu" and settings.mixed_precision == "bf16":
+            unfuse_attention(self._backbone, max(config.preprocessing.input_size))
         if settings.freeze_backbone:
             head = head_keys(config)
             for key, parameter in self._backbone.named_parameters():

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from soup_hub.studies.pipeline import study
     from soup_hub.training.inspection import inspect
     from soup_hub.training.pipeline import train
+    from soup_hub.validation.pipeline import cross_validate
 
 # Imported on first use: torch takes seconds to load, and `soup-hub --help` needs none of it.
 _HOMES = {
     "basin": "studies.basins",
     "brew": "brewing.pipeline",
+    "cross_validate": "validation.pipeline",
     "demo": "cli.digits",
     "ensemble": "studies.ensembles",
     "evaluate": "inference.evaluation",
@@ -39,6 +41,7 @@ __all__ = [
     "SoupError",
     "basin",
     "brew",
+    "cross_validate",
     "demo",
     "ensemble",
     "evaluate",

@@ -1,6 +1,6 @@
 """The soup's folder, which is put in place whole, and all that can be refused about it and its repo before the work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import wraps
 from pathlib import Path
@@ -20,7 +20,7 @@ from soup_hub.records.files import CARD, CONFIG, GROUPS, SAMPLES, SOUP_INDEX, ST
 from soup_hub.records.hashes import StoredHashes, read_hashes
 from soup_hub.records.soups import SoupRecord
 from soup_hub.report.mistakes import is_page
-from soup_hub.sources.ingredients import Ingredient
+from soup_hub.sources.ingredients import Ingredient, Origin
 
 Result = TypeVar("Result")
 _Earlier = tuple[SoupRecord, StoredHashes | None]
@@ -69,12 +69,17 @@ def check_places(
     """Refuse a soup that may not go into its folder or its repo. Returns its record's `data_versions`."""
     folder, labels = Path(options.output), ingredients[0].config.label_names or ()
     check_output(folder, [item.file for item in ingredients if item.file])
-    local, pushed = _in_folder(folder), None
     if destination:
         terms = choose_terms(options.license, ingredients, data)
         check_publishable(destination, folder, terms, ingredients[0].config.architecture, data.hub_id)
-        pushed = unless_hub_is_down(lambda: _in_repo(destination))
-    origins = dict.fromkeys(item.origin for item in ingredients)
+    return check_replacing(folder, labels, data, dict.fromkeys(item.origin for item in ingredients), destination)
+
+
+def check_replacing(
+    folder: Path, labels: Sequence[str], data: Cohort, origins: Iterable[Origin], destination: Destination | None
+) -> tuple[str, ...]:
+    """Refuse to take the place of a soup for another task. Returns the new one's `data_versions`."""
+    local, pushed = _in_folder(folder), unless_hub_is_down(lambda: _in_repo(destination)) if destination else None
     models = [(origin.record, origin.hashes) for origin in origins if origin.record]
     versions = data_versions(data, [*filter(None, (local, pushed)), *models])
     if local:

@@ -53,7 +53,7 @@ class Soup:
 @holding_output
 def brew(options: BrewOptions) -> Soup:
     """Returns the soup's folder and record, and the ranking."""
-    settings, folder = _settings(options), Path(options.output)
+    settings, folder = brew_settings(options), Path(options.output)
     destination = _destination(options)
 
     gathered = on_main(lambda: gather(options, _classes(options), destination))
@@ -89,7 +89,7 @@ def brew(options: BrewOptions) -> Soup:
     return Soup(_as_typed(choice.scored, choice.ranked()), folder, record, url)
 
 
-def _settings(options: BrewOptions) -> BrewSettings:
+def brew_settings(options: BrewOptions) -> BrewSettings:
     precision = join().mixed_precision
     if not (options.sources or options.author or options.collection):
         raise SoupError("Name at least one SOURCE, or an --author or --collection.")

@@ -11,6 +11,7 @@ import torch
 from soup_hub.brewing.calibration import with_temperature
 from soup_hub.errors import SoupError
 from soup_hub.inference.clinical import decision_rule, figures_on
+from soup_hub.inference.out_of_fold import pool_folds, predict_fold
 from soup_hub.inference.rivals import STATISTIC_KEYS, Rival, holds_statistics, soup_file, stored_rivals
 from soup_hub.keywords import keywords_of, several, takes
 from soup_hub.models.averaging import Blend, State, fuse
@@ -21,9 +22,9 @@ from soup_hub.options.data import DataOptions, ReadingOptions
 from soup_hub.options.shared import Source
 from soup_hub.processes import join
 from soup_hub.records.config import IntensityScale, ModelConfig
-from soup_hub.records.files import CARD, CONFIG, STATISTICS, WEIGHTS
-from soup_hub.records.results import COMPARISONS, SPARSE
-from soup_hub.records.soups import SoupRecord
+from soup_hub.records.files import CARD, CONFIG, FOLD_RUN, STATISTICS, WEIGHTS
+from soup_hub.records.results import COMPARISONS, SPARSE, Evaluation
+from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.parsing import decode_card
 from soup_hub.scoring.assessment import assess
@@ -31,9 +32,12 @@ from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import probabilities
 from soup_hub.sources.ingredients import Ingredient, Origin
 from soup_hub.sources.opening import open_model
-from soup_hub.sources.pinned import READ_OTHERWISE, find_ingredients, rival_candidates
-from soup_hub.splits.leaks import seen_rows
+from soup_hub.sources.pinned import READ_OTHERWISE, find_ingredients, fold_sources, rival_candidates
+from soup_hub.splits.cutting import without_validation
+from soup_hub.splits.leaks import scorable, seen_rows
 from soup_hub.splits.opening import open_split
+from soup_hub.splits.tracing import history_of
+from soup_hub.splits.withholding import revealed
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ def verify(options: VerifyOptions) -> Verification:
     record = published.origin.record
     if not isinstance(record, SoupRecord):
         raise SoupError(f"{published.shown} has no soup.json, so there is no recipe to verify.")
-    compared = rival_candidates(record)
+    compared = [] if record.cross_validation else rival_candidates(record)
+    sources = fold_sources(published, record.cross_validation, sources) if record.cross_validation else sources
     recipe = sorted([*record.chosen, *([record.start] if record.start else [])], key=lambda item: item.position or 0)
     wanted = [*recipe, *compared] if dataset is not None else recipe
     found = dict(zip((item.name for item in wanted), find_ingredients(published, wanted, sources), strict=True))
@@ -110,6 +115,8 @@ def verify(options: VerifyOptions) -> Verification:
         advice = "pass --dataset" if dataset is None else f"restore {STATISTICS}"
         return Verification((*checks, *(Check(name, None, f"{advice} to recompute them") for name in unchecked)))
 
+    if record.cross_validation:
+        return Verification((*checks, *_pooled_checks(published, record, state, refreshed, sources, options)))
     rivals = [found[item.name] for item in compared]
     origins = _witnesses(published, record, rivals, sources)
     return Verification((*checks, *_data_checks(published, record, state, refreshed, rivals, origins, options)))
@@ -140,10 +147,7 @@ def _data_checks(
     options: VerifyOptions,
 ) -> Iterator[Check]:
     card, config = record.evaluation, soup.config
-    reading = DataOptions(**{keyword.name: getattr(options, keyword.name) for keyword in keywords_of(ReadingOptions)})
-    reading = replace(reading, dataset_config=options.dataset_config or record.data.config_name)
-    if reading.group_column == "auto" and not (record.data.group_column or reading.group_pattern):
-        reading = replace(reading, group_column="none")
+    reading = _reading(record, options)
     data = open_split(options.dataset, reading, origins, record.settings.split, config.label_names, as_stored=True)
     part = data.part(card.split, selecting=card.used_for_selection, keep_leaked=card.status == "leaked")
     if part.cohort.digest != card.data_digest:
@@ -167,14 +171,7 @@ def _data_checks(
         positive = card.clinical.positive if card.clinical.positive in part.cohort.label_names else None
         clinical = figures_on(part.cohort, scores, positive, decision_rule([soup]), picked_here=card.used_for_selection)
     measured = assess(part, scores, compared, select_by=record.settings.select_by, clinical=clinical)
-    fields = {"model", *COMPARISONS, "clinical", "select_by", "samples", "groups", "missing_classes"}
-    stated, anew = (dict(_leaves(each.model_dump(include=fields, context=SPARSE))) for each in (card, measured))
-    skipped = [".extra.", *([".interval", ".verdict"] if record.old_verdict else [])]
-    faults = [
-        f"{name} is {anew.get(name)}, not {stated.get(name)}"
-        for name in anew | stated
-        if not any(word in name for word in skipped) and not _close(anew.get(name), stated.get(name), len(part.cohort))
-    ]
+    faults = _differences(card, measured, [".interval", ".verdict"] if record.old_verdict else [])
     if card.status == "clean" and part.status != "clean":
         yield Check("Status", None, "the training hashes that showed the figures to be clean are not at hand")
     elif card.status == "clean" and data.cohort.roles.literal:
@@ -194,6 +191,77 @@ def _data_checks(
         elif now.cohort.unused_ids:
             yield Check("Status", None, "the data seems to name its patients, and 0.1.0 did not keep them apart")
     yield _check("Figures", f"all {'point figures ' * record.old_verdict}agree with new passes", faults)
+
+
+def _pooled_checks(
+    soup: Ingredient,
+    record: SoupRecord,
+    state: State,
+    refreshed: list[str],
+    sources: Sequence[Source],
+    options: VerifyOptions,
+) -> Iterator[Check]:
+    """Each fold's soup scores again the samples that its own record shows it not to have seen."""
+    card, stated, config = record.evaluation, record.cross_validation, soup.config
+    assert stated is not None
+    wanted = [Candidate(name=FOLD_RUN.format(number), digest=fold.digest) for number, fold in enumerate(stated.folds)]
+    folds = find_ingredients(soup, wanted, sources)
+    origins = [folds[0].origin, soup.origin]
+    data = open_split(options.dataset, _reading(record, options), origins, "all", config.label_names, as_stored=True)
+    cohort = without_validation(data.cohort, revealed(record.data, data.cohort.ids, data.cohort.columns).split)
+    if others := [name for name, digest in record.data.digests.items() if cohort.split(name).digest != digest]:
+        yield Check("Data", False, f"the {' and '.join(others)} samples here are not those of the cross-validation")
+        return
+    yield Check("Data", True, f"the {card.samples} samples of the folds are those that the card scored")
+    if refreshed:
+        differing = _stale_statistics(
+            Rival(soup, {key: state[key] for key in refreshed}), Evaluator(config, cohort, cohort)
+        )
+        yield _check("BatchNorm statistics", "they agree with a new refresh to 1%", differing)
+
+    positive, aim = card.clinical.positive if card.clinical else None, record.threshold
+    if positive not in (None, *cohort.label_names) or (aim and aim.positive != positive):
+        raise SoupError(f"The finding of {soup.shown} does not fit its classes or its threshold.")
+    held_out = [predict_fold(fold, cohort, look_up=False) for fold in folds]
+    pooled = pool_folds(held_out, cohort, record.settings, positive, aim.sensitivity if aim else None)
+    faults = _differences(card, pooled.evaluation) + _differing(
+        {"folds": tuple(fold.model_dump() for fold in stated.folds), "temperature": record.temperature},
+        {"folds": tuple(fold.model_dump() for fold in pooled.folds), "temperature": pooled.temperature},
+        card.samples,
+    )
+    faults += ["the stored threshold is not the card's"] * (aim != (card.clinical and card.clinical.threshold))
+    if card.status != pooled.evaluation.status:
+        faults.append(f"the figures are {pooled.evaluation.status}, not {card.status}")
+    if stated.test:
+        part = scorable(cohort, "test", [history_of(soup.origin, cohort)])
+        scores = probabilities(Evaluator(config, part.cohort, cohort).run(state))
+        clinical = figures_on(part.cohort, scores, positive, aim, picked_here=False)
+        measured = assess(part, scores, select_by=record.settings.select_by, clinical=clinical)
+        faults += [f"on test, {fault}" for fault in _differences(stated.test, measured)]
+    yield _check("Figures", "all agree with new passes of each fold's soup", faults)
+
+
+def _reading(record: SoupRecord, options: VerifyOptions) -> DataOptions:
+    reading = DataOptions(**{keyword.name: getattr(options, keyword.name) for keyword in keywords_of(ReadingOptions)})
+    reading = replace(reading, dataset_config=options.dataset_config or record.data.config_name)
+    if reading.group_column == "auto" and not (record.data.group_column or reading.group_pattern):
+        return replace(reading, group_column="none")
+    return reading
+
+
+def _differences(card: Evaluation, measured: Evaluation, skipped: Sequence[str] = ()) -> list[str]:
+    fields = {"model", *COMPARISONS, "clinical", "select_by", "samples", "groups", "missing_classes"}
+    stated, anew = (each.model_dump(include=fields, context=SPARSE) for each in (card, measured))
+    return _differing(stated, anew, measured.samples, [".extra.", *skipped])
+
+
+def _differing(recorded: dict, measured: dict, samples: int, skipped: Sequence[str] = ()) -> list[str]:
+    stated, anew = dict(_leaves(recorded)), dict(_leaves(measured))
+    return [
+        f"{name} is {anew.get(name)}, not {stated.get(name)}"
+        for name in anew | stated
+        if not any(word in name for word in skipped) and not _close(anew.get(name), stated.get(name), samples)
+    ]
 
 
 def _stale_statistics(model: Rival, evaluator: Evaluator) -> list[str]:

@@ -19,6 +19,9 @@ from soup_hub.options.hub import PushOptions
 from soup_hub.options.prediction import PredictOptions
 from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
 from soup_hub.options.training import DemoOptions, TrainOptions
+from soup_hub.options.validation import CrossValidateOptions
+
+_Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 app = typer.Typer(
     help="Model soups for timm and the Hugging Face Hub: train snapshots, average the best, publish one model.",
@@ -66,10 +69,18 @@ def brew(**keywords: Any) -> None:
     _printing().show_soup(soup_hub.brew(**keywords))
 
 
+@_command(CrossValidateOptions)
+def cross_validate(as_json: _Json = False, **keywords: Any) -> None:
+    try:
+        result = soup_hub.cross_validate(**keywords)
+    except KeyboardInterrupt:
+        logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
+        raise
+    (_printing().show_pooled_json if as_json else _printing().show_cross_validation)(result)
+
+
 @_command(EvaluateOptions)
-def evaluate(
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False, **keywords: Any
-) -> None:
+def evaluate(as_json: _Json = False, **keywords: Any) -> None:
     (_printing().show_json if as_json else _printing().show_evaluation)(soup_hub.evaluate(**keywords))
 
 

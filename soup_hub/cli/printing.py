@@ -11,7 +11,7 @@ from rich.table import Table
 
 from soup_hub.cli import is_main
 from soup_hub.data.naming import first_few
-from soup_hub.report import clinical, statements, wording
+from soup_hub.report import clinical, folds, statements, wording
 from soup_hub.report.numbers import decimal, percent, plural
 from soup_hub.report.text import one_line
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from soup_hub.studies.pipeline import Study
     from soup_hub.training.inspection import Inspection
     from soup_hub.training.pipeline import Run
+    from soup_hub.validation.pipeline import CrossValidation
 
 
 def say(text: str = "") -> None:
@@ -140,13 +141,40 @@ def _show_clinical(evaluation: "Evaluation") -> None:
         table(*content)
 
 
+def show_cross_validation(result: "CrossValidation") -> None:
+    record = result.soup.record
+    assert record is not None
+    show_evaluation(result.evaluation, classes=False)
+    say()
+    table(*folds.fold_rows(record, named=True))
+    for statement in filter(None, (each(record) for each in (folds.spread, folds.procedure, folds.final))):
+        say(str(statement))
+    if record.temperature != 1:
+        say(str(folds.temperature(record)))
+    if result.test:
+        say()
+        say("The final model itself:")
+        show_evaluation(result.test, classes=False)
+    say(f"Each sample's prediction is in {result.predictions}")
+    say(f"The final model is in {result.soup.folder}" + (f" and at {result.soup.url}" if result.soup.url else "."))
+
+
+def show_pooled_json(result: "CrossValidation") -> None:
+    by_fold = [fold.model_dump(mode="json") | {"site": fold.site} for fold in result.folds]
+    say(json.dumps(_as_json(result.evaluation) | {"folds": by_fold, "test": result.test and _as_json(result.test)}))
+
+
 def show_json(evaluation: "Evaluation") -> None:
+    say(json.dumps(_as_json(evaluation)))
+
+
+def _as_json(evaluation: "Evaluation") -> dict[str, object]:
     figures = evaluation.model_dump(mode="json")
     model = evaluation.model
     derived = {"baseline": model.baseline.model_dump(), "never_found": [row.label for row in model.never_found]}
     if evaluation.clinical:
         figures["clinical"]["subgroups"] = [each.model_dump(mode="json") for each in evaluation.clinical.subgroups]
-    say(json.dumps(figures.pop("model") | figures | derived))
+    return figures.pop("model") | figures | derived
 
 
 def show_verification(verification: "Verification") -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.data.columns import id_key
 from soup_hub.data.naming import column_key, first_few, fold, is_placeholder, require_column, tidy
+from soup_hub.data.spool import SharedDecodings
 from soup_hub.errors import SoupError
 from soup_hub.records.runs import Roles
 
@@ -38,6 +39,7 @@ class Cohort:
     copies: NDArray[np.uint64] | None = None  # the least id among each row's near-copies, once they are known
     unused_ids: bool = False  # it shows patients that its groups, which are a stored run's, do not keep together
     skipped: tuple[str, ...] = ()  # sentences
+    decodings: SharedDecodings | None = None  # None: each use decodes its own samples
 
     def __len__(self) -> int:
         return len(self.ids)

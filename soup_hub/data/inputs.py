@@ -20,7 +20,7 @@ from soup_hub.data.grids import grid_of, objection, on_grid, overlap
 from soup_hub.data.naming import first_few
 from soup_hub.data.nifti import Geometry, read_volume, require_nibabel, z_score
 from soup_hub.data.scanning import raise_faults, scan
-from soup_hub.data.spool import Spool
+from soup_hub.data.spool import Decodings
 from soup_hub.errors import SoupError
 from soup_hub.records.config import Preprocessing
 from soup_hub.records.runs import Augmentation
@@ -107,14 +107,20 @@ def _decode_volume(content: bytes, preprocessing: Preprocessing) -> tuple[NDArra
 class _Decoded:
     """A cohort's samples on disk: images as (H, W, C) uint8 after `resize`, volumes as (X, Y, Z) float32."""
 
-    def __init__(self, cohort: Cohort, preprocessing: Preprocessing, resize: Callable[[Any], Image.Image]) -> None:
+    def __init__(
+        self, cohort: Cohort, preprocessing: Preprocessing, resize: Callable[[Any], Image.Image], use: str
+    ) -> None:
+        """`use` tells one `resize` from another."""
         self._cohort, self._preprocessing, self._resize = cohort, preprocessing, resize
-        self._spool = Spool(len(cohort))
-        self._shapes = np.zeros((len(cohort), 3), dtype=np.int64)
-        self._noted: set[str] = set()
+        kept, self._slots = (
+            cohort.decodings.of(cohort.ids, (preprocessing, cohort.volumes or use))
+            if cohort.decodings
+            else (Decodings(len(cohort)), np.arange(len(cohort)))
+        )
+        self._spool, self._shapes, self._noted = kept.spool, kept.shapes, kept.noted
 
     def fill(self, rows: Sequence[int], title: str | None = None) -> None:
-        if not (missing := [row for row in dict.fromkeys(rows) if row not in self._spool]):
+        if not (missing := [row for row in dict.fromkeys(rows) if self._lacks(row)]):
             return
         noted: dict[str, list[str]] = {}
 
@@ -122,12 +128,12 @@ class _Decoded:
             sample, notes = decoded
             for note in notes:
                 noted.setdefault(note, []).append(str(self._cohort.names[row]))
-            self._shapes[row] = sample.shape
-            self._spool.write(row, sample.tobytes())
+            self._shapes[self._slots[row]] = sample.shape
+            self._spool.write(self._slots[row], sample.tobytes())
 
         if faults := scan(self._cohort, missing, self._decode, keep, title):
             # Go through the rest too, so that one run names every faulty file.
-            rest = [row for row in range(len(self._cohort)) if row not in self._spool and row not in faults]
+            rest = [row for row in range(len(self._cohort)) if self._lacks(row) and row not in faults]
             raise_faults(self._cohort, faults | scan(self._cohort, rest, self._decode, keep, "Checking samples"))
         others = "" if len(missing) == len(self._cohort) else ", and perhaps others"
         for note in sorted(noted.keys() - self._noted):  # once, not for every batch
@@ -136,7 +142,11 @@ class _Decoded:
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         dtype = np.float32 if self._cohort.volumes else np.uint8
-        return np.frombuffer(self._spool.read(row), dtype=dtype).reshape(self._shapes[row])
+        slot = self._slots[row]
+        return np.frombuffer(self._spool.read(slot), dtype=dtype).reshape(self._shapes[slot])
+
+    def _lacks(self, row: int) -> bool:
+        return self._slots[row] not in self._spool
 
     def _decode(self, content: bytes) -> tuple[NDArray[Any], list[str]]:
         if self._cohort.volumes:
@@ -185,7 +195,7 @@ class EvalSet:
         config = preprocessing.model_dump(exclude={"intensity_scale", "volume_normalization"})
         # The last step makes a tensor; those before it resize and crop.
         steps = [] if cohort.volumes else create_transform(**config, normalize=False).transforms[:-1]
-        self._decoded = _Decoded(cohort, preprocessing, Compose(steps))
+        self._decoded = _Decoded(cohort, preprocessing, Compose(steps), "scoring")
         self._normalise = _Normaliser(preprocessing)
 
     def __len__(self) -> int:
@@ -214,7 +224,7 @@ class TrainSet(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
         self._augmentation = augmentation
         self._augment = None if cohort.volumes else ImageAugmenter(preprocessing, augmentation)
         self._normalise = _Normaliser(preprocessing)
-        self._decoded = _Decoded(cohort, preprocessing, partial(_cover, preprocessing))
+        self._decoded = _Decoded(cohort, preprocessing, partial(_cover, preprocessing), "training")
         self._decoded.fill(range(len(cohort)), "Decoding")
 
     def __len__(self) -> int:

@@ -4,10 +4,12 @@ import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Hashable
 from multiprocessing.reduction import DupFd
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from soup_hub import disk
 from soup_hub.errors import SoupError
@@ -57,6 +59,28 @@ class Spool:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         handle, self._spans, self._end, self._writer = state
         self._own(handle.detach())
+
+
+class Decodings:
+    """Samples that were decoded in one way, with their shapes and the notes that have been given on them."""
+
+    def __init__(self, slots: int) -> None:
+        self.spool = Spool(slots)
+        self.shapes = np.zeros((slots, 3), dtype=np.int64)
+        self.noted: set[str] = set()
+
+
+class SharedDecodings:
+    """Lets all the parts of a data set, such as its folds, decode each sample once between them."""
+
+    def __init__(self, ids: NDArray[np.uint64]) -> None:
+        self._ids, self._by_way = np.unique(ids), dict[Hashable, Decodings]()
+
+    def of(self, ids: NDArray[np.uint64], way: Hashable) -> tuple[Decodings, NDArray[np.int64]]:
+        """Where these samples are kept, and each one's slot."""
+        if way not in self._by_way:
+            self._by_way[way] = Decodings(len(self._ids))
+        return self._by_way[way], self._ids.searchsorted(ids)
 
 
 def _no_room(error: OSError) -> SoupError:

@@ -87,10 +87,11 @@ def figures_on(
     *,
     picked_here: bool,
     subgroups: Sequence[str] = (),
+    cutoffs: NDArray | None = None,
 ) -> Clinical:
-    """A threshold that was `picked_here`, on these very samples, is tested fold by fold instead."""
+    """A threshold that was `picked_here`, on these very samples, is tested fold by fold, or at given `cutoffs`."""
     folds = None
-    if threshold and picked_here:
+    if threshold and picked_here and cutoffs is None:
         folds = patient_folds(cohort.labels == cohort.label_names.index(threshold.positive), cohort.groups)
     return clinical_figures(
         probabilities,
@@ -100,6 +101,7 @@ def figures_on(
         positive=positive,
         threshold=threshold,
         folds=folds,
+        cutoffs=cutoffs,
         columns=_columns(cohort, subgroups),
     )
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.inputs import fit_preprocessing
-from soup_hub.disk import atomic, real_path
 from soup_hub.errors import SoupError
 from soup_hub.inference.clinical import (
     as_soup,
@@ -35,7 +34,7 @@ from soup_hub.records.soups import SoupRecord
 from soup_hub.report.cards import draw_evaluation
 from soup_hub.report.folder import ReportFolder
 from soup_hub.report.mistakes import write_mistakes
-from soup_hub.report.text import write_csv
+from soup_hub.report.predictions import check_predictions_file, write_predictions
 from soup_hub.report.wording import split_caption
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.assumptions import check_assumptions
@@ -58,7 +57,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     sources, extra, predictions = several(options.ingredient), several(options.metric), options.predictions
     load_metrics(extra)
     if predictions is not None:
-        _check_predictions_file(Path(predictions))
+        check_predictions_file(Path(predictions))
     beside = [Path(file).name for file in (predictions, options.mistakes) if file is not None]
     plots = None if options.plots is None else ReportFolder(Path(options.plots), "evaluate", kept=beside)
     if plots:
@@ -67,6 +66,11 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     soup = as_soup(members)
     if sources and soup is None:
         raise SoupError("--ingredient needs one MODEL that is a soup, with the weights that its soup.json lists.")
+    if sources and soup and soup.cross_validation:
+        raise SoupError(
+            "A cross-validated model has no best single ingredient to be compared with. Leave out --ingredient; "
+            "to score the folds' ensemble, name their soups as the MODELS."
+        )
     data, part = unseen_part(members, options.dataset, options, options.split, options.keep_leaked)
     stored = soup.evaluation.clinical.positive if soup and soup.evaluation.clinical else None
     positive = check_clinical(options, part.cohort, stored if stored in part.cohort.label_names else None)
@@ -81,7 +85,10 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     assessed = partial(
         assess, part, scores, select_by=select_by, extra=extra, used_for_selection=chose, clinical=clinical
     )
-    evaluation = _beside_rivals(assessed, members[0], soup, sources, part.cohort, data.cohort) if soup else assessed()
+    if soup and not soup.cross_validation:
+        evaluation = _beside_rivals(assessed, members[0], soup, sources, part.cohort, data.cohort)
+    else:
+        evaluation = assessed()
 
     def write() -> None:
         if plots:  # first, as the other files may go into its folder
@@ -89,7 +96,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
                 balanced = {assumed_by(model) for model in members} == {"equal"}
                 draw_evaluation(draft, evaluation, scores, part.cohort.labels, balanced=balanced)
         if predictions is not None:
-            _write_predictions(Path(predictions), part.cohort, scores)
+            write_predictions(Path(predictions), part.cohort, scores)
         if options.mistakes is not None:
             preprocessing = fit_preprocessing(data.cohort, members[0].config.preprocessing)
             write_mistakes(Path(options.mistakes), part.cohort, scores, preprocessing, split_caption(evaluation))
@@ -231,31 +238,3 @@ def _treated_now(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredien
         "none for them. Brew it again for a fair comparison on this data."
     )
     return None
-
-
-def _check_predictions_file(file: Path) -> None:
-    if real_path(file).is_dir():
-        raise SoupError(f"{file} is a folder. --predictions names a file.")
-    if file.is_file() and file.stat().st_size:
-        with file.open("rb") as stream:
-            if b"file,label,predicted," not in stream.read(32):
-                raise SoupError(f"{file} holds something other than predictions. Choose another --predictions file.")
-
-
-def _write_predictions(file: Path, cohort: Cohort, scores: NDArray) -> None:
-    names = cohort.label_names
-    groups = [[]] * len(cohort) if cohort.groups is None else [[str(group)] for group in cohort.groups]
-    rows = (
-        [
-            str(cohort.names[row]),
-            names[cohort.labels[row]],
-            names[scores[row].argmax()],
-            *groups[row],
-            *scores[row].round(6).tolist(),
-        ]
-        for row in np.argsort(cohort.names)
-    )
-    with atomic(file) as draft:
-        write_csv(
-            draft, ["file", "label", "predicted", *([cohort.group_column] if cohort.group_column else []), *names], rows
-        )

@@ -28,8 +28,22 @@ from soup_hub.options.shared import (
 _search = partial(Help, panel="Finding repos")
 
 
+@dataclass(frozen=True, kw_only=True)
+class MethodOptions:
+    """How a soup is made of its ingredients."""
+
+    method: Annotated[str, method_help("ddwa, uniform, greedy, hierarchical, learned or model-stock.")] = "ddwa"
+    top: Annotated[
+        int | str | None, method_help("Use this many, or this share.", "chosen on validation", metavar="N|P%")
+    ] = None
+    ranking: Annotated[Literal["nds", "rank-sum"], method_help("Pareto fronts first, or the rank sum alone.")] = "nds"
+    batchnorm: BatchNormChoice = "auto"
+    tau: Annotated[Share | None, TAU] = None
+    calibrate: Annotated[bool, method_help("Fold a temperature into the head, if that measurably helps.")] = True
+
+
 @dataclass(frozen=True)
-class BrewOptions(HubOptions, ClinicalOptions, DataOptions, CheckpointOptions):
+class BrewOptions(HubOptions, ClinicalOptions, MethodOptions, DataOptions, CheckpointOptions):
     """Average accurate and diverse snapshots into one timm model with a card."""
 
     sources: Annotated[
@@ -38,15 +52,7 @@ class BrewOptions(HubOptions, ClinicalOptions, DataOptions, CheckpointOptions):
     dataset: Dataset = None
     output: Annotated[Source, Help("The soup's folder. An earlier soup there is replaced.")] = "soup"
     _: KW_ONLY
-    method: Annotated[str, method_help("ddwa, uniform, greedy, hierarchical, learned or model-stock.")] = "ddwa"
-    top: Annotated[
-        int | str | None, method_help("Use this many, or this share.", "chosen on validation", metavar="N|P%")
-    ] = None
     select_by: SelectByChoice = "balanced-accuracy"
-    ranking: Annotated[Literal["nds", "rank-sum"], method_help("Pareto fronts first, or the rank sum alone.")] = "nds"
-    batchnorm: BatchNormChoice = "auto"
-    tau: Annotated[Share | None, TAU] = None
-    calibrate: Annotated[bool, method_help("Fold a temperature into the head, if that measurably helps.")] = True
     author: Annotated[Texts, _search("Add this user's matching repos.")] = ()
     collection: Annotated[Texts, _search("Add this collection's matching repos.")] = ()
     architecture: Annotated[str | None, _search("The architecture to match.", "the first SOURCE's")] = None
@@ -61,6 +67,6 @@ class VerifyOptions(ReadingOptions):
     """Rebuild a soup from its recipe and compare. With a data set, also recompute its figures."""
 
     soup: Annotated[Source, argument_help("A soup's folder or repo.")]
-    sources: Annotated[Sources, argument_help("Its local ingredients, which are matched by digest.")] = ()
+    sources: Annotated[Sources, argument_help("Its local ingredients, or the folder of its cross-validation.")] = ()
     _: KW_ONLY
     dataset: Dataset = None

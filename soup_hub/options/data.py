@@ -74,10 +74,14 @@ class DataOptions(ReadingOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CutOptions(DataOptions):
+class SiteOptions(DataOptions):
     stratify: Annotated[Texts, data_help("Also balance this column over the splits.")] = ()
     site_column: Annotated[str | None, data_help("The column of sites.", "site")] = None
     test_sites: Annotated[Texts, data_help("Hold out this whole site for test.")] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CutOptions(SiteOptions):
     folds: Annotated[Annotated[int, Field(ge=3)] | None, data_help("Cut this many cross-validation folds.")] = None
     fold: Annotated[NonNegativeInt, data_help("The fold that is the test split, from 0.")] = 0
 

@@ -78,29 +78,35 @@ class FitOptions:
     workers: Annotated[int | None, Help("Loader processes.", "0 on a CPU, else up to 8")] = None
 
 
-@dataclass(frozen=True)
-class TrainOptions(HubOptions, CutOptions, FitOptions):
-    """Fine-tune a timm model, with a snapshot at the end of each cycle."""
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(FitOptions):
+    """Also those that a study sets itself."""
 
-    model: Annotated[Source, Help("A timm name, or a snapshot to leave from, such as me/a@start.")]
-    dataset: Dataset
-    output: Annotated[Source, Help("The run folder. The same command resumes the run that is there.")]
-    _: KW_ONLY
     seed: Annotated[NonNegativeInt | Sequence[int], _schedule("The training's seed. Each is a leg.", default=None)] = 0
     schedule: Annotated[Literal["cyclic", "constant", "step"], _schedule("The rate after warm-up.", default=None)] = (
         "cyclic"
     )
     gamma: Annotated[PositiveFloat, _schedule("The step schedule's factor after each snapshot.", default=None)] = 0.4
     independent: Annotated[bool, _schedule("Give each leg its own warm-up.", default=None)] = False
+    log_with: Annotated[
+        str | Tracker | Sequence[str | Tracker], Help("An Accelerate tracker, such as tensorboard.")
+    ] = ()
+
+
+@dataclass(frozen=True)
+class TrainOptions(HubOptions, CutOptions, RunOptions):
+    """Fine-tune a timm model, with a snapshot at the end of each cycle."""
+
+    model: Annotated[Source, Help("A timm name, or a snapshot to leave from, such as me/a@start.")]
+    dataset: Dataset
+    output: Annotated[Source, Help("The run folder. The same command resumes the run that is there.")]
+    _: KW_ONLY
     objective: Annotated[
         Literal["classification", "contrastive"], _model("contrastive: age-aware pretraining, without labels.")
     ] = "classification"
     age_column: Annotated[str, _model("Contrastive: the column of ages.")] = "age"
     sigma: Annotated[PositiveFloat, _model("Contrastive: the width of the kernel on age.")] = 5.0
     temperature: Annotated[PositiveFloat, _model("Contrastive: divides the cosine similarities.")] = 0.1
-    log_with: Annotated[
-        str | Tracker | Sequence[str | Tracker], Help("An Accelerate tracker, such as tensorboard.")
-    ] = ()
 
 
 @dataclass(frozen=True)

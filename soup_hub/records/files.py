@@ -25,6 +25,12 @@ LOGITS = "logits.safetensors"  # float32 validation logits, keyed by snapshot na
 STATISTICS = "batchnorm.safetensors"  # those of a soup's refreshed candidates, keyed `digest/tensor`
 SAMPLES = "samples.safetensors"  # sample hashes; pushed to a public repo only on request
 GROUPS = "groups.safetensors"  # hashed patient ids; never pushed
+# In the folder of a cross-validation.
+FOLDS_INDEX = "folds.json"
+FOLD_RUN = "fold-{}"
+FINAL_RUN = "all-patients"
+SOUP_FOLDER = "soup"  # the final model's, and each fold's inside its run
+PREDICTIONS = "predictions.csv"
 # The Hub tags by which discovery knows our repos.
 RUN_TAG = "soup-hub-run"
 SOUP_TAG = "soup-hub-soup"

@@ -19,6 +19,7 @@ Verdict = Literal["gain", "loss", "no demonstrated gain"]
 RivalName = Literal["best_single", "ensemble", "probe"]
 Matrix = tuple[tuple[int, ...], ...]
 
+OUT_OF_FOLD = "out-of-fold"  # the `split` of predictions that are pooled over folds
 SPARSE = {"sparse": True}  # the `context` in which a dump holds `sparse_confusion` in place of `confusion`
 RIVALS: tuple[RivalName, ...] = get_args(RivalName)
 COMPARISONS = (*RIVALS, *(f"versus_{name}" for name in RIVALS))  # fields of an `Evaluation`

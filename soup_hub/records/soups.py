@@ -9,6 +9,7 @@ from soup_hub.records.results import Evaluation, RivalName, Status, Threshold
 from soup_hub.records.runs import BaseTerms, DataRecord, SelectBy
 
 BatchNorm = Literal["auto", "average", "refresh"]
+Final = Literal["retrain", "average", "fold"]  # one more run, the mean of the folds' soups, or one of those
 Temperature = Annotated[float, Field(ge=0.01, le=100)]
 
 
@@ -88,6 +89,32 @@ class Cost(Record):
     device: str
 
 
+class Fold(Record):
+    """One fold's soup, on the samples that it held out. Scores are the soup's `select_by`; None where undefined."""
+
+    digest: Digest  # of its soup's weights
+    ingredients: int  # 0 where the probe won
+    samples: int
+    groups: int | None
+    classes: int  # that those samples hold
+    accuracy: float
+    score: float | None
+    best_single: float | None
+    probe: float | None
+    site: str | None = Field(default=None, exclude=True)  # in no dump, so that no record can carry it to the Hub
+
+
+class Folds(Record):
+    """How a soup came out of a cross-validation. Its `evaluation` is then of the folds' soups, pooled."""
+
+    by_site: bool
+    folds: tuple[Fold, ...] = Field(min_length=2)
+    final: Final
+    collapsed: tuple[Final, ...]  # the ways that were tried before it
+    untrained: int  # samples of the folds that none of its ingredients was trained on
+    test: Evaluation | None  # of its own weights, on samples that were in no fold
+
+
 class SoupRecord(Record):
     format_version: int = FORMAT_VERSION
     architecture: str
@@ -113,13 +140,14 @@ class SoupRecord(Record):
     temperature: Temperature = 1.0  # the head's tensors were divided by it, after averaging
     rival_temperatures: dict[RivalName, Temperature] = {}  # each one's own, by the same rule
     threshold: Threshold | None = None  # on the shipped model's probabilities; None: the arg max decides
-    best_single: str  # a candidate's name
+    best_single: str  # a candidate's name; empty after a cross-validation, where each fold has its own
     batchnorm: Literal["average", "refresh", "none"]  # what was shipped; "none" if the model has no BatchNorm
     trials: tuple[Trial, ...]
     ensemble_by_size: tuple[float, ...]  # validation score of the ensemble of the top 1, 2, ... candidates
     validation_samples: int
     validation_status: Status
     evaluation: Evaluation  # on test, or on validation if the data has no labelled test split
+    cross_validation: Folds | None = Field(default=None, exclude_if=lambda value: value is None)
     cost: Cost
     figures: tuple[str, ...] = ()  # file names beside the card
     versions: dict[str, str]

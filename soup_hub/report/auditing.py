@@ -9,7 +9,7 @@ from markdown_it.token import Token
 
 from soup_hub.records.results import Evaluation
 from soup_hub.records.soups import SoupRecord
-from soup_hub.report import clinical, statements, wording
+from soup_hub.report import clinical, folds, statements, wording
 from soup_hub.report.metadata import soup_metadata
 from soup_hub.report.parsing import FIGURE, MARKDOWN, eval_results, figures, load_metadata, split_card, unicode_text
 from soup_hub.report.text import one_line
@@ -33,7 +33,9 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
     paragraphs, tables = _read(body)
     evaluation = record.evaluation
     yield from _metadata_mismatches(load_metadata(metadata), load_metadata(soup_metadata(record)))
-    header, ingredients = wording.ingredient_rows(record)
+    made = record.cross_validation
+    header, ingredients = folds.recipe_rows(record) if made else wording.ingredient_rows(record)
+    of_folds = [folds.fold_rows(record), *folds.tested_tables(made)] if made else []
     for expected, name_column in (
         (wording.metric_rows(evaluation), None),
         (wording.difference_rows(evaluation), None),
@@ -42,6 +44,7 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
         (wording.cost_rows(record), None),
         (clinical.overall_rows(evaluation), None),
         *((table, 1) for table in clinical.finding_tables(evaluation)),
+        *((table, 1 if table[0][1] == "Finding" else None) for table in of_folds),
     ):
         if expected[1]:
             faults = (list(_table_mismatches(table, expected, name_column)) for table in tables or [[[]]])
@@ -50,14 +53,16 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
         yield "its verdict"
     if not _states_scope(paragraphs, evaluation):
         yield "what it says was scored"
-    for statement in [] if record.old_verdict else filter(None, statements.of_card(record).values()):
+    for statement in (
+        [] if record.old_verdict else filter(None, (folds if made else statements).of_card(record).values())
+    ):
         if not _states(paragraphs, statement):
             yield f"what it says of {statement.topic}"
     if record.threshold and set(_THRESHOLD_IN_CODE.findall(body)) - {repr(record.threshold.value)}:
         yield "the threshold in its code"
     selection = _stating([record.validation_samples], [record.settings.split], paragraphs, _STATUS)
     statuses = [status for text, _ in selection for status in _STATUS.findall(text)]
-    if not evaluation.used_for_selection and record.validation_status not in statuses:
+    if not (made or evaluation.used_for_selection) and record.validation_status not in statuses:
         yield "what it says the ingredients were scored on"
 
 

@@ -1,5 +1,6 @@
 """The model cards of runs and soups. `repo` is where a card will be read, or None for its own folder."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from soup_hub.records.files import CARD
 from soup_hub.records.results import Evaluation
 from soup_hub.records.runs import RunRecord
 from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report import clinical, statements, wording
+from soup_hub.report import clinical, folds, statements, wording
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.numbers import UNDEFINED
@@ -63,16 +64,13 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
     evaluation = record.evaluation
     recipe = [*record.chosen, *([record.start] if record.start else [])]
     verdict, _, comparison = wording.verdict_sentence(evaluation).partition(". ")
-    card = render(
-        "soup.md.jinja",
+    shared = partial(
+        render,
         metadata=soup_metadata(record),
         record=record,
         config=config,
         verdict=verdict.removesuffix("."),
         comparison=comparison,
-        said=statements.of_card(record),
-        metric=wording.score_name(record.settings.select_by),
-        title=wording.score_title(record.settings.select_by),
         metrics=wording.metric_rows(evaluation),
         differences=wording.difference_rows(evaluation),
         classes=wording.class_rows(evaluation.model),
@@ -80,15 +78,31 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         findings=clinical.finding_tables(evaluation),
         prevalence_note=clinical.PREVALENCE_NOTE,
         noun=wording.group_noun(evaluation),
-        ingredients=wording.ingredient_rows(record),
         cost=wording.cost_rows(record),
         snippet=usage_snippet(config, repo, threshold=record.threshold),
+        dataset_flag=f"--dataset {record.data.hub_id or 'DATA'}",
+    )
+    if made := record.cross_validation:
+        card = shared(
+            "cross-validation.md.jinja",
+            said=folds.of_card(record),
+            folds=folds.fold_rows(record),
+            recipe=folds.recipe_rows(record),
+            test_tables=folds.tested_tables(made),
+            verify_command=f"soup-hub verify {f'{repo} FOLDER' if repo else '.'}",
+        )
+        return keep_additions(card, earlier)
+    card = shared(
+        "soup.md.jinja",
+        said=statements.of_card(record),
+        metric=wording.score_name(record.settings.select_by),
+        title=wording.score_title(record.settings.select_by),
+        ingredients=wording.ingredient_rows(record),
         ranked=_ranked(record),
         rejected=[candidate for candidate in record.candidates if candidate.rejection is not None],
         coefficient=wording.coefficient,
         pin=_pin,
         verify_command=f"soup-hub verify {repo or '.'}",
-        dataset_flag=f"--dataset {record.data.hub_id or 'DATA'}",
         needs_sources=any(candidate.repo is None for candidate in (*recipe, *filter(None, [record.probe]))),
     )
     return keep_additions(card, earlier)
@@ -110,7 +124,7 @@ def write_soup_card(
     figures = draw_evaluation(
         folder, record.evaluation, np.asarray(probabilities), np.asarray(labels), balanced=balanced
     )
-    figures += _draw_selection(folder, record)
+    figures += () if record.cross_validation else _draw_selection(folder, record)
     write_card(folder, soup_card(record, config, earlier))
     return record.model_copy(update={"figures": figures})
 

@@ -6,6 +6,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from soup_hub.records.files import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG
 from soup_hub.records.licenses import LISTED_LICENSES, as_license_name
+from soup_hub.records.results import OUT_OF_FOLD
 from soup_hub.records.runs import BaseTerms, RunRecord
 from soup_hub.records.soups import SoupRecord
 from soup_hub.report.text import Verbatim
@@ -24,7 +25,7 @@ def run_metadata(record: RunRecord) -> Verbatim:
 
 
 def soup_metadata(record: SoupRecord) -> Verbatim:
-    evaluation = record.evaluation
+    evaluation = (record.cross_validation and record.cross_validation.test) or record.evaluation
     data = _common(record, TASK, SOUP_TAG)
     repos = list(dict.fromkeys(candidate.repo for candidate in record.chosen if candidate.repo))
     bases = repos or list(record.base_models)
@@ -40,6 +41,7 @@ def soup_metadata(record: SoupRecord) -> Verbatim:
     }
     # The Hub shows these figures apart from the card's text, so each name carries the caveats.
     caveats = f"{evaluation.status}, optimistic" if evaluation.used_for_selection else evaluation.status
+    caveats += ", cross-validated" * (evaluation.split == OUT_OF_FOLD)
     values = {name: getattr(evaluation.model, name) for name in METRICS}
     data["model_name"] = f"{record.architecture} soup"
     data["eval_results"] = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from soup_hub.records.results import Decisions, Difference, Evaluation, Finding, Metrics, Scope
+from soup_hub.records.results import OUT_OF_FOLD, Decisions, Difference, Evaluation, Finding, Metrics, Scope
 from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
@@ -70,7 +70,9 @@ def span(difference: Difference) -> str:
 
 def split_sentence(scope: Scope) -> str:
     """What was scored, and every reason to doubt the figures."""
-    where = "all of the data" if scope.split == "all" else f"the {scope.split} split"
+    where = {"all": "all of the data", OUT_OF_FOLD: "out-of-fold predictions"}.get(
+        scope.split, f"the {scope.split} split"
+    )
     size = plural(scope.samples, "sample")
     if scope.group_column is None:
         sentences = [f"Scored on {where}: {size}, split by image.", BY_IMAGE]
@@ -197,7 +199,7 @@ def cost_rows(record: SoupRecord) -> Table:
 def split_caption(scope: Scope) -> str:
     """For a figure's title, since a picture travels without its card."""
     optimistic = ", optimistic" if scope.used_for_selection else ""
-    where = "all data" if scope.split == "all" else f"{scope.split} split"
+    where = {"all": "all data", OUT_OF_FOLD: "out of fold"}.get(scope.split, f"{scope.split} split")
     return f"{where}, {plural(scope.samples, 'sample')}, {scope.status}{optimistic}"
 
 

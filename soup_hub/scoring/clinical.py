@@ -25,17 +25,20 @@ def clinical_figures(
     positive: str | None = None,
     threshold: Threshold | None = None,
     folds: ArrayLike | None = None,
+    cutoffs: Values | None = None,
     columns: Mapping[str, NDArray[np.str_]] | None = None,
 ) -> Clinical:
     """From (N, C) probabilities. `columns` hold each sample's subgroup, and `positive` is one of two classes.
 
     A threshold must come from other samples. If it came from these, pass their (N,) `folds` of whole patients: each
-    fold is then decided by the threshold that the other folds give for the same aim.
+    fold is then decided by the threshold that the other folds give for the same aim. Or pass those (N,) `cutoffs`.
     """
     positive = threshold.positive if threshold else positive
-    cutoffs = None if threshold is None else np.full(len(labels), threshold.value)
     if threshold is not None and folds is not None:
         cutoffs = cutoffs_by_fold(probabilities, labels, label_names, threshold, folds)
+    by_fold = cutoffs is not None
+    if threshold is not None and not by_fold:
+        cutoffs = np.full(len(labels), threshold.value)
     images = _Cases(probabilities, labels, units(len(labels), groups), cutoffs)
     shown = {index: name for index, name in enumerate(label_names) if positive in (None, name)}
 
@@ -53,7 +56,7 @@ def clinical_figures(
     return Clinical(
         positive=positive,
         threshold=threshold,
-        by_fold=threshold is not None and folds is not None,
+        by_fold=by_fold,
         images=Rules(**_by_rule(images, shown)),
         patients=None if patients is None else Rules(**_by_rule(patients, shown)),
         mixed_patients=mixed,

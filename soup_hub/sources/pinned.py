@@ -1,11 +1,14 @@
 """Finding again the ingredients that a soup's record pins."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from soup_hub.errors import SoupError
 from soup_hub.options.shared import Source
-from soup_hub.records.soups import Candidate, SoupRecord
+from soup_hub.records.files import FINAL_RUN, FOLD_RUN, FOLDS_INDEX, SOUP_FOLDER
+from soup_hub.records.soups import Candidate, Folds, SoupRecord
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.sources.opening import open_model, open_source
@@ -48,6 +51,22 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
         if item.is_checkpoint or item.config.label_names is None:  # the record alone knows what --labels said
             item = replace(item, config=item.config.model_copy(update={"label_names": order}))
         found.append(item)
+    return found
+
+
+def fold_sources(soup: Ingredient, record: Folds, sources: Sequence[Source]) -> list[Source]:
+    """With the models in a cross-validation's folder in that folder's place. A local soup may still lie in it."""
+    if not sources and not (soup.file and (soup.file.parent.parent / FOLDS_INDEX).is_file()):
+        raise SoupError(
+            f"{soup.shown} was made by cross-validation, from models that stay local. Add the folder that holds its "
+            "folds to the command."
+        )
+    inside = [FINAL_RUN] * (record.final == "retrain")
+    inside += [f"{FOLD_RUN.format(number)}/{SOUP_FOLDER}" for number in range(len(record.folds))]
+    found: list[Source] = []
+    for source in sources or [soup.fetch().parent.parent]:
+        holds_folds = isinstance(source, str | os.PathLike) and (Path(source) / FOLDS_INDEX).is_file()
+        found += [Path(source) / name for name in inside] if holds_folds else [source]
     return found
 
 

@@ -19,6 +19,7 @@ from soup_hub.splits.histories import Assignment, group_hashes, linking_copies
 logger = logging.getLogger("soup_hub")
 
 EXCLUDED = "excluded"  # a test patient's samples from sites that are not held out
+SITE = "site"  # the column, unless another is named
 _SIZES = {TRAIN: 8, VALIDATION: 1, TEST: 1}
 _MISSING_CLASS_COST = {TRAIN: 1024.0, VALIDATION: 512.0, TEST: 2.0}
 _BINS = 4
@@ -50,6 +51,13 @@ def assign_splits(cohort: Cohort, spec: SplitSpec, stored: Sequence[Assignment] 
     return result
 
 
+def without_validation(cohort: Cohort, spec: SplitSpec) -> Cohort:
+    """Nothing is cut: the data's own test split, or the test sites, stay out, and the rest is for training."""
+    _check_spec(spec.model_copy(update={"stratify": ()}), set(cohort.splits.tolist()) - {"", TRAIN})
+    splits = _hold_out_sites(cohort, spec) if spec.test_sites else cohort.splits
+    return replace(cohort, splits=np.where(np.isin(splits, ["", VALIDATION]), TRAIN, splits).astype(str))
+
+
 def _check_spec(spec: SplitSpec, given: set[str]) -> None:
     if spec.stratify and VALIDATION in given:
         raise SoupError("The data comes with its own splits, so there is no cut to balance. Leave out --stratify.")
@@ -66,7 +74,7 @@ def _check_spec(spec: SplitSpec, given: set[str]) -> None:
         )
 
 
-def _units(cohort: Cohort) -> Codes:
+def linked_units(cohort: Cohort) -> Codes:
     """Rows that must stay together, through a shared group or as copies, get one number."""
     samples, groups = (
         np.unique(hashes, return_inverse=True)[1] for hashes in (linking_copies(cohort), group_hashes(cohort))
@@ -83,16 +91,22 @@ def _unit_keys(units: Codes, hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return least[units]
 
 
-def _hold_out_sites(cohort: Cohort, spec: SplitSpec) -> _Splits:
-    column = spec.site_column or "site"
-    values = cohort.column(column)
+def sites_of(cohort: Cohort, column: str) -> NDArray[np.str_]:
+    """Each row's, in one spelling."""
+    values, spelling = cohort.column(column), dict[str, str]()
     if (blank := np.array([is_placeholder(value) for value in values])).any():
         raise SoupError(f"Column {column!r} gives no site for {first_few(cohort.names[blank])}. Fill it in.")
+    return np.array([spelling.setdefault(fold(value), value) for value in values])
+
+
+def _hold_out_sites(cohort: Cohort, spec: SplitSpec) -> _Splits:
+    column = spec.site_column or SITE
+    values = sites_of(cohort, column)
     sites = np.array([fold(value) for value in values])
     if unknown := [site for site in spec.test_sites if fold(site) not in sites]:
         raise SoupError(f"Column {column!r} has no site {unknown[0]!r}. It has {first_few(np.unique(values), 30)}.")
     held_out = np.isin(sites, [fold(site) for site in spec.test_sites])
-    units = _units(cohort)
+    units = linked_units(cohort)
     linked = np.isin(units, units[held_out])
     if linked.all():
         raise SoupError("Holding out these sites and their patients leaves nothing to train on. Hold out fewer.")
@@ -106,7 +120,7 @@ def _hold_out_sites(cohort: Cohort, spec: SplitSpec) -> _Splits:
 
 
 def _cut(pool: Cohort, spec: SplitSpec, wanted: list[str]) -> _Splits:
-    units = _units(pool)
+    units = linked_units(pool)
     voting = pool.labels >= 0 if (pool.labels >= 0).any() else np.ones(len(pool), dtype=bool)
     by_name = np.append(np.argsort(np.argsort(pool.label_names)), -1)  # the order of a model's head has no say
     keys, classes = _unit_keys(units[voting], pool.ids[voting]), by_name[pool.labels[voting]]
@@ -153,7 +167,7 @@ def _number(text: str) -> float:
 
 
 def _follow_stored(pool: Cohort, spec: SplitSpec, wanted: list[str], stored: Sequence[Assignment]) -> _Splits:
-    units, groups = _units(pool), group_hashes(pool)
+    units, groups = linked_units(pool), group_hashes(pool)
     splits = np.full(len(pool), "", dtype=object)
     for assignment in stored:
         for hashes, known in ((pool.ids, assignment.samples), (groups, assignment.groups)):
@@ -203,7 +217,7 @@ def _check_classes(cohort: Cohort, was_cut: bool) -> None:
                 "add samples, remove the class, or pass the data without splits."
             )
         if missing:
-            units, outside_test = _units(cohort), np.isin(cohort.splits, [TRAIN, VALIDATION])
+            units, outside_test = linked_units(cohort), np.isin(cohort.splits, [TRAIN, VALIDATION])
             counts = [
                 f"{cohort.label_names[label]!r} has {len(set(units[outside_test & (cohort.labels == label)]))}"
                 for label in missing

@@ -64,9 +64,10 @@ def scorable(
     classes_needed = min(2, len(np.unique(cohort.labels[labelled])))
     if count and (kept.sum() < MIN_SAMPLES or len(np.unique(cohort.labels[kept])) < classes_needed):
         culprits = ", ".join(f"{name} ({seen.sum()})" for name, seen in seen_by.items() if seen.any())
+        where = "data" if split == "all" else f"{split} split"
         relatives = f", or share a {cohort.group_column} with such samples" if cohort.group_column else ""
         raise SoupError(
-            f"The {split} split has leaked: {count} of its {labelled.sum()} samples were "
+            f"The {where} has leaked: {count} of its {labelled.sum()} samples were "
             "seen in training or selection, as they are or as copies"
             f"{relatives}, which leaves too few to score. Seen by: {culprits}. Use data that no model has seen, or "
             "train every run on one split."

@@ -111,12 +111,13 @@ def open_split(
     cohort = with_copies(cohort if label_names is None else cohort.with_labels(label_names))
     wanted = revealed_split(wanted, cohort)
     histories = {origin: history_of(origin, cohort) for origin in origins}
-    familiar = [
-        (revealed(origin.record.data, cohort.ids, cohort.columns).split, history.assignment)
+    own = [
+        (revealed(origin.record.data, cohort.ids, cohort.columns), history.assignment)
         for origin, history in histories.items()
         if origin.record
         and (history.overlaps(cohort) or (cohort.hub_id and origin.record.data.hub_id == cohort.hub_id))
     ]
+    familiar = [(data.split, assignment) for data, assignment in own]
     asked = options.cut
     if familiar and asked == SplitSpec(seed=familiar[0][0].seed):
         asked = None  # repeating its seed does not undo its folds, sites or strata
@@ -127,6 +128,8 @@ def open_split(
     if whole_if_new and is_new and options.cut is None and _given(cohort) <= {TRAIN}:
         log.warning("The data has no splits and is not known as the model's own, so all of it is scored.")
         wanted = "all"
+    elif whole_if_new and "test" not in _given(cohort) and any(data.sizes.keys() == {TRAIN} for data, _ in own):
+        wanted = "all"  # no split was kept for it, so only samples that it has not seen can be scored
     return SplitData(_with_split(cohort, wanted, spec, stored), wanted, spec, histories)
 
 

@@ -12,7 +12,7 @@ from soup_hub.records.runs import DataRecord, RunRecord
 from soup_hub.records.soups import SoupRecord
 from soup_hub.sources.ingredients import Origin
 from soup_hub.splits.copies import find_copies, fingerprints, resembles
-from soup_hub.splits.cutting import assign_splits
+from soup_hub.splits.cutting import assign_splits, without_validation
 from soup_hub.splits.histories import Assignment, History, Seen
 from soup_hub.splits.withholding import revealed, revealed_split
 
@@ -93,8 +93,9 @@ def _repeated_cut(cohort: Cohort, data: DataRecord) -> Cohort | None:
         return None
     if data.reading.literal != cohort.roles.literal:
         cohort = replace(cohort, copies=None, roles=cohort.roles.model_copy(update={"literal": data.reading.literal}))
+    cutter = assign_splits if "validation" in data.sizes else without_validation
     try:
-        cut = assign_splits(with_copies(cohort.regrouped(data.group_column)), data.split)
+        cut = cutter(with_copies(cohort.regrouped(data.group_column)), data.split)
     except SoupError:  # other data, which that cut does not fit
         return None
     return cut if cut.split("train").digest == data.digests.get("train") else None

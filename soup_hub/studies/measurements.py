@@ -1,6 +1,6 @@
 """What one experiment of a study measured. It is stored, so that the report never needs the weights again."""
 
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,7 @@ from soup_hub.records.base import Record
 from soup_hub.records.results import Scope
 from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import Candidate, Cost
-from soup_hub.splits.histories import group_hashes
-from soup_hub.splits.leaks import Scorable
+from soup_hub.scoring.pooling import Samples
 from soup_hub.studies.interpolation import Interpolation
 
 Probabilities = tuple[tuple[float, ...], ...]  # (N, C)
@@ -23,27 +22,6 @@ def stored(probabilities: NDArray[np.float64], name: str) -> Probabilities:
     if not np.isfinite(probabilities).all():
         raise SoupError(f"The outputs of {name} are NaN or infinite, so it cannot be scored.")
     return tuple(map(tuple, probabilities.tolist()))
-
-
-class Samples(Record):
-    """The test samples, by hash."""
-
-    scope: Scope
-    ids: tuple[int, ...]
-    labels: tuple[int, ...]
-    label_names: tuple[str, ...]
-    groups: tuple[int, ...] | None
-
-    @classmethod
-    def of(cls, part: Scorable) -> Self:
-        cohort = part.cohort
-        return cls(
-            scope=part.scope,
-            ids=cohort.ids.tolist(),
-            labels=cohort.labels.tolist(),
-            label_names=cohort.label_names,
-            groups=None if cohort.groups is None else group_hashes(cohort).tolist(),
-        )
 
 
 class Strategy(Record):

@@ -1,6 +1,6 @@
 """A study's figures: test predictions are pooled over folds, then scores are averaged over seeds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 
 from soup_hub.analysis.friedman import Friedman, friedman
 from soup_hub.analysis.subsets import DEFAULT_SIZES
-from soup_hub.records.results import Difference, Metrics, Scope
+from soup_hub.records.results import Difference, Metrics
 from soup_hub.records.runs import SelectBy
 from soup_hub.scoring.assessment import gain, measure
 from soup_hub.scoring.metrics import metric_name
+from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.measurements import (
     DDWA_SOUP,
     EnsembleMeasurements,
     Measurements,
     Pair,
-    Samples,
     SizedSoup,
     SoupMeasurements,
 )
@@ -117,33 +117,17 @@ def rank_test(comparisons: Sequence[SoupComparison]) -> RankTest | None:
     return RankTest(strategy_names(comparisons), len(comparisons), friedman(scores))
 
 
-def _joined(folds: Sequence[Samples]) -> Samples:
-    lists = ["ids", "labels"] + ([] if folds[0].groups is None else ["groups"])
-    joined = {name: tuple(value for fold in folds for value in getattr(fold, name)) for name in lists}
-    return folds[0].model_copy(update={**joined, "scope": _joined_scope([fold.scope for fold in folds])})
-
-
-def _joined_scope(folds: Sequence[Scope]) -> Scope:
-    """Folds share no sample and no group. The least trusted sets the status."""
-    worst = least_trusted(folds)
-    counts = ["samples", "left_out", "unlabelled"] + ([] if worst.groups is None else ["groups"])
-    missing = tuple(name for name in worst.missing_classes if all(name in fold.missing_classes for fold in folds))
-    totals = {name: sum(getattr(fold, name) for fold in folds) for name in counts}
-    return worst.model_copy(update={**totals, "missing_classes": missing})
-
-
 def _pool_soups(experiments: Sequence[tuple[Experiment, SoupMeasurements]]) -> SoupComparison:
     first, found = experiments[0]
     seeds = tuple(dict.fromkeys(experiment.seed for experiment, _ in experiments))
     by_seed = [[each for experiment, each in experiments if experiment.seed == seed] for seed in seeds]
-    test = _joined([fold.test for fold in by_seed[0]])
+    test = pool_samples([fold.test for fold in by_seed[0]])
     groups = None if test.groups is None else np.array(test.groups, dtype=np.uint64)
-    scores = {
-        strategy.name: np.stack(
-            [np.concatenate([fold.strategies[index].probabilities for fold in folds]) for folds in by_seed]
-        )
-        for index, strategy in enumerate(found.strategies)
-    }
+    pooled = [
+        pool_predictions([dict(enumerate(np.array(each.probabilities) for each in fold.strategies)) for fold in folds])
+        for folds in by_seed
+    ]
+    scores = {each.name: np.stack([seed[index] for seed in pooled]) for index, each in enumerate(found.strategies)}
     rows = [
         StrategyRow(
             name,
@@ -183,7 +167,7 @@ def _pool_ensembles(experiments: Sequence[tuple[Experiment, EnsembleMeasurements
     first, found = experiments[0]
     section = first.section
     assert isinstance(section, Ensembles)
-    test = _joined([each.test for _, each in experiments])
+    test = pool_samples([each.test for _, each in experiments])
     groups = []
     for folds in zip(*(each.groups for _, each in experiments), strict=True):
         soups = [fold.soup for fold in folds if fold.soup is not None]
@@ -205,7 +189,3 @@ def _pool_ensembles(experiments: Sequence[tuple[Experiment, EnsembleMeasurements
             )
         )
     return EnsembleComparison(first.dataset, first.architecture, test, tuple(groups), found.pairs, tuple(experiments))
-
-
-def least_trusted(scopes: Iterable[Scope]) -> Scope:
-    return max(scopes, key=lambda scope: ("clean", "unverified", "leaked").index(scope.status))

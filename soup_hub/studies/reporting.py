@@ -14,6 +14,7 @@ from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.report.wording import Table, score_name, split_caption
 from soup_hub.scoring.metrics import metric_name
+from soup_hub.scoring.pooling import least_trusted
 from soup_hub.studies import summaries
 from soup_hub.studies.csv_files import write_csv_files
 from soup_hub.studies.experiments import Setup
@@ -21,7 +22,7 @@ from soup_hub.studies.interpolation import barrier_table
 from soup_hub.studies.measurements import DDWA_SOUP, Pair
 from soup_hub.studies.members import curve_table, draw_groups
 from soup_hub.studies.plans import Plan
-from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison, least_trusted, strategy_names
+from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison, strategy_names
 
 
 @dataclass(frozen=True)

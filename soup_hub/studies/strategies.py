@@ -21,6 +21,7 @@ from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
 from soup_hub.scoring.logits import Logits, combine, probabilities
 from soup_hub.scoring.metrics import figure, metric_name, selection_score
 from soup_hub.scoring.passes import measure_cost, memory_format
+from soup_hub.scoring.pooling import Samples
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.splits.opening import open_split
 from soup_hub.studies.experiments import Experiment
@@ -30,7 +31,6 @@ from soup_hub.studies.measurements import (
     DDWA_ENSEMBLE,
     DDWA_SOUP,
     Pair,
-    Samples,
     SizedSoup,
     SoupMeasurements,
     Strategy,

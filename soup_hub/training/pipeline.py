@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -24,10 +24,10 @@ from soup_hub.splits.reading import read_data
 from soup_hub.training.base_model import open_base
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.loop import Diverged
-from soup_hub.training.preparation import check_samples, prepare
-from soup_hub.training.settings import check_options, check_rates, resolve_settings
+from soup_hub.training.preparation import Job, check_samples, prepare
+from soup_hub.training.settings import Undecided, check_options, check_rates, resolve_settings
 from soup_hub.training.snapshots import take_snapshots
-from soup_hub.training.trials import Trials
+from soup_hub.training.trials import SharedFeatures, Trials
 
 log = logging.getLogger("soup_hub")
 
@@ -62,9 +62,27 @@ def train(options: TrainOptions) -> Run:
     if destination:
         subject = terms_of(wanted), wanted.architecture, wanted.data.hub_id
         on_main(lambda: check_publishable(destination, folder.path, *subject))
+    return _carry_out(job, undecided, wanted, options, accelerator, destination)
 
+
+def train_prepared(job: Job, undecided: Collection[Undecided], options: TrainOptions, features: SharedFeatures) -> Run:
+    """One of several runs on one data set, which its caller has read, checked and split. It is not pushed."""
+    identity = on_main(lambda: _identity(RunFolder(Path(options.output)).earlier(), options))
+    return _carry_out(job, undecided, job.record(*identity), options, _accelerator(options), None, features)
+
+
+def _carry_out(
+    job: Job,
+    undecided: Collection[Undecided],
+    wanted: RunRecord,
+    options: TrainOptions,
+    accelerator: Accelerator,
+    destination: Destination | None,
+    features: SharedFeatures | None = None,
+) -> Run:
+    folder = RunFolder(Path(options.output))
     with _working(accelerator, folder, destination) as push:
-        trials = Trials(job)
+        trials = Trials(job, features)
         wanted = wanted.model_copy(update={"settings": trials.decide(undecided)})
         check_rates(wanted.settings)
         record = on_main(lambda: folder.begin(wanted, job.config, job.history))

@@ -38,7 +38,7 @@ class Job:
     config: ModelConfig
     data: SplitData
     train: Cohort
-    validation: Cohort | None  # None for contrastive pretraining
+    validation: Cohort | None  # None for contrastive pretraining, and for a run on all patients
     objective: Objective
     history: History
 
@@ -76,11 +76,16 @@ def prepare(
     settings: TrainSettings,
     volume_shape: Geometries | None,
     stored: ModelConfig | None = None,
+    *,
+    config: ModelConfig | None = None,
+    validates: bool = True,
 ) -> Job:
+    """`config` is given where several runs have to agree on it. Unless it `validates`, a run scores nothing."""
     cohort, contrastive = data.cohort, settings.objective == "contrastive"
     train, validation = cohort.split("train"), None
     if not contrastive:
         train = train.take(train.labels >= 0)
+    if validates and not contrastive:
         part = data.part("validation", selecting=True)
         validation = part.cohort
         if part.left_out:
@@ -89,12 +94,14 @@ def prepare(
             )
     if not len(train):
         raise SoupError("The data has no train split.")
-    _describe(cohort)
+    if validates:
+        _describe(cohort)
 
-    label_names = None if contrastive else cohort.label_names
-    config = adapt_to_data(base, cohort, label_names, volume_shape, settings.image_size, stored, settings.voxel_size)
-    check_scale(cohort, config.preprocessing.intensity_scale)
-    _check_runs(config, settings)
+    if config is None:
+        names = None if contrastive else cohort.label_names
+        config = adapt_to_data(base, cohort, names, volume_shape, settings.image_size, stored, settings.voxel_size)
+        check_scale(cohort, config.preprocessing.intensity_scale)
+        _check_runs(config, settings)
     objective: Objective = Classification.of(
         train.labels.clip(min=0), config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing
     )

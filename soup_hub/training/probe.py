@@ -103,9 +103,9 @@ def fit_probe(train: Labelled, validation: Labelled, classes: int, *, balanced: 
     return best
 
 
-def refit(probe: Probe, train: Labelled) -> Probe:
-    """A balanced probe with the same penalty, on other samples."""
-    return _fitted(_regression(True), train, len(probe.bias), probe.penalty)
+def refit(probe: Probe, train: Labelled, *, balanced: bool = True) -> Probe:
+    """A probe with the same penalty, on other samples."""
+    return _fitted(_regression(balanced), train, len(probe.bias), probe.penalty)
 
 
 def _regression(balanced: bool) -> LogisticRegression:

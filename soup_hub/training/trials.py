@@ -16,9 +16,11 @@ from soup_hub.processes import on_main
 from soup_hub.records.runs import Flip, TrainSettings
 from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.passes import Scorer
+from soup_hub.splits.balancing import deal
+from soup_hub.splits.histories import group_hashes
 from soup_hub.training.flips import Flipped, unsafe_flips, without_thumbnail
 from soup_hub.training.preparation import Job
-from soup_hub.training.probe import Head, Labelled, Probe, fit_probe
+from soup_hub.training.probe import Head, Labelled, Probe, fit_probe, refit
 from soup_hub.training.rates import choose_rate
 from soup_hub.training.settings import Undecided
 
@@ -29,11 +31,31 @@ _FLIP_SAMPLES, _FLIP_SAMPLES_A_CLASS = 192, 8
 _RATE_SAMPLES = 16
 
 
+class SharedFeatures:
+    """The base model's, for runs on parts of one job's training samples.
+
+    They come from one float32 pass over all of those, so no run's depend on which others were made before it.
+    """
+
+    def __init__(self, whole: Job) -> None:
+        self._job = whole
+
+    def of(self, ids: NDArray[np.uint64]) -> NDArray[np.float32]:
+        return self._all[self._job.train.ids.searchsorted(ids)]
+
+    @cached_property
+    def _all(self) -> NDArray[np.float32]:
+        config, scorer = self._job.config, Scorer(self._job.config)
+        log.info("Extracting the features of %d samples.", len(self._job.train))
+        model = Flipped(scorer.folded(self._job.base.initial_state(config, 0)), None)
+        return scorer.run(model, EvalSet(self._job.train, config.preprocessing))
+
+
 class Trials:
     """Each pass is made when it is first needed, and once. Every process must make the same calls."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._settings = job, job.settings
+    def __init__(self, job: Job, shared: SharedFeatures | None = None) -> None:
+        self._job, self._settings, self._shared = job, job.settings, shared
         self._scorer = Scorer(job.config)
         self._train = EvalSet(job.train, job.config.preprocessing)
         self._validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
@@ -67,7 +89,7 @@ class Trials:
         return self._bare(self._drawn).features[np.argsort(self._rows)]
 
     def validation_logits(self, state: State) -> Logits | None:
-        """Of any of the run's snapshots, in float32. None for contrastive pretraining."""
+        """Of any of the run's snapshots, in float32. None for a run without validation."""
         if self._validation is None:
             return None
         return (
@@ -111,8 +133,11 @@ class Trials:
         return self._features(self._validation, np.arange(len(self._validation)), "no")
 
     def _features(self, inputs: EvalSet, rows: NDArray[np.int64], precision: str, flip: Flip | None = None) -> Labelled:
-        model = Flipped(self._scorer.folded(self._base), flip)
-        features = self._scorer.run(model, inputs, rows, precision=precision)
+        if self._shared and flip is None:
+            features = self._shared.of(inputs.cohort.ids[rows])
+        else:
+            model = Flipped(self._scorer.folded(self._base), flip)
+            features = self._scorer.run(model, inputs, rows, precision=precision)
         return Labelled(features, self._numbers[inputs.cohort.labels[rows]])
 
     def _bare(self, samples: Labelled) -> Labelled:
@@ -121,8 +146,14 @@ class Trials:
     @cached_property
     def _probe(self) -> Probe:
         log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
-        train, validation = self._bare(self._drawn), self._bare(self._held_out)
-        return on_main(lambda: fit_probe(train, validation, len(self._names), balanced=self._settings.balanced))
+        train, classes, balanced = self._bare(self._drawn), len(self._names), self._settings.balanced
+        if self._validation is not None:
+            validation = self._bare(self._held_out)
+            return on_main(lambda: fit_probe(train, validation, classes, balanced=balanced))
+        # A fifth of the patients choose the penalty, and then join the others.
+        aside = deal(group_hashes(self._job.train)[self._rows], train.labels, [], (4, 1), (2.0, 1.0), [0]) == 1
+        most, fifth = (Labelled(train.features[rows], train.labels[rows]) for rows in (~aside, aside))
+        return on_main(lambda: refit(fit_probe(most, fifth, classes, balanced=balanced), train, balanced=balanced))
 
     @property
     def _head_is_linear(self) -> bool:

@@ -31,7 +31,7 @@ def test_model_arguments_are_parsed_as_timm_parses_them():
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_keyword_and_its_flag_have_one_help(name):
-    function, command = getattr(soup_hub, name), typer.main.get_command(app).commands[name]
+    function, command = getattr(soup_hub, name), typer.main.get_command(app).commands[name.replace("_", "-")]
     assert name in dir(soup_hub)
     documented = dict(re.findall(r"^    (\w+): (.+)$", function.__doc__, re.MULTILINE))
     assert documented.keys() == inspect.signature(function).parameters.keys()

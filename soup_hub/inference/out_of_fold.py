@@ -1,0 +1,163 @@
+"""Each fold's predictions for the patients that it held out, and the figures of all folds together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.inputs import EvalSet
+from soup_hub.data.naming import SPLITS, TEST, TRAIN
+from soup_hub.errors import SoupError
+from soup_hub.inference.clinical import figures_on, pick_threshold
+from soup_hub.inference.rivals import stored_rivals
+from soup_hub.records.files import SAMPLES
+from soup_hub.records.hashes import NO_HASHES
+from soup_hub.records.results import OUT_OF_FOLD, RIVALS, Evaluation, RivalName, Threshold
+from soup_hub.records.runs import SelectBy
+from soup_hub.records.soups import BrewSettings, Fold, SoupRecord
+from soup_hub.scoring.assessment import assess
+from soup_hub.scoring.decisions import fit_threshold
+from soup_hub.scoring.evaluator import ingredient_logits
+from soup_hub.scoring.logits import probabilities
+from soup_hub.scoring.metrics import figure, finite, metric_name
+from soup_hub.scoring.passes import Scorer
+from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
+from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
+from soup_hub.sources.ingredients import Ingredient
+from soup_hub.sources.pinned import find_ingredients, rival_candidates
+from soup_hub.splits.cutting import EXCLUDED, linked_units
+from soup_hub.splits.leaks import Scorable, scorable
+from soup_hub.splits.tracing import history_of
+
+Scores = Mapping[RivalName | Literal["soup"], NDArray]  # (N, C) probabilities
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    soup: SoupRecord
+    part: Scorable
+    rows: NDArray[np.int64]  # of `part`, in the whole data
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Rows go fold after fold."""
+
+    cohort: Cohort
+    numbers: NDArray[np.int64]  # (N,) each sample's fold
+    probabilities: NDArray  # (N, C), each under a temperature from other folds
+    evaluation: Evaluation
+    folds: tuple[Fold, ...]
+    # From all folds, for the final model. No pooled figure rests on them.
+    temperature: float
+    threshold: Threshold | None
+
+
+def soup_record(soup: Ingredient) -> SoupRecord:
+    if not (isinstance(record := soup.origin.record, SoupRecord) and record.digest == soup.digest):
+        raise SoupError(f"{soup.shown} is not the soup that was brewed there. Delete it, and cross-validate again.")
+    return record
+
+
+def held_out_by(soup: Ingredient, whole: Cohort) -> tuple[Scorable, NDArray[np.int64]]:
+    """The samples that a fold's soup kept for test and has not seen, and their rows. Folds lie in the train split."""
+    if soup.origin.hashes is None:
+        raise SoupError(f"{soup.shown} has lost its {SAMPLES}. Delete that folder, and cross-validate again.")
+    listed, in_folds = soup.origin.hashes.samples, whole.splits == TRAIN
+    splits = np.select(
+        [in_folds & np.isin(whole.ids, listed.get(name, NO_HASHES)) for name in SPLITS], SPLITS, EXCLUDED
+    )
+    cohort = replace(whole, splits=splits)
+    part = scorable(cohort, TEST, [history_of(soup.origin, cohort)])
+    return part, np.flatnonzero((splits == TEST) & np.isin(whole.positions, part.cohort.positions))
+
+
+def predict_fold(soup: Ingredient, whole: Cohort, *, look_up: bool = True) -> HeldOut:
+    """By a fold's soup and its rivals, from their saved files. The soup lies in the folder of its run."""
+    record, (part, rows) = soup_record(soup), held_out_by(soup, whole)
+    scorer, inputs = Scorer(soup.config), EvalSet(part.cohort, soup.config.preprocessing)
+    rivals = stored_rivals(soup, record, find_ingredients(soup, rival_candidates(record), [soup.fetch().parents[1]]))
+    compared = rivals.probabilities(
+        lambda item, statistics: ingredient_logits(item, scorer, inputs, statistics=statistics, look_up=look_up)
+    )
+    own = probabilities(ingredient_logits(soup, scorer, inputs, look_up=look_up))
+    return HeldOut(record, part, rows, {"soup": own, **compared})  # type: ignore[dict-item]
+
+
+def pool_folds(
+    folds: Sequence[HeldOut],
+    whole: Cohort,
+    settings: BrewSettings,
+    positive: str | None,
+    sensitivity: float | None,
+    subgroups: Sequence[str] = (),
+    extra: Sequence[str] = (),
+) -> Pooled:
+    """A patient's own labels have no say in the temperature or the threshold that they are scored under."""
+    scope = pool_samples([Samples.of(fold.part) for fold in folds]).scope
+    cohort = whole.take(np.concatenate([fold.rows for fold in folds]))
+    part = Scorable(OUT_OF_FOLD, cohort, scope.left_out, scope.unlabelled, scope.status, scope.status_reason)
+    numbers = np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds])
+    apart, balanced = _of_whole_patients(numbers, cohort), folds[0].soup.prevalence.assumed == "equal"
+    raw = pool_predictions([fold.scores for fold in folds])
+
+    def temperature(rows: NDArray | slice) -> float:
+        some = cohort.take(np.arange(len(cohort))[rows])
+        return (
+            fit_temperature(raw["soup"][rows], some.labels, some.groups, balanced=balanced)
+            if settings.calibrate
+            else 1.0
+        )
+
+    scores = raw
+    if settings.calibrate:
+        scores = {
+            name: tempered_by_fold(each, cohort.labels, cohort.groups, apart, balanced=balanced)
+            for name, each in raw.items()
+        }
+    final_temperature, threshold, cutoffs = temperature(slice(None)), None, None
+    if positive is not None and sensitivity is not None:
+        threshold = pick_threshold(cohort, tempered(raw["soup"], final_temperature), positive, sensitivity)
+        cutoffs = np.empty(len(cohort))
+        for others in (apart != fold for fold in np.unique(apart)):
+            # Under this fold's temperature: the others' own ones have seen its labels.
+            known = tempered(raw["soup"][others], temperature(others)), cohort.labels[others], cohort.label_names
+            cutoffs[~others] = fit_threshold(*known, positive, sensitivity).value
+    clinical = figures_on(
+        cohort, scores["soup"], positive, threshold, picked_here=True, subgroups=subgroups, cutoffs=cutoffs
+    )
+    rivals = {name: scores[name] for name in RIVALS if name in scores}
+    evaluation = assess(part, scores["soup"], rivals, select_by=settings.select_by, extra=extra, clinical=clinical)
+    spread = tuple(
+        _figures(fold, {name: each[numbers == number] for name, each in scores.items()}, evaluation.select_by)
+        for number, fold in enumerate(folds)
+    )
+    return Pooled(cohort, numbers, scores["soup"], evaluation, spread, final_temperature, threshold)
+
+
+def _of_whole_patients(numbers: NDArray[np.int64], cohort: Cohort) -> NDArray[np.int64]:
+    """A patient who was seen at several sites goes with the first of them."""
+    units = linked_units(cohort)
+    first = np.full(units.max() + 1, numbers.max())
+    np.minimum.at(first, units, numbers)
+    return first[units]
+
+
+def _figures(fold: HeldOut, scores: Scores, select_by: SelectBy) -> Fold:
+    cohort = fold.part.cohort
+    scored = {name: finite(figure(metric_name(select_by), each, cohort.labels)) for name, each in scores.items()}
+    return Fold(
+        digest=fold.soup.digest,
+        ingredients=0 if fold.soup.probe_won else len(fold.soup.chosen),
+        samples=len(cohort),
+        groups=cohort.group_count,
+        classes=len(np.unique(cohort.labels)),
+        accuracy=figure("accuracy", scores["soup"], cohort.labels),
+        score=scored["soup"],
+        best_single=scored.get("best_single"),
+        probe=scored.get("probe"),
+    )

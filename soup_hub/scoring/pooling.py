@@ -1,0 +1,56 @@
+"""Pooling folds: their held-out predictions are joined before any metric is taken."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.records.base import Record
+from soup_hub.records.results import Scope
+from soup_hub.splits.histories import group_hashes
+from soup_hub.splits.leaks import Scorable
+
+Name = TypeVar("Name")
+
+
+class Samples(Record):
+    """The test samples, by hash."""
+
+    scope: Scope
+    ids: tuple[int, ...]
+    labels: tuple[int, ...]
+    label_names: tuple[str, ...]
+    groups: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, part: Scorable) -> Self:
+        cohort = part.cohort
+        return cls(
+            scope=part.scope,
+            ids=cohort.ids.tolist(),
+            labels=cohort.labels.tolist(),
+            label_names=cohort.label_names,
+            groups=None if cohort.groups is None else group_hashes(cohort).tolist(),
+        )
+
+
+def pool_samples(folds: Sequence[Samples]) -> Samples:
+    """Fold after fold. The least trusted sets the status, and a patient who was seen at two sites counts once."""
+    scopes, lists = [fold.scope for fold in folds], ["ids", "labels"] + ([] if folds[0].groups is None else ["groups"])
+    joined = {name: tuple(value for fold in folds for value in getattr(fold, name)) for name in lists}
+    totals = {name: sum(getattr(each, name) for each in scopes) for name in ("samples", "left_out", "unlabelled")}
+    totals |= {"groups": len(set(joined["groups"]))} if "groups" in joined else {}
+    missing = tuple(name for name in folds[0].label_names if all(name in each.missing_classes for each in scopes))
+    scope = least_trusted(scopes).model_copy(update={**totals, "missing_classes": missing})
+    return folds[0].model_copy(update={**joined, "scope": scope})
+
+
+def pool_predictions(folds: Sequence[Mapping[Name, NDArray]]) -> dict[Name, NDArray]:
+    """The (N, C) probabilities of each model that every fold has, in the order of `pool_samples`."""
+    shared = [name for name in folds[0] if all(name in fold for fold in folds)]
+    return {name: np.concatenate([fold[name] for fold in folds]) for name in shared}
+
+
+def least_trusted(scopes: Iterable[Scope]) -> Scope:
+    return max(scopes, key=lambda scope: ("clean", "unverified", "leaked").index(scope.status))

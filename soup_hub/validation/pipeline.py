@@ -1,0 +1,133 @@
+"""`cross_validate()`: plan the folds, train and brew each, pool their predictions, make one model, publish it."""
+
+import logging
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from soup_hub.brewing.folder import check_output, check_replacing
+from soup_hub.brewing.pipeline import Soup, brew, brew_settings
+from soup_hub.disk import exclusive
+from soup_hub.hub.destination import Destination
+from soup_hub.inference.clinical import check_clinical
+from soup_hub.inference.out_of_fold import HeldOut, Pooled, pool_folds, predict_fold
+from soup_hub.keywords import several, takes
+from soup_hub.options.validation import CrossValidateOptions
+from soup_hub.processes import join, on_main
+from soup_hub.publishing.pushing import check_before_work, check_publishable, push_folder
+from soup_hub.publishing.terms import terms_of
+from soup_hub.records.files import SOUP_FOLDER
+from soup_hub.records.results import Evaluation
+from soup_hub.records.runs import RunRecord
+from soup_hub.records.soups import Fold
+from soup_hub.report.mistakes import write_mistakes
+from soup_hub.report.predictions import check_predictions_file, write_predictions
+from soup_hub.report.wording import split_caption
+from soup_hub.scoring.evaluator import Evaluator
+from soup_hub.scoring.extras import load_metrics
+from soup_hub.sources.ingredients import Ingredient
+from soup_hub.sources.opening import open_model
+from soup_hub.training.folder import RunFolder
+from soup_hub.training.pipeline import Run, train_prepared
+from soup_hub.training.settings import resolve_settings
+from soup_hub.training.trials import SharedFeatures
+from soup_hub.validation.final_model import agreed_settings, final_model
+from soup_hub.validation.folder import FoldsFolder
+from soup_hub.validation.planning import Plan, make_plan
+from soup_hub.validation.writing import write_final
+
+log = logging.getLogger("soup_hub")
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """It can be passed wherever a MODEL is expected, and then stands for the final model."""
+
+    folder: Path
+    evaluation: Evaluation  # of the folds' soups, pooled
+    folds: tuple[Fold, ...]
+    test: Evaluation | None  # of the final model, if the data has a test split
+    soup: Soup  # the final model
+    predictions: Path  # the CSV file
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.soup)
+
+
+@takes(CrossValidateOptions)
+def cross_validate(options: CrossValidateOptions) -> CrossValidation:
+    """Returns the pooled figures, each fold's, and the final model."""
+    join()
+    folder = FoldsFolder(Path(options.output))
+    on_main(folder.check)
+    load_metrics(several(options.metric))
+    wanted = Destination(options.push_to_hub, options.public, options.share_hashes) if options.push_to_hub else None
+    destination = on_main(lambda: wanted and check_before_work(wanted, "soup"))
+    plan = make_plan(options)
+    by_fold, positive = brew_settings(plan.brewing), check_clinical(options, plan.cohort)
+    settings = by_fold.model_copy(update={"calibrate": options.calibrate})
+    data_versions = on_main(lambda: _check_places(folder, plan, options.license, destination))
+
+    with ExitStack() as stack:
+        on_main(lambda: stack.enter_context(exclusive(folder.path, inside=True)))
+        on_main(lambda: folder.begin(plan, by_fold))
+        features = SharedFeatures(plan.whole)
+        runs, soups, held_out = zip(
+            *(_finished_fold(number, folder, plan, features) for number in range(len(plan.folds))), strict=True
+        )
+        subgroups, extra = several(options.subgroup), several(options.metric)
+        pooled = pool_folds(held_out, plan.cohort, settings, positive, options.sensitivity, subgroups, extra)
+        on_main(lambda: _write_local_files(folder, plan, pooled, options))
+
+        def retrain() -> Run:
+            log.info("One more run, on all %d samples.", len(plan.whole.train))
+            job = replace(plan.whole, settings=agreed_settings(runs))
+            return train_prepared(job, (), replace(plan.training, output=folder.final_run), features)
+
+        evaluator = Evaluator(
+            plan.whole.config, pooled.cohort, plan.cohort, options.batchnorm, select_by=settings.select_by
+        )
+        final = final_model(options.final, soups, runs, retrain, pooled, evaluator, options.tau)
+        record = on_main(lambda: write_final(folder.soup, final, pooled, plan, settings, options, data_versions))
+        url = on_main(lambda: push_folder(folder.soup, destination)) if destination else None
+    assert record.cross_validation
+    soup, made = Soup(record.candidates, folder.soup, record, url), record.cross_validation
+    return CrossValidation(folder.path, record.evaluation, made.folds, made.test, soup, folder.predictions)
+
+
+def _check_places(
+    folder: FoldsFolder, plan: Plan, license: str | None, destination: Destination | None
+) -> tuple[str, ...]:
+    """Refuse now what would stand in the way of the results. Returns the final record's `data_versions`."""
+    check_output(folder.soup, [])
+    check_predictions_file(folder.predictions, "Move it elsewhere.")
+    if destination:
+        run = plan.whole.record("", license)
+        check_publishable(destination, folder.soup, terms_of(run), run.architecture, run.data.hub_id)
+    return check_replacing(folder.soup, plan.cohort.label_names, plan.cohort, plan.whole.base.origins, destination)
+
+
+def _finished_fold(
+    number: int, folder: FoldsFolder, plan: Plan, features: SharedFeatures
+) -> tuple[RunRecord, Ingredient, HeldOut]:
+    job, run = plan.folds[number], RunFolder(folder.run(number))
+    done = on_main(lambda: folder.brewed(number)) is not None
+    log.info("Fold %d, of 0 to %d%s", number, len(plan.folds) - 1, ": done before." if done else ":")
+    if not done:
+        settings, undecided = resolve_settings(plan.training, job.base, job.data.cohort, on_main(run.stored_settings))
+        train_prepared(replace(job, settings=settings), undecided, replace(plan.training, output=run.path), features)
+        brew(**vars(replace(plan.brewing, sources=run.path, dataset=job.data.cohort, output=run.path / SOUP_FOLDER)))
+    record, soup = run.earlier(), open_model(run.path / SOUP_FOLDER)
+    assert record is not None
+    return record, soup, predict_fold(soup, plan.cohort)
+
+
+def _write_local_files(folder: FoldsFolder, plan: Plan, pooled: Pooled, options: CrossValidateOptions) -> None:
+    folds = np.array(plan.sites)[pooled.numbers] if plan.sites else pooled.numbers
+    write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, folds)
+    if options.mistakes is not None:
+        preprocessing, caption = plan.whole.config.preprocessing, split_caption(pooled.evaluation)
+        write_mistakes(Path(options.mistakes), pooled.cohort, pooled.probabilities, preprocessing, caption)

@@ -77,10 +77,10 @@ def brew(options: BrewOptions) -> Soup:
     scored = screen_basins(screen_duplicates(scored, validation), validation, options.tau)
 
     choice = select(scored, validation, settings.method, settings.top, settings.ranking)
-    choice = against_probe(choice, competes=size_is_open(settings.method, settings.top))
+    is_open = size_is_open(settings.method, settings.top)
+    choice = against_probe(choice.without_collapse(options.tau, size_is_open=is_open), competes=is_open)
     weights = choice.fuse()
     log.info("Fused %d of %d ingredients.", len(choice.members), len(choice.scored.ingredients))
-    choice.refuse_collapse(options.tau)
     calibration = calibrate(choice, data, positive, options)
     weights = with_temperature(weights, config, calibration.temperature)
 

@@ -1,7 +1,8 @@
 """From scored ingredients to one recipe. Only validation has a say."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -20,6 +21,8 @@ from soup_hub.records.soups import Candidate, Trial
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import Logits, correct, loss
 from soup_hub.sources.ingredients import Ingredient
+
+log = logging.getLogger("soup_hub")
 
 PROBE = START - 1  # in a blend, the index of the linear probe
 
@@ -78,16 +81,23 @@ class Choice:
             return [Treated(self.members[0], self.winner.statistics, self.winner.logits)]
         return _treated(self.scored, self.validation, self.members)
 
-    def refuse_collapse(self, tau: float | None) -> None:
+    def without_collapse(self, tau: float | None, *, size_is_open: bool) -> "Choice":
+        """A soup that is clearly worse than its worst member gives way to the best single, or else is refused."""
         criterion = self.validation.criterion
         worst = max((each.logits for each in self._treated_members), key=lambda each: criterion.errors(each).mean())
         excess, limit = rise(criterion, self.winner.logits, worst, worst)
-        if excess > max(tau or 0, limit):
-            ours, theirs = (1 - criterion.errors(each).mean() for each in (self.winner.logits, worst))
-            raise SoupError(
-                f"The soup collapsed: it scores {ours:.1%} on validation, and its worst ingredient {theirs:.1%}. "
-                "Leave --method, --top and --batchnorm at their defaults."
-            )
+        if excess <= max(tau or 0, limit):
+            return self
+        ours, theirs = (1 - criterion.errors(each).mean() for each in (self.winner.logits, worst))
+        finding = f"The soup collapsed: it scores {ours:.1%} on validation, and its worst ingredient {theirs:.1%}."
+        if not size_is_open:
+            raise SoupError(f"{finding} Leave --method, --top and --batchnorm at their defaults.")
+        log.warning("%s The best single ingredient takes its place.", finding)
+        best = self.rivals.best_single
+        assert isinstance(best, Treated)
+        single = Tried(Blend.uniform([self.scored.ingredients.index(best.ingredient)]), best.statistics, best.logits)
+        known = any((each.blend, each.refreshed) == (single.blend, single.refreshed) for each in self.tried)
+        return replace(self, winner=single, tried=self.tried if known else (*self.tried, single))
 
     def ranked(self) -> tuple[Candidate, ...]:
         """The ingredients from the best down, each with its part in the recipe."""

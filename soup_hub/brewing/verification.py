@@ -11,7 +11,7 @@ import torch
 from soup_hub.brewing.calibration import with_temperature
 from soup_hub.errors import SoupError
 from soup_hub.inference.clinical import decision_rule, figures_on
-from soup_hub.inference.out_of_fold import pool_folds, predict_fold
+from soup_hub.inference.out_of_fold import pool_folds, predict_folds
 from soup_hub.inference.rivals import STATISTIC_KEYS, Rival, holds_statistics, soup_file, stored_rivals
 from soup_hub.keywords import keywords_of, several, takes
 from soup_hub.models.averaging import Blend, State, fuse
@@ -222,7 +222,7 @@ def _pooled_checks(
     positive, aim = card.clinical.positive if card.clinical else None, record.threshold
     if positive not in (None, *cohort.label_names) or (aim and aim.positive != positive):
         raise SoupError(f"The finding of {soup.shown} does not fit its classes or its threshold.")
-    held_out = [predict_fold(fold, cohort, look_up=False) for fold in folds]
+    held_out = predict_folds(folds, cohort, look_up=False)
     pooled = pool_folds(held_out, cohort, record.settings, positive, aim.sensitivity if aim else None)
     faults = _differences(card, pooled.evaluation) + _differing(
         {"folds": tuple(fold.model_dump() for fold in stated.folds), "temperature": record.temperature},

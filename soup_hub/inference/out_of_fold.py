@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.naming import SPLITS, TEST, TRAIN
+from soup_hub.data.naming import TEST, TRAIN
 from soup_hub.errors import SoupError
 from soup_hub.inference.clinical import figures_on, pick_threshold
 from soup_hub.inference.rivals import stored_rivals
+from soup_hub.models.averaging import State
 from soup_hub.records.files import SAMPLES
 from soup_hub.records.hashes import NO_HASHES
-from soup_hub.records.results import OUT_OF_FOLD, RIVALS, Evaluation, RivalName, Threshold
+from soup_hub.records.results import OUT_OF_FOLD, RIVALS, Evaluation, Threshold
 from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import BrewSettings, Fold, SoupRecord
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.decisions import fit_threshold
 from soup_hub.scoring.evaluator import ingredient_logits
-from soup_hub.scoring.logits import probabilities
+from soup_hub.scoring.logits import Logits, probabilities
 from soup_hub.scoring.metrics import figure, finite, metric_name
 from soup_hub.scoring.passes import Scorer
 from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
@@ -32,7 +32,7 @@ from soup_hub.splits.cutting import EXCLUDED, linked_units
 from soup_hub.splits.leaks import Scorable, scorable
 from soup_hub.splits.tracing import history_of
 
-Scores = Mapping[RivalName | Literal["soup"], NDArray]  # (N, C) probabilities
+Scores = Mapping[str, NDArray]  # (N, C) probabilities, of the "soup" and of each rival
 
 
 @dataclass(frozen=True)
@@ -63,29 +63,43 @@ def soup_record(soup: Ingredient) -> SoupRecord:
     return record
 
 
-def held_out_by(soup: Ingredient, whole: Cohort) -> tuple[Scorable, NDArray[np.int64]]:
-    """The samples that a fold's soup kept for test and has not seen, and their rows. Folds lie in the train split."""
+def predict_folds(soups: Sequence[Ingredient], whole: Cohort, *, look_up: bool = True) -> list[HeldOut]:
+    """By each fold's soup and its rivals, from their saved files. The folds shared out the train split of `whole`."""
+    unscored, found = whole.splits == TRAIN, []
+    for soup in soups:
+        record, (part, rows) = soup_record(soup), _held_out_by(soup, whole, unscored)
+        unscored[rows] = False  # a record lists files by content, and two sites may have the same one
+        found.append(HeldOut(record, part, rows, _scores(soup, record, part.cohort, look_up)))
+    return found
+
+
+def _held_out_by(soup: Ingredient, whole: Cohort, among: NDArray[np.bool_]) -> tuple[Scorable, NDArray[np.int64]]:
+    """The samples that it kept for test and that its history clears, and their rows."""
     if soup.origin.hashes is None:
         raise SoupError(f"{soup.shown} has lost its {SAMPLES}. Delete that folder, and cross-validate again.")
-    listed, in_folds = soup.origin.hashes.samples, whole.splits == TRAIN
-    splits = np.select(
-        [in_folds & np.isin(whole.ids, listed.get(name, NO_HASHES)) for name in SPLITS], SPLITS, EXCLUDED
-    )
-    cohort = replace(whole, splits=splits)
+    tested = among & np.isin(whole.ids, soup.origin.hashes.samples.get(TEST, NO_HASHES))
+    cohort = replace(whole, splits=np.where(tested, TEST, EXCLUDED))
     part = scorable(cohort, TEST, [history_of(soup.origin, cohort)])
-    return part, np.flatnonzero((splits == TEST) & np.isin(whole.positions, part.cohort.positions))
+    return part, np.flatnonzero(tested & np.isin(whole.positions, part.cohort.positions))
 
 
-def predict_fold(soup: Ingredient, whole: Cohort, *, look_up: bool = True) -> HeldOut:
-    """By a fold's soup and its rivals, from their saved files. The soup lies in the folder of its run."""
-    record, (part, rows) = soup_record(soup), held_out_by(soup, whole)
-    scorer, inputs = Scorer(soup.config), EvalSet(part.cohort, soup.config.preprocessing)
-    rivals = stored_rivals(soup, record, find_ingredients(soup, rival_candidates(record), [soup.fetch().parents[1]]))
-    compared = rivals.probabilities(
-        lambda item, statistics: ingredient_logits(item, scorer, inputs, statistics=statistics, look_up=look_up)
+def _scores(soup: Ingredient, record: SoupRecord, cohort: Cohort, look_up: bool) -> Scores:
+    """A fold's soup lies in the folder of its run."""
+    try:
+        snapshots = find_ingredients(soup, rival_candidates(record), [soup.fetch().parents[1]])
+    except SoupError as error:
+        raise SoupError(
+            f"The run of {soup.shown} has lost snapshots that the soup is compared with. Restore them, or delete "
+            "that soup's folder and cross-validate again."
+        ) from error
+    scorer, inputs = Scorer(soup.config), EvalSet(cohort, soup.config.preprocessing)
+
+    def run(model: Ingredient, statistics: State | None = None) -> Logits:
+        return ingredient_logits(model, scorer, inputs, statistics=statistics, look_up=look_up)
+
+    return dict(
+        [("soup", probabilities(run(soup))), *stored_rivals(soup, record, snapshots).probabilities(run).items()]
     )
-    own = probabilities(ingredient_logits(soup, scorer, inputs, look_up=look_up))
-    return HeldOut(record, part, rows, {"soup": own, **compared})  # type: ignore[dict-item]
 
 
 def pool_folds(
@@ -100,18 +114,17 @@ def pool_folds(
     """A patient's own labels have no say in the temperature or the threshold that they are scored under."""
     scope = pool_samples([Samples.of(fold.part) for fold in folds]).scope
     cohort = whole.take(np.concatenate([fold.rows for fold in folds]))
-    part = Scorable(OUT_OF_FOLD, cohort, scope.left_out, scope.unlabelled, scope.status, scope.status_reason)
+    labelled = whole.split(TRAIN).labels >= 0
+    unscored = int(labelled.sum()) - len(cohort), int((~labelled).sum())
+    part = Scorable(OUT_OF_FOLD, cohort, *unscored, scope.status, scope.status_reason)
     numbers = np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds])
     apart, balanced = _of_whole_patients(numbers, cohort), folds[0].soup.prevalence.assumed == "equal"
     raw = pool_predictions([fold.scores for fold in folds])
 
-    def temperature(rows: NDArray | slice) -> float:
-        some = cohort.take(np.arange(len(cohort))[rows])
-        return (
-            fit_temperature(raw["soup"][rows], some.labels, some.groups, balanced=balanced)
-            if settings.calibrate
-            else 1.0
-        )
+    def temperature(rows: NDArray[np.bool_]) -> float:
+        if not settings.calibrate:
+            return 1.0
+        return fit_temperature(raw["soup"][rows], cohort.labels[rows], cohort.take(rows).groups, balanced=balanced)
 
     scores = raw
     if settings.calibrate:
@@ -119,7 +132,7 @@ def pool_folds(
             name: tempered_by_fold(each, cohort.labels, cohort.groups, apart, balanced=balanced)
             for name, each in raw.items()
         }
-    final_temperature, threshold, cutoffs = temperature(slice(None)), None, None
+    final_temperature, threshold, cutoffs = temperature(np.ones(len(cohort), dtype=bool)), None, None
     if positive is not None and sensitivity is not None:
         threshold = pick_threshold(cohort, tempered(raw["soup"], final_temperature), positive, sensitivity)
         cutoffs = np.empty(len(cohort))

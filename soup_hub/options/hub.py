@@ -26,7 +26,7 @@ class HubOptions(Visibility):
 class PushOptions(Visibility):
     """Send the Hub whatever it lacks of a run or a soup."""
 
-    folder: Annotated[Source, argument_help("The output folder of train or brew.")]
+    folder: Annotated[Source, argument_help("The output folder of train, brew or cross-validate.")]
     repo: Annotated[str, argument_help("owner/name, or a name under your own account.")]
     _: KW_ONLY
     license: Annotated[

@@ -20,7 +20,7 @@ from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
 from soup_hub.publishing.relicensing import store_license
 from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, given_id, terms_of
-from soup_hub.records.files import SAMPLES
+from soup_hub.records.files import FOLDS_INDEX, SAMPLES, SOUP_FOLDER
 from soup_hub.records.hashes import read_hashes
 from soup_hub.records.runs import RunRecord
 from soup_hub.report.additions import keep_additions
@@ -38,6 +38,7 @@ Result = TypeVar("Result")
 def push(options: PushOptions) -> str:
     """Returns the repo's URL."""
     folder = Path(options.folder)
+    folder = folder / SOUP_FOLDER if (folder / FOLDS_INDEX).is_file() else folder
     record = read_record(folder)
     if license := given_id(options.license):
         with exclusive(folder, inside=isinstance(record, RunRecord)):

@@ -20,7 +20,18 @@ from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.building import shapes
 from soup_hub.models.weights import file_digest
 from soup_hub.options.shared import Source
-from soup_hub.records.files import CONFIG, GROUPS, LOGITS, RUN_INDEX, SAMPLES, SOUP_INDEX, WEIGHTS, parse_record
+from soup_hub.records.files import (
+    CONFIG,
+    FOLDS_INDEX,
+    GROUPS,
+    LOGITS,
+    RUN_INDEX,
+    SAMPLES,
+    SOUP_FOLDER,
+    SOUP_INDEX,
+    WEIGHTS,
+    parse_record,
+)
 from soup_hub.records.hashes import read_hashes
 from soup_hub.records.runs import PROBE, RunRecord, Snapshot
 from soup_hub.records.soups import SoupRecord
@@ -79,6 +90,10 @@ def _open_path(address: LocalAddress, given: GivenSettings, alias: str, shown: s
     named_file = path.is_file()
     if named_file and path.name == own_weights(path.parent):
         path = path.parent
+    if (path / FOLDS_INDEX).is_file():
+        path = path / SOUP_FOLDER
+        if not path.is_dir():
+            raise SoupError("this cross-validation is not finished. Repeat its command")
     if (path / RUN_INDEX).is_file() and not (path / WEIGHTS).exists():
         return _open_run(Folder(path), revision, alias, shown.removesuffix(f"@{revision}"))
     if revision is not None:

@@ -54,7 +54,7 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
     return found
 
 
-def fold_sources(soup: Ingredient, record: Folds, sources: Sequence[Source]) -> list[Source]:
+def fold_sources(soup: Ingredient, record: Folds, sources: Sequence[Source]) -> tuple[Source, ...]:
     """With the models in a cross-validation's folder in that folder's place. A local soup may still lie in it."""
     if not sources and not (soup.file and (soup.file.parent.parent / FOLDS_INDEX).is_file()):
         raise SoupError(
@@ -67,7 +67,7 @@ def fold_sources(soup: Ingredient, record: Folds, sources: Sequence[Source]) -> 
     for source in sources or [soup.fetch().parent.parent]:
         holds_folds = isinstance(source, str | os.PathLike) and (Path(source) / FOLDS_INDEX).is_file()
         found += [Path(source) / name for name in inside] if holds_folds else [source]
-    return found
+    return tuple(found)
 
 
 def rival_candidates(record: SoupRecord) -> list[Candidate]:

@@ -13,7 +13,7 @@ from soup_hub.brewing.pipeline import Soup, brew, brew_settings
 from soup_hub.disk import exclusive
 from soup_hub.hub.destination import Destination
 from soup_hub.inference.clinical import check_clinical
-from soup_hub.inference.out_of_fold import HeldOut, Pooled, pool_folds, predict_fold
+from soup_hub.inference.out_of_fold import Pooled, pool_folds, predict_folds
 from soup_hub.keywords import several, takes
 from soup_hub.options.validation import CrossValidateOptions
 from soup_hub.processes import join, on_main
@@ -28,7 +28,6 @@ from soup_hub.report.predictions import check_predictions_file, write_prediction
 from soup_hub.report.wording import split_caption
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
-from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import open_model
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.pipeline import Run, train_prepared
@@ -75,9 +74,9 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
         on_main(lambda: stack.enter_context(exclusive(folder.path, inside=True)))
         on_main(lambda: folder.begin(plan, by_fold))
         features = SharedFeatures(plan.whole)
-        runs, soups, held_out = zip(
-            *(_finished_fold(number, folder, plan, features) for number in range(len(plan.folds))), strict=True
-        )
+        runs = [_finished_fold(number, folder, plan, features) for number in range(len(plan.folds))]
+        soups = [open_model(folder.run(number) / SOUP_FOLDER) for number in range(len(plan.folds))]
+        held_out = predict_folds(soups, plan.cohort)
         subgroups, extra = several(options.subgroup), several(options.metric)
         pooled = pool_folds(held_out, plan.cohort, settings, positive, options.sensitivity, subgroups, extra)
         on_main(lambda: _write_local_files(folder, plan, pooled, options))
@@ -110,9 +109,7 @@ def _check_places(
     return check_replacing(folder.soup, plan.cohort.label_names, plan.cohort, plan.whole.base.origins, destination)
 
 
-def _finished_fold(
-    number: int, folder: FoldsFolder, plan: Plan, features: SharedFeatures
-) -> tuple[RunRecord, Ingredient, HeldOut]:
+def _finished_fold(number: int, folder: FoldsFolder, plan: Plan, features: SharedFeatures) -> RunRecord:
     job, run = plan.folds[number], RunFolder(folder.run(number))
     done = on_main(lambda: folder.brewed(number)) is not None
     log.info("Fold %d, of 0 to %d%s", number, len(plan.folds) - 1, ": done before." if done else ":")
@@ -120,9 +117,9 @@ def _finished_fold(
         settings, undecided = resolve_settings(plan.training, job.base, job.data.cohort, on_main(run.stored_settings))
         train_prepared(replace(job, settings=settings), undecided, replace(plan.training, output=run.path), features)
         brew(**vars(replace(plan.brewing, sources=run.path, dataset=job.data.cohort, output=run.path / SOUP_FOLDER)))
-    record, soup = run.earlier(), open_model(run.path / SOUP_FOLDER)
+    record = run.earlier()
     assert record is not None
-    return record, soup, predict_fold(soup, plan.cohort)
+    return record
 
 
 def _write_local_files(folder: FoldsFolder, plan: Plan, pooled: Pooled, options: CrossValidateOptions) -> None:

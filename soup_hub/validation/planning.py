@@ -15,6 +15,7 @@ from soup_hub.keywords import several
 from soup_hub.options.brewing import BrewOptions, MethodOptions
 from soup_hub.options.training import RunOptions, TrainOptions
 from soup_hub.options.validation import FOLDS, CrossValidateOptions
+from soup_hub.records.files import FOLD_RUN
 from soup_hub.records.runs import SplitSpec
 from soup_hub.splits.cutting import EXCLUDED, SITE, assign_splits, sites_of, without_validation
 from soup_hub.splits.leaks import Scorable, scorable
@@ -36,7 +37,7 @@ class Plan:
     undecided: tuple[Undecided, ...]  # left to each fold's own trials
     test: Scorable | None  # in no fold
     training: TrainOptions  # each run sets its own output
-    brewing: BrewOptions
+    brewing: BrewOptions  # each fold sets its own source, split and output
 
     @property
     def cohort(self) -> Cohort:
@@ -78,8 +79,10 @@ def make_plan(options: CrossValidateOptions) -> Plan:
             folds.append(_fold(whole, spec.model_copy(update=cut), keeps_spec=is_uncut))
         except SoupError as error:
             raise SoupError(f"{name}: {error}") from error
-    method = _part(options, MethodOptions) | {"select_by": settings.select_by, "calibrate": False}
-    return Plan(whole, tuple(folds), sites, undecided, test, training, BrewOptions("fold", cohort, **method))
+    brewing = BrewOptions(FOLD_RUN, cohort, **_part(options, MethodOptions))
+    # Temperatures come from the other folds, which hold far more patients than a fold's validation split.
+    brewing = replace(brewing, select_by=settings.select_by, calibrate=False)
+    return Plan(whole, tuple(folds), sites, undecided, test, training, brewing)
 
 
 def _part(options: CrossValidateOptions, kind: Any) -> dict[str, Any]:

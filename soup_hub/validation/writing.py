@@ -45,6 +45,7 @@ def write_final(
     config = whole.config.model_copy(update={"license": terms.license})
     trained = np.concatenate([item.origin.hashes.samples["train"] for item in members if item.origin.hashes])
     sites = plan.sites or [None] * len(pooled.folds)
+    folds = tuple(fold.model_copy(update={"site": site}) for fold, site in zip(pooled.folds, sites, strict=True))
     with atomic(folder) as draft:
         digest = write_model(draft, config, with_temperature(final.state, config, pooled.temperature))
         scorer = Scorer(config, alone=True)
@@ -87,7 +88,7 @@ def write_final(
             evaluation=pooled.evaluation,
             cross_validation=Folds(
                 by_site=bool(plan.sites),
-                folds=[fold.model_copy(update={"site": site}) for fold, site in zip(pooled.folds, sites, strict=True)],
+                folds=folds,
                 final=final.way,
                 collapsed=final.collapsed,
                 untrained=int((~np.isin(whole.train.ids, trained)).sum()),

@@ -42,7 +42,10 @@ def test_a_folds_labels_have_no_say_in_its_temperature_or_threshold(cohort, monk
     soup = SimpleNamespace(prevalence=SimpleNamespace(assumed="equal"), digest="0" * 64, probe_won=True)
 
     def pooled(labels):
-        data, by_fold = replace(whole, labels=labels), [np.flatnonzero(numbers == fold) for fold in range(3)]
+        data, by_fold = (
+            replace(whole, labels=labels, splits=np.full(len(whole), "train")),
+            [np.flatnonzero(numbers == fold) for fold in range(3)],
+        )
         folds = [
             HeldOut(soup, Scorable("test", data.take(rows), 0, 0, "clean", ""), rows, {"soup": scores[rows]})
             for rows in by_fold

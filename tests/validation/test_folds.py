@@ -99,6 +99,12 @@ def test_the_final_model_has_learned_from_every_patient(done, cohort):
     assert soup_hub.evaluate(done.result, cohort, keep_leaked=True).status == "leaked"
 
 
+def test_a_public_repo_without_hashes_still_knows_its_own_data(copy, cohort, hub):
+    soup_hub.push(copy, "me/soup", public=True, license="mit")
+    with pytest.raises(SoupError, match="has leaked: 108 of its 108"):
+        soup_hub.evaluate("me/soup", cohort)
+
+
 def test_only_new_patients_are_scored_when_the_data_grows(done, tmp_path):
     evaluation = soup_hub.evaluate(done.result, write_cohort(tmp_path / "more", [0, 1] * 21, signal=45))
     assert (evaluation.samples, evaluation.left_out, evaluation.best_single) == (18, 108, None)
@@ -106,7 +112,7 @@ def test_only_new_patients_are_scored_when_the_data_grows(done, tmp_path):
 
 def test_verify_checks_the_weights_and_the_pooled_figures(done, copy, cohort):
     def failed():
-        checks = soup_hub.verify(copy / "soup", dataset=cohort).checks
+        checks = soup_hub.verify(copy, dataset=cohort).checks
         assert None not in [check.passed for check in checks]
         return {check.name: check.detail for check in checks if not check.passed}
 

@@ -1,5 +1,8 @@
 """Leaving out sites, test data that is in no fold, publishing, and what is refused before the work."""
 
+import shutil
+
+import pandas as pd
 import pytest
 from huggingface_hub import snapshot_download
 
@@ -47,6 +50,17 @@ def test_by_site_with_a_test_site_and_a_public_repo(cohort, hub, tmp_path):
     assert [check for check in checks if not check.passed] == []
     with pytest.raises(SoupError, match="has leaked"):
         soup_hub.evaluate("me/soup", cohort, split="train")
+
+
+def test_a_file_that_two_sites_have_is_scored_once(cohort, tmp_path):
+    data = files.write_data(tmp_path / "data", rows := files.table(cohort)[:48], cohort)
+    shutil.copy(data / rows[3]["file_name"], data / "again.png")
+    rows = [row | {"site": "north" if index < 24 else "south"} for index, row in enumerate(rows)]
+    rows.append(rows[3] | {"file_name": "again.png", "site": "south"})
+    pd.DataFrame(rows).to_csv(data / "metadata.csv", index=False)
+    result = brief(data, tmp_path / "folds", by_site=True, cycles=1, warmup_epochs=0)
+    assert sorted(predictions(result).file) == sorted(row["file_name"] for row in rows)
+    assert (result.evaluation.groups, result.evaluation.left_out) == (16, 0)
 
 
 def test_the_datas_own_test_split_is_in_no_fold(cohort, tmp_path):

@@ -45,7 +45,7 @@ TRAIN, VALIDATION, FOLDS = 700, 200, 3
 # `--tuning` tries each rate. The first is the one that did best there.
 LOOPS = {
     "resnet18": ((3e-3, 1e-3, 8e-3), {"epochs": 24}),
-    "DINOv2-S": ((5e-5, 2e-5, 1.5e-4), {"epochs": 24, "layer_decay": 0.8}),
+    "DINOv2-S": ((5e-5, 2e-5, 1.5e-4), {"epochs": 16, "layer_decay": 0.8}),
 }
 
 
@@ -173,11 +173,12 @@ def main():
         folds = range(1 if not folded else 0 if given.tuning else FOLDS)
         for fold, (name, recipe) in product(folds, recipes(backbone, given).items()):
             file = given.work / f"{backbone}, {name}, {data}, seed {seed}, fold {fold}.json"
-            with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
-                if not file.exists() and re.search(given.only, file.name):
-                    table = cut(given.root, data, seed, fold, given.tuning)
-                    file.write_text(json.dumps(measure(recipe, table, backbone, seed)))
-                    print(file.stem, flush=True)
+            if re.search(given.only, file.name):
+                with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
+                    if not file.exists():
+                        table = cut(given.root, data, seed, fold, given.tuning)
+                        file.write_text(json.dumps(measure(recipe, table, backbone, seed)))
+                        print(file.stem, flush=True)
             if file.exists():
                 case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed}
                 results.append(case | json.loads(file.read_text()))

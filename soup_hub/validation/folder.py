@@ -47,7 +47,8 @@ class FoldsFolder:
         """Start `plan`, or go on with the same one."""
         self.check()
         wanted = json.loads(json.dumps(_describe(plan)))
-        if RunFolder(self.run(0)).stored_settings():
+        runs = [*self.path.glob(FOLD_RUN.format("[0-9]*")), self.final_run]
+        if any(RunFolder(run).stored_settings() for run in runs):
             with parsing(FOLDS_INDEX, self._index.read_bytes()) as earlier:
                 check_format(earlier, FOLDS_INDEX, _FORMAT_VERSION)
                 self._refuse_other(earlier, wanted, "Repeat its command to resume it, or choose another --output.")

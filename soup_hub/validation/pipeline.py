@@ -13,7 +13,7 @@ from soup_hub.brewing.pipeline import Soup, brew, brew_settings
 from soup_hub.disk import exclusive
 from soup_hub.hub.destination import Destination
 from soup_hub.inference.clinical import check_clinical
-from soup_hub.inference.out_of_fold import Pooled, pool_folds, predict_folds
+from soup_hub.inference.out_of_fold import pool_folds, predict_folds
 from soup_hub.keywords import several, takes
 from soup_hub.options.validation import CrossValidateOptions
 from soup_hub.processes import join, on_main
@@ -79,7 +79,8 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
         held_out = predict_folds(soups, plan.cohort)
         subgroups, extra = several(options.subgroup), several(options.metric)
         pooled = pool_folds(held_out, plan.cohort, settings, positive, options.sensitivity, subgroups, extra)
-        on_main(lambda: _write_local_files(folder, plan, pooled, options))
+        names = np.array(plan.sites)[pooled.numbers] if plan.sites else pooled.numbers
+        on_main(lambda: write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, names))
 
         def retrain() -> Run:
             log.info("One more run, on all %d samples.", len(plan.whole.train))
@@ -91,6 +92,9 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
         )
         final = final_model(options.final, soups, runs, retrain, pooled, evaluator, options.tau)
         record = on_main(lambda: write_final(folder.soup, final, pooled, plan, settings, options, data_versions))
+        if (page := options.mistakes) is not None:
+            shown = pooled.cohort, pooled.probabilities, plan.whole.config.preprocessing
+            on_main(lambda: write_mistakes(Path(page), *shown, split_caption(pooled.evaluation)))
         url = on_main(lambda: push_folder(folder.soup, destination)) if destination else None
     assert record.cross_validation
     soup, made = Soup(record.candidates, folder.soup, record, url), record.cross_validation
@@ -112,7 +116,7 @@ def _check_places(
 def _finished_fold(number: int, folder: FoldsFolder, plan: Plan, features: SharedFeatures) -> RunRecord:
     job, run = plan.folds[number], RunFolder(folder.run(number))
     done = on_main(lambda: folder.brewed(number)) is not None
-    log.info("Fold %d, of 0 to %d%s", number, len(plan.folds) - 1, ": done before." if done else ":")
+    log.info("Fold %d (%d of %d)%s", number, number + 1, len(plan.folds), " was done before." if done else ":")
     if not done:
         settings, undecided = resolve_settings(plan.training, job.base, job.data.cohort, on_main(run.stored_settings))
         train_prepared(replace(job, settings=settings), undecided, replace(plan.training, output=run.path), features)
@@ -120,11 +124,3 @@ def _finished_fold(number: int, folder: FoldsFolder, plan: Plan, features: Share
     record = run.earlier()
     assert record is not None
     return record
-
-
-def _write_local_files(folder: FoldsFolder, plan: Plan, pooled: Pooled, options: CrossValidateOptions) -> None:
-    folds = np.array(plan.sites)[pooled.numbers] if plan.sites else pooled.numbers
-    write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, folds)
-    if options.mistakes is not None:
-        preprocessing, caption = plan.whole.config.preprocessing, split_caption(pooled.evaluation)
-        write_mistakes(Path(options.mistakes), pooled.cohort, pooled.probabilities, preprocessing, caption)

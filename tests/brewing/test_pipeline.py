@@ -94,7 +94,7 @@ def test_the_best_single_wins_and_the_output_says_so(command, clinic, run_a, tmp
 
 
 @pytest.mark.parametrize("size", [{"method": "uniform"}, {"top": 2}], ids=["uniform", "ddwa"])
-def test_a_collapsed_soup_is_refused(size, clinic, run_a, tmp_path):
+def test_a_collapsed_soup_is_refused(size, clinic, run_a, tmp_path, monkeypatch):
     # Negating a convolution and its norm's scale leaves the function as it is, but the mean of the two is dead.
     mirrored = files.foreign(run_a / "cycle-003", tmp_path / "mirrored")
     with files.editing(mirrored / files.WEIGHTS) as state:
@@ -105,6 +105,10 @@ def test_a_collapsed_soup_is_refused(size, clinic, run_a, tmp_path):
     with pytest.raises(SoupError, match="The soup collapsed"):
         soup_hub.brew(run, clinic, tmp_path / "soup", **size)
     assert not (tmp_path / "soup").exists()
+    if "top" in size:  # with the size left open it is replaced, even where few patients show no clear lead
+        monkeypatch.setattr("soup_hub.scoring.criterion.Criterion.clearly_better", lambda *arguments: False)
+        record = soup_hub.brew(run, clinic, tmp_path / "soup").record
+        assert [item.name for item in record.chosen] == [record.best_single]
 
 
 def test_test_labels_choose_nothing(clinic, run_a, run_b, tmp_path):

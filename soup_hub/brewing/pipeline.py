@@ -53,7 +53,7 @@ class Soup:
 @holding_output
 def brew(options: BrewOptions) -> Soup:
     """Returns the soup's folder and record, and the ranking."""
-    settings, folder = _settings(options), Path(options.output)
+    settings, folder = brew_settings(options), Path(options.output)
     destination = _destination(options)
 
     gathered = on_main(lambda: gather(options, _classes(options), destination))
@@ -77,10 +77,10 @@ def brew(options: BrewOptions) -> Soup:
     scored = screen_basins(screen_duplicates(scored, validation), validation, options.tau)
 
     choice = select(scored, validation, settings.method, settings.top, settings.ranking)
-    choice = against_probe(choice, competes=size_is_open(settings.method, settings.top))
+    is_open = size_is_open(settings.method, settings.top)
+    choice = against_probe(choice.without_collapse(options.tau, size_is_open=is_open), competes=is_open)
     weights = choice.fuse()
     log.info("Fused %d of %d ingredients.", len(choice.members), len(choice.scored.ingredients))
-    choice.refuse_collapse(options.tau)
     calibration = calibrate(choice, data, positive, options)
     weights = with_temperature(weights, config, calibration.temperature)
 
@@ -89,7 +89,7 @@ def brew(options: BrewOptions) -> Soup:
     return Soup(_as_typed(choice.scored, choice.ranked()), folder, record, url)
 
 
-def _settings(options: BrewOptions) -> BrewSettings:
+def brew_settings(options: BrewOptions) -> BrewSettings:
     precision = join().mixed_precision
     if not (options.sources or options.author or options.collection):
         raise SoupError("Name at least one SOURCE, or an --author or --collection.")

@@ -15,10 +15,11 @@ from timm.scheduler import CosineLRScheduler
 from timm.utils import ModelEmaV3
 from torchvision import transforms
 
+from soup_hub.scoring.precision import has_bfloat16
 from soup_hub.training.loop import unfuse_attention
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-BATCH = 32
+BATCH, BFLOAT16 = 32, has_bfloat16(DEVICE)
 
 
 class Samples(NamedTuple):
@@ -49,7 +50,7 @@ class Task(NamedTuple):
 
 
 @torch.no_grad()
-def outputs(forward, inputs, *, bfloat16=True):
+def outputs(forward, inputs, *, bfloat16=BFLOAT16):
     with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bfloat16):
         batches = (batch.to(DEVICE, memory_format=torch.channels_last) for batch in inputs.split(BATCH))
         return torch.cat([forward(batch).float() for batch in batches]).cpu().numpy()
@@ -91,7 +92,7 @@ def _steps(task, model, transform, epochs, warmup, offsets=0.0, **adamw):
             order = torch.randperm(len(labels)).split(BATCH)
         rows = order[step % per_epoch]
         inputs = torch.stack([transform(task.train.images[row]) for row in rows])
-        with torch.autocast(DEVICE.type, torch.bfloat16):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=BFLOAT16):
             logits = model.train()(inputs.to(DEVICE, memory_format=torch.channels_last))
         torch.nn.functional.cross_entropy(logits.float() + offsets, labels[rows]).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

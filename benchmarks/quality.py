@@ -144,21 +144,24 @@ def measure(recipe, table, backbone, seed):
 
 
 def report(results):
-    """Folds are pooled, and seeds averaged."""
+    """Folds are pooled once all are done, and seeds are averaged."""
     keys = ["backbone", "recipe", "data", "seed"]
-    pooled = pd.DataFrame(results).groupby(keys).agg({"labels": "sum", "predicted": "sum", "seconds": "mean"})
+    cases = pd.DataFrame(results)
+    cases = cases[cases.groupby(keys).seed.transform("size") == cases.folds]
+    pooled = cases.groupby(keys).agg({"labels": "sum", "predicted": "sum", "seconds": "mean"})
     for name, metric in (("balanced accuracy", balanced_accuracy_score), ("accuracy", accuracy_score)):
         pooled[name] = [100 * metric(*pair) for pair in zip(pooled.labels, pooled.predicted, strict=True)]
     for name in ("balanced accuracy", "accuracy", "seconds"):
         table = pooled[name].groupby(keys[:3]).mean().unstack()
-        table["mean of the four"] = table.drop(columns="Melanoma", errors="ignore").mean(axis=1, skipna=False)
+        table["mean of the four"] = table.reindex(columns=list(DATA)[:4]).mean(axis=1, skipna=False)
         print(f"\n{name}\n{table.round(1).to_string()}")
+    print(f"\nseeds\n{pooled.groupby(keys[:3]).size().unstack(fill_value=0).to_string()}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help=f"holds {', '.join(dict.fromkeys(each[0] for each in DATA.values()))}")
-    parser.add_argument("work", type=Path, help="where the results are stored")
+    parser.add_argument("work", type=Path, help="where the results are stored; take a new one after any change")
     parser.add_argument("--seeds", type=int, default=1, help="each draws other samples")
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--only", default="", help="train only the cases whose names match this regular expression")
@@ -180,7 +183,7 @@ def main():
                         file.write_text(json.dumps(measure(recipe, table, backbone, seed)))
                         print(file.stem, flush=True)
             if file.exists():
-                case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed}
+                case = {"backbone": backbone, "recipe": name, "data": data, "seed": seed, "folds": len(folds)}
                 results.append(case | json.loads(file.read_text()))
     report(results)
 

@@ -16,6 +16,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from soup_hub.errors import SoupError
+from soup_hub.models.encoder import classifier_modules
 from soup_hub.records.config import ModelConfig
 
 MAX_PARAMETERS = 10**10  # timm's largest model has 6.7e9
@@ -32,6 +33,7 @@ class Outline:
     arguments: Mapping[str, Any]  # what the model's class was given, its defaults included
     kind: type[nn.Module]
     patch: int | None  # the side of the patches into which the first layer cuts an image, if it does
+    linear_head: bool  # its classifiers are single layers
 
 
 def outline(config: ModelConfig) -> Outline:
@@ -101,7 +103,9 @@ def _outline_within_limits(key: str) -> Outline:
         if (size := sum(tensor.numel() for tensor in tensors)) > limit:
             raise SoupError(f"the model would have {size:,} {what}, and the limit is {limit:,}; check its arguments")
     shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
-    return Outline(shapes, tuple(name for name, _ in model.named_parameters()), arguments, type(model), _patch(model))
+    linear = all(isinstance(layer, nn.Linear | nn.Conv2d) for layer in classifier_modules(model))
+    parameters = tuple(name for name, _ in model.named_parameters())
+    return Outline(shapes, parameters, arguments, type(model), _patch(model), linear)
 
 
 def _patch(model: nn.Module) -> int | None:

@@ -69,7 +69,10 @@ class FitOptions:
     encoder: Annotated[Source | None, _model("Start from an encoder's checkpoint or a pretraining run.")] = None
     select_by: Annotated[
         SelectBy | None,
-        Help("What @best goes by. Unless it is accuracy, training weighs all classes alike.", "balanced-accuracy"),
+        Help(
+            "What @best goes by. Unless it is accuracy, the default recipe weighs all classes alike.",
+            "balanced-accuracy",
+        ),
     ] = None
     precision: Annotated[
         Literal["bfloat16", "float32"] | None,

@@ -10,7 +10,7 @@ from soup_hub.disk import write_bytes
 from soup_hub.records.config import ModelConfig
 from soup_hub.records.files import CARD
 from soup_hub.records.results import Evaluation
-from soup_hub.records.runs import RunRecord
+from soup_hub.records.runs import PROBE, RunRecord
 from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.report import clinical, folds, statements, wording
 from soup_hub.report.additions import keep_additions
@@ -36,7 +36,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
     encoder = record.settings.objective == "contrastive"
     snapshots = f"{repo}@" if repo else "./"
     latest = snapshots + (record.snapshots[-1].name if record.snapshots else "cycle-001")
-    start = next((snapshots + snapshot.name for snapshot in record.snapshots if snapshot.cycle == 0), None)
+    start = next((snapshots + each.name for each in record.snapshots if not each.cycle and each.name != PROBE), None)
     flags = data_flags(record.data)
     if encoder:
         train = f"--model {record.architecture} --encoder {latest} --dataset LABELLED_DATA"

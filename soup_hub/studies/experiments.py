@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from accelerate import Accelerator
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.roles import refuse_without_classes
@@ -170,7 +171,8 @@ def _set_up(model: Source, given: dict[str, Any], read: Callable[..., Cohort], f
     key = key_of(
         [base.digest or base.timm_name, base.timm_name, base.pretrained, base.config.model_dump(mode="json")],
         {name: value for name, value in given.items() if name not in ("encoder", "workers", "cycles")},
-        [settings.model_dump(mode="json", exclude={"cycles"}), undecided],
+        [settings.model_dump(mode="json", exclude={"cycles", "mixed_precision"}), undecided],
+        Accelerator().mixed_precision,  # not the hardware's choice, which a run keeps on another machine
         [cohort.digest, cohort.label_names, data.cohort.splits.tolist(), group_hashes(data.cohort).tolist(), fold],
     )
     return Setup(options, given, base, settings, undecided, key)

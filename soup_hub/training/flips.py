@@ -55,17 +55,27 @@ def unsafe_flips(
     def harms(flip: Flip) -> bool:
         fall = before - given(flipped[flip])
         by_class = [fall[validation.labels == label] for label in np.unique(validation.labels)]
+        # A weak probe has no 0.1 to lose, so losing half of its lead over chance counts as well.
+        if fall @ weights > max(
+            abs(before @ weights - 1 / classes) / 2, _ERRORS * fall.std() * np.linalg.norm(weights)
+        ):
+            return True
         return any(each.mean() > max(_HARM, _ERRORS * fall.std() / np.sqrt(len(each))) for each in by_class)
 
     if not _sees_classes(plain, train, validation):  # then nothing shows that a flip is safe
         return tuple(flipped)
-    before = given(train.features)
+    before, weights = given(train.features), _even_weights(validation.labels)
     found: list[Flip] = []
     for flip in flipped:
         # With quarter turns, either of the other two flips would bring back the one that is left out.
         if (flip == "diagonal" and found) or harms(flip):
             found.append(flip)
     return tuple(found)
+
+
+def _even_weights(labels: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Those of a mean in which each class counts the same."""
+    return compute_sample_weight("balanced", labels) / len(labels)
 
 
 def _sees_classes(probe: Probe, train: Labelled, validation: Labelled) -> bool:
@@ -76,6 +86,6 @@ def _sees_classes(probe: Probe, train: Labelled, validation: Labelled) -> bool:
 
 
 def _above_chance(probe: Probe, samples: Labelled) -> bool:
-    chance, weights = 1 / len(probe.bias), compute_sample_weight("balanced", samples.labels) / len(samples.labels)
+    chance, weights = 1 / len(probe.bias), _even_weights(samples.labels)
     lead = correct(probe.logits(samples.features), samples.labels) @ weights - chance
     return bool(lead > _ERRORS * np.sqrt(chance * (1 - chance) * weights @ weights))

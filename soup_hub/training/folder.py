@@ -186,6 +186,8 @@ class RunFolder:
     def _check_same(self, earlier: RunRecord, wanted: RunRecord, config: ModelConfig) -> None:
         free: dict[str, Any] = dict.fromkeys(("format_version", "id", "snapshots", "versions", *Terms._fields), True)
         free["data"] = {"roles"}  # the digests show whether the data is read as it was
+        if [snapshot.name for snapshot in earlier.snapshots] == [PROBE]:  # as when the first step ran out of memory
+            free["settings"] = {"batch_size", "gradient_accumulation", "processes", "lr"}
         was, now = (flattened(record.model_dump(mode="json", exclude=free)) for record in (earlier, wanted))
         if stored := self.stored_config():
             for side, model in ((was, stored), (now, parse_config(dump_config(config)))):

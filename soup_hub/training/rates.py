@@ -5,9 +5,12 @@ take one tiny step, measure how far the features of a few training samples move,
 model's move equally far.
 """
 
+import math
+
 import torch
 from torch import nn
 
+from soup_hub.errors import SoupError
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.records.runs import TrainSettings
 from soup_hub.scoring.precision import true_float32
@@ -23,7 +26,10 @@ _LIMITS = 1e-6, 1e-2
 def choose_rate(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) -> float:
     """To two digits. `model` is changed."""
     reach = _REACH_WITH_BATCHNORM if has_batchnorm(model.state_dict()) else _REACH
-    rate = reach / max(sensitivity(model, batch, settings), 1e-9)
+    measured = sensitivity(model, batch, settings)
+    if not 0 < measured < math.inf:
+        raise SoupError("No rate can be chosen, since the model's features are alike for all samples. Give --lr.")
+    rate = reach / measured
     return float(f"{min(max(rate, _LIMITS[0]), _LIMITS[1]):.2g}")
 
 
@@ -41,4 +47,4 @@ def sensitivity(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) 
                 if parameter.grad is not None:  # Adam's first step is the gradient's sign
                     parameter += _SMALL_STEP * group["lr_scale"] * parameter.grad.sign()
         moved, spread = ((each - each.mean(dim=0)).norm() for each in (features(batch) - before, before))
-    return float(moved / spread.clamp(min=1e-12)) / _SMALL_STEP
+    return float(moved / spread) / _SMALL_STEP

@@ -9,6 +9,7 @@ from accelerate import Accelerator
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.keywords import several
+from soup_hub.models.outline import outline
 from soup_hub.options.training import TrainOptions
 from soup_hub.records.runs import TrainSettings
 from soup_hub.scoring.precision import has_bfloat16
@@ -42,9 +43,10 @@ def check_options(options: TrainOptions) -> None:
     for flag, values in (("--lr", several(options.lr or ())), ("--seed", several(options.seed))):
         if len(set(values)) < len(values):
             raise SoupError(f"{flag} repeats a value, which would train the same leg twice.")
-    if options.objective == "contrastive" and (options.freeze_backbone or options.probe):
-        flag = "--freeze-backbone" if options.freeze_backbone else "--probe"
-        raise SoupError(f"Contrastive pretraining trains the backbone, and no head. Leave out {flag}.")
+    for name in ("freeze_backbone", "probe", "layer_decay", "label_smoothing"):
+        if options.objective == "contrastive" and getattr(options, name):
+            flag = name.replace("_", "-")
+            raise SoupError(f"Contrastive pretraining trains the whole backbone, and no head. Leave out --{flag}.")
 
 
 def resolve_settings(
@@ -74,7 +76,7 @@ def resolve_settings(
     with checked_options():
         settings = TrainSettings.model_validate({name: values.get(name) for name in TrainSettings.model_fields})
     if settings.probe and not _can_probe(options, base, cohort):
-        raise SoupError("--probe fits a new head on pretrained features, and this run has none to fit. Leave it out.")
+        raise SoupError("--probe needs pretrained weights, and a new head of one linear layer. Leave it out.")
     if "lr" not in undecided:
         check_rates(settings)
     return Resolved(settings, undecided)
@@ -96,7 +98,8 @@ def _from_recipe(
     adapts, classifies = options.recipe == "default", options.objective == "classification"
     defaults, learned = dict(recipes.RECIPES[options.recipe]), _has_learned(base)
     defaults["probe"] &= _can_probe(options, base, cohort)
-    cached = adapts and options.freeze_backbone and not any(given.get(name) for name in _AUGMENTATION)
+    augments = any(given.get(name) for name in (["dihedral"] if cohort.volumes else _AUGMENTATION))
+    cached = adapts and options.freeze_backbone and not augments and outline(base.config).linear_head
     if adapts:
         defaults |= {} if learned and classifies else recipes.FROM_SCRATCH
         defaults |= recipes.VOLUMES if cohort.volumes else {}
@@ -114,7 +117,7 @@ def _from_recipe(
     values |= {
         "balanced": adapts and classifies and values["select_by"] != "accuracy",
         "cached_features": cached,
-        "mirror": cohort.volumes and classifies and values["dihedral"],
+        "mirror": adapts and cohort.volumes and classifies and values["dihedral"],
         "warmup_may_end": adapts and values["probe"] and options.warmup_epochs is None,
     }
     is_open: dict[Undecided, bool] = {
@@ -131,7 +134,8 @@ def _has_learned(base: Base) -> bool:
 
 
 def _can_probe(options: TrainOptions, base: Base, cohort: Cohort) -> bool:
-    return options.objective == "classification" and _has_learned(base) and not base.keeps_head(cohort.label_names)
+    new_head = options.objective == "classification" and not base.keeps_head(cohort.label_names)
+    return new_head and _has_learned(base) and outline(base.config).linear_head
 
 
 def _precision(options: TrainOptions, accelerator: Accelerator, stored: TrainSettings | None) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from soup_hub.data.inputs import EvalSet
+from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, permute_head
 from soup_hub.processes import on_main
@@ -66,8 +68,8 @@ class Trials:
     def decide(self, undecided: Collection[Undecided]) -> TrainSettings:
         """The job's settings, with what they left open."""
         settings = self._settings
-        if "head" in undecided and not self._head_is_linear:
-            self._settings = settings = settings.model_copy(update={"probe": False, "cached_features": False})
+        if "head" in undecided:
+            self._check_head()
         if "flips" in undecided:
             augmentation = settings.augmentation.model_copy(update={"left_out": self._unsafe_flips()})
             settings = settings.model_copy(update={"augmentation": augmentation})
@@ -138,6 +140,11 @@ class Trials:
         else:
             model = Flipped(self._scorer.folded(self._base), flip)
             features = self._scorer.run(model, inputs, rows, precision=precision)
+        if not np.isfinite(features).all():
+            raise SoupError(
+                "The base model's features are NaN or infinite on this data. Check its weights and the images' "
+                f"intensities{'' if precision == 'no' else ', or pass --precision float32'}."
+            )
         return Labelled(features, self._numbers[inputs.cohort.labels[rows]])
 
     def _bare(self, samples: Labelled) -> Labelled:
@@ -155,22 +162,18 @@ class Trials:
         most, fifth = (Labelled(train.features[rows], train.labels[rows]) for rows in (~aside, aside))
         return on_main(lambda: refit(fit_probe(most, fifth, classes, balanced=balanced), train, balanced=balanced))
 
-    @property
-    def _head_is_linear(self) -> bool:
-        """A few architectures do more after their pooled features."""
+    def _check_head(self) -> None:
+        """An architecture might do more after its pooled features than its classifier shows."""
         assert self._validation is not None
         rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self._base
         actual = self._scorer.logits(state, self._validation, rows)
-        try:
-            agrees = np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002)
-        except (RuntimeError, AttributeError):  # its classifier is no single linear layer of that width
-            agrees = False
-        if not agrees:
-            log.warning(
-                "The head of %s is not linear in its features, so it is trained without a probe.",
-                self._job.config.architecture,
-            )
-        return agrees
+        with suppress(RuntimeError):  # the features have another width
+            if np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002):
+                return
+        raise SoupError(
+            f"The outputs of {self._job.config.architecture} are not linear in its pooled features. "
+            f"Pass --no-probe{' and --warp 1' if self._settings.cached_features else ''}."
+        )
 
     def _unsafe_flips(self) -> tuple[Flip, ...]:
         size, count = self._job.config.preprocessing.input_size, self._flip_samples
@@ -187,5 +190,10 @@ class Trials:
     def _rate(self) -> float:
         model = build(self._job.config)
         model.load_state_dict(self._base)
-        batch = self._scorer.place(self._train.batch(self._rows[:_RATE_SAMPLES]))
-        return choose_rate(model.to(self._scorer.device), batch, self._settings)
+        batch = self._train.batch(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
+        try:
+            return choose_rate(model.to(self._scorer.device), self._scorer.place(batch), self._settings)
+        except torch.OutOfMemoryError as error:
+            raise SoupError(
+                "The trial of the rate does not fit in memory. Lower --batch-size, or give --lr."
+            ) from error

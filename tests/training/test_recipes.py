@@ -1,6 +1,7 @@
 """The default recipe adapts to the model and the data. `finished` stands in for a pretrained model."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,12 +14,17 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import soup_hub
 from soup_hub.data.augmenting import ImageAugmenter
+from soup_hub.data.opening import open_cohort
+from soup_hub.options.training import TrainOptions
 from soup_hub.records.config import Preprocessing
 from soup_hub.records.runs import Augmentation
 from soup_hub.training import trials
+from soup_hub.training.base_model import open_base
+from soup_hub.training.flips import unsafe_flips
 from soup_hub.training.objectives import Classification
 from soup_hub.training.probe import Labelled, fit_probe
 from soup_hub.training.rates import sensitivity
+from soup_hub.training.settings import resolve_settings
 from tests.digits import write_digits
 from tests.training.runs import brief_train, digests, weights
 
@@ -195,3 +201,56 @@ def test_a_frozen_backbone_sees_each_sample_once(finished, other, tmp_path):
     assert {key for key in first if not first[key].equal(last[key])} == {"fc.weight", "fc.bias"}
     figures = soup_hub.evaluate(run, other, split="validation", keep_leaked=True).model
     assert figures.loss == pytest.approx(run.record.snapshots[-1].loss, abs=1e-5)
+
+
+def test_a_weak_probe_still_finds_a_flip_that_swaps_the_classes():
+    found = []
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        labels = np.arange(400) % 2
+        features = random.normal(size=(400, 4)).astype(np.float32)
+        features[:, 0] += 0.4 * (2 * labels - 1)  # about 65% are right
+        flipped = {"left-right": features[:200] * np.float32([-1, 1, 1, 1])}
+        train, validation = (Labelled(features[rows], labels[rows]) for rows in (np.s_[:200], np.s_[200:]))
+        found.append(unsafe_flips(train, validation, 2, flipped))
+    assert set(found) == {("left-right",)}
+
+
+def test_the_card_shares_the_start_and_not_the_probe(adapted):
+    assert "--model ./start " in (adapted.folder / "README.md").read_text()
+
+
+def test_a_smaller_batch_goes_on_from_the_probe_after_running_out_of_memory(finished, other, tmp_path):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError
+
+    with register_optimizer_step_pre_hook(exhaust), pytest.raises(soup_hub.SoupError, match="Lower --batch-size"):
+        soup_hub.train(finished, other, tmp_path, **SHORT)
+    assert list(digests(tmp_path)) == ["probe"]
+    assert soup_hub.train(finished, other, tmp_path, batch_size=16, **SHORT).record.settings.batch_size == 16
+
+
+def test_a_head_of_several_layers_gets_no_probe_and_a_full_schedule(other):
+    options = TrainOptions("repvit_m0_9.dist_300e_in1k", other, "", freeze_backbone=True)
+    base, cohort = open_base(options), open_cohort(other)
+    settings = resolve_settings(options, base, cohort).settings
+    assert (settings.probe, settings.cached_features, settings.warmup_epochs) == (False, False, 8)
+    with pytest.raises(soup_hub.SoupError, match="--probe needs"):
+        resolve_settings(replace(options, probe=True), base, cohort)
+
+
+def test_the_warm_up_ends_once_the_loss_has_levelled_off(finished, other, tmp_path):
+    options = {"lr": 1e-9, "warp": 0, "dihedral": False, **SHORT}  # nothing is learned
+    ended, given = (
+        soup_hub.train(finished, other, tmp_path / str(epochs), warmup_epochs=epochs, **options) for epochs in (None, 4)
+    )
+    assert [snapshot.epoch for snapshot in ended.record.snapshots] == [0, 2, 3, 4]
+    assert [snapshot.epoch for snapshot in given.record.snapshots] == [0, 4, 5, 6]
+
+
+def test_label_smoothing_draws_outputs_towards_zero_whatever_the_shares():
+    outputs = torch.zeros(1, 2, requires_grad=True)
+    Classification.of(np.array([0, 0, 0, 1]), 2, balanced=True, smoothing=0.1).loss(
+        outputs, torch.tensor([3])
+    ).backward()
+    assert outputs.grad[0].tolist() == pytest.approx([0.9 * 0.75, -0.9 * 0.75])

@@ -18,6 +18,7 @@ from torch import nn
 
 from soup_hub.disk import atomic, real_path
 from soup_hub.errors import SoupError
+from soup_hub.inference.clinical import decision_rule
 from soup_hub.inference.for_onnx import Onnx
 from soup_hub.inference.for_wsinfer import WsInfer
 from soup_hub.inference.models import common_labels, open_models
@@ -27,6 +28,8 @@ from soup_hub.models.weights import write_model
 from soup_hub.options.exporting import ExportOptions
 from soup_hub.processes import join, on_main
 from soup_hub.records.config import ModelConfig
+from soup_hub.records.results import Threshold
+from soup_hub.records.shown import Shown
 from soup_hub.scoring.precision import true_float32
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
@@ -41,6 +44,7 @@ class Target(Protocol):
     """A format. Its constructor refuses what it cannot express."""
 
     files: tuple[str, ...]
+    warnings: tuple[str, ...]  # on what it has to leave out
 
     def write(self, network: nn.Module, folder: Path) -> None: ...
 
@@ -48,11 +52,13 @@ class Target(Protocol):
         """As its clients do. The result gives logits, from the images or from the tensors that timm made of them."""
 
 
-@dataclass(frozen=True)
-class Export:
+@dataclass(frozen=True, repr=False)
+class Export(Shown):
     folder: Path
     files: tuple[Path, ...]
     difference: float  # the largest between its logits and timm's, in the check
+    threshold: Threshold | None = None  # the soup's; None: the arg max decides
+    warnings: tuple[str, ...] = ()
 
 
 @takes(ExportOptions)
@@ -69,7 +75,8 @@ def _export(options: ExportOptions) -> Export:
     (model,) = open_models([options.source], GivenSettings.of(options))
     common_labels([model])
     _refuse_assumptions(model)
-    target: Target = (Onnx if options.format == "onnx" else WsInfer)(model.config, options)
+    threshold = decision_rule([model])
+    target: Target = (Onnx if options.format == "onnx" else WsInfer)(model.config, threshold, options)
     _refuse_to_replace(folder, target.files)
 
     with tempfile.TemporaryDirectory(prefix="soup_hub-") as scratch:
@@ -93,7 +100,9 @@ def _export(options: ExportOptions) -> Export:
             for name in names:
                 shutil.move(draft / name, writes.enter_context(atomic(folder / name)))
             _refuse_to_replace(folder, names)  # again, as exporting takes a while
-    return Export(folder, tuple(folder / name for name in names), difference)
+    for warning in target.warnings:
+        log.warning("%s", warning)
+    return Export(folder, tuple(folder / name for name in names), difference, threshold, target.warnings)
 
 
 def _refuse_assumptions(model: Ingredient) -> None:

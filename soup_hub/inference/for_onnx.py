@@ -1,4 +1,4 @@
-"""ONNX: the network alone, with a free batch size, and its labels and preprocessing as metadata."""
+"""ONNX: the network alone, with a free batch size, and its labels, preprocessing and threshold as metadata."""
 
 import json
 import logging
@@ -15,6 +15,7 @@ from torch import nn
 from soup_hub.errors import SoupError
 from soup_hub.options.exporting import ExportOptions
 from soup_hub.records.config import ModelConfig
+from soup_hub.records.results import Threshold
 
 FILE, INPUT, OUTPUT = "model.onnx", "input", "logits"
 OPSET = 18  # the oldest that torch writes without converting, so that old runtimes can read it
@@ -22,13 +23,14 @@ OPSET = 18  # the oldest that torch writes without converting, so that old runti
 
 class Onnx:
     files: tuple[str, ...] = (FILE,)
+    warnings: tuple[str, ...] = ()
 
-    def __init__(self, config: ModelConfig, options: ExportOptions) -> None:
+    def __init__(self, config: ModelConfig, threshold: Threshold | None, options: ExportOptions) -> None:
         if options.spacing or options.patch_size:
             raise SoupError("--spacing and --patch-size are for --format wsinfer. Leave them out.")
         if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
             raise SoupError('Exporting to ONNX needs onnxscript and onnxruntime: pip install ".[export]"')
-        self._config = config
+        self._config, self._threshold = config, threshold
 
     def write(self, network: nn.Module, folder: Path) -> None:
         from onnx_ir.passes.common import ClearMetadataAndDocStringPass
@@ -51,6 +53,7 @@ class Onnx:
             label_names=json.dumps(config.label_names),
             preprocessing=config.preprocessing.model_dump_json(),
             **({"license": config.license} if config.license else {}),
+            **({"threshold": self._threshold.model_dump_json()} if self._threshold else {}),
         )
         program.save(folder / FILE)
 

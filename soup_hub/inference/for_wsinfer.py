@@ -18,6 +18,7 @@ from torchvision import transforms
 from soup_hub.errors import SoupError
 from soup_hub.options.exporting import ExportOptions
 from soup_hub.records.config import IntensityScale, ModelConfig, Preprocessing
+from soup_hub.records.results import Threshold
 
 PROGRAM, SETTINGS = "torchscript_model.pt", "config.json"
 
@@ -25,7 +26,7 @@ PROGRAM, SETTINGS = "torchscript_model.pt", "config.json"
 class WsInfer:
     files: tuple[str, ...] = (PROGRAM, SETTINGS)
 
-    def __init__(self, config: ModelConfig, options: ExportOptions) -> None:
+    def __init__(self, config: ModelConfig, threshold: Threshold | None, options: ExportOptions) -> None:
         used = config.preprocessing
         if obstacle := _obstacle(used):
             raise SoupError(
@@ -36,6 +37,7 @@ class WsInfer:
                 "--format wsinfer needs --spacing and --patch-size: the microns a pixel of the training tiles, and "
                 "their side in pixels as they were cut. A model does not store how much tissue it saw."
             )
+        self.warnings: tuple[str, ...] = (_without(threshold),) if threshold else ()
         self._side = used.input_size[1]
         self._resized = math.floor(self._side / used.crop_pct)
         # QuPath reads the size as one number, and the mean and the std as three.
@@ -84,6 +86,14 @@ class _Cropped(nn.Module):
 
     def forward(self, patches: torch.Tensor) -> torch.Tensor:
         return self.network(patches[:, :, self.kept, self.kept])
+
+
+def _without(threshold: Threshold) -> str:
+    return (
+        "WSInfer's config has no place for the soup's threshold, so the export gives probabilities alone. To decide as "
+        f"`predict` does, call a patch {threshold.positive} where that probability is at least {threshold.value!r}. "
+        "The sensitivity at the threshold does not hold for the most probable class."
+    )
 
 
 def _obstacle(used: Preprocessing) -> str | None:

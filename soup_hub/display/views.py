@@ -177,7 +177,8 @@ def _clinical(evaluation: Evaluation) -> Iterator[Block]:
             each for each in (clinical.overall_rows(evaluation), *clinical.finding_tables(evaluation)) if each[1]
         )
         yield from _said(statements.threshold(figures.threshold, figures.by_fold))
-        yield from (clinical.PREVALENCE_NOTE, "", *clinical.subgroup_tables(evaluation))
+        yield from (clinical.PREVALENCE_NOTE, "")
+        yield from clinical.subgroup_tables(evaluation)
 
 
 def _confusion(evaluation: Evaluation) -> dict[str, bytes]:

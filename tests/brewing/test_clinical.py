@@ -5,6 +5,7 @@ import re
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
 from sklearn.metrics import log_loss, recall_score
 
@@ -12,6 +13,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.auditing import card_mismatches
+from tests.display.pages import warnings
 from tests.report.samples import blocks
 from tests.support import files
 from tests.support.fixtures import NAMES
@@ -186,3 +188,24 @@ def test_predict_and_the_snippet_decide_by_the_threshold_and_patients_are_pooled
     exec(blocks(card, "python")[0].replace("image.png", str(tiles[row])), {"print": printed.append})
     assert printed == [expected[row]]
     assert list(card_mismatches(card.replace("threshold = 0.", "threshold = 0.9"), soup.record))
+
+
+def test_an_export_holds_the_threshold_or_says_that_it_cannot(soup, command, tmp_path):
+    written = soup_hub.export(soup, "onnx", tmp_path)
+    metadata = onnxruntime.InferenceSession(written.files[0]).get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["threshold"]) == json.loads((soup.folder / "soup.json").read_text())["threshold"]
+    assert (warnings(written), "holds the soup's threshold" in repr(written)) == (["", "", ""], True)
+
+    advice = f"call a patch {ILL} where that probability is at least {soup.record.threshold.value!r}"
+    written = soup_hub.export(soup, "wsinfer", tmp_path, spacing=0.5, patch_size=32)
+    assert [advice in each for each in warnings(written)] == [True] * 3
+    flags = ["--format", "wsinfer", "--output", tmp_path / "again", "--spacing", 0.5, "--patch-size", 32]
+    assert advice in command("export", soup.folder, *flags).err
+
+
+def test_the_clinical_figures_as_frames(soup):
+    clinical, frame = soup.record.evaluation.clinical, soup.to_pandas("clinical").set_index(["unit", "decision"])
+    (found,), row = clinical.patients.at_threshold.findings, frame.loc["patients", "threshold"]
+    assert (row["ppv"], row["specificity_low"]) == (found.ppv, found.intervals["specificity"].low)
+    frame = soup.to_pandas("subgroups").set_index(["value", "decision"])
+    assert frame.loc["Ullevaal", "threshold"]["right"] == clinical.subgroups[1].at_threshold.right

@@ -50,6 +50,7 @@ def test_onnxruntime_needs_nothing_but_the_file(command, brewed, patches, tmp_pa
     session = onnxruntime.InferenceSession(tmp_path / "onnx" / "model.onnx")
     metadata = session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["label_names"]) == files.label_names(brewed.folder)
+    assert "threshold" not in metadata
     assert session.get_inputs()[0].shape == ["batch", 3, 32, 32]
     stated = json.loads(metadata["preprocessing"])
     keys = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")

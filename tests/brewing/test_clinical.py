@@ -17,6 +17,7 @@ from tests.display.pages import warnings
 from tests.report.samples import blocks
 from tests.support import files
 from tests.support.fixtures import NAMES
+from tests.training.runs import ROOT
 
 ILL, WELL = "<ill>", "well"
 QUICK = {"batchnorm": "average", "method": "uniform"}
@@ -190,11 +191,20 @@ def test_predict_and_the_snippet_decide_by_the_threshold_and_patients_are_pooled
     assert list(card_mismatches(card.replace("threshold = 0.", "threshold = 0.9"), soup.record))
 
 
-def test_an_export_holds_the_threshold_or_says_that_it_cannot(soup, command, tmp_path):
-    written = soup_hub.export(soup, "onnx", tmp_path)
+def test_an_export_holds_the_threshold_or_says_that_it_cannot(soup, ward, command, tmp_path, monkeypatch, capsys):
+    written = soup_hub.export(soup, "onnx", tmp_path / "soup-onnx")
     metadata = onnxruntime.InferenceSession(written.files[0]).get_modelmeta().custom_metadata_map
     assert json.loads(metadata["threshold"]) == json.loads((soup.folder / "soup.json").read_text())["threshold"]
     assert (warnings(written), "holds the soup's threshold" in repr(written)) == (["", "", ""], True)
+
+    data = ward[0]
+    _, chances, rows = scored(soup.folder, data, "test")
+    row = rows[np.flatnonzero((chances >= soup.record.threshold.value) & (chances < 0.5))[0]]  # the arg max says well
+    shutil.copy(data / row["file_name"], tmp_path / "tile.png")
+    monkeypatch.chdir(tmp_path)
+    capsys.readouterr()
+    exec(blocks((ROOT / "docs" / "export.md").read_text(), "python")[0], {})
+    assert capsys.readouterr().out == f"{ILL}\n"
 
     advice = f"call a patch {ILL} where that probability is at least {soup.record.threshold.value!r}"
     written = soup_hub.export(soup, "wsinfer", tmp_path, spacing=0.5, patch_size=32)

@@ -196,11 +196,14 @@ Pinned to |
 | Resizing | {word}, crop mode {word}, crop fraction {n} |
 
 | Snapshot | Epoch | Last rate | Training loss |{; Validation accuracy |} Validation loss |
+| Snapshot | Epoch | Last rate | Training loss | Validation {word} | Validation accuracy | Validation loss |
 | `{word}` | {estimates}
 
 | Setting | Value |
 | {Optimiser;Schedule;Peak rate;Lowest rate;Length;Seed;Legs;Trained;Batch size;Gradient accumulation} | {text} |
 | {Processes;Mixed precision;RandAugment;Flips and right-angle rotations;Stain jitter;Contrastive loss} | {text} |
+| Tilts, zooms and shifts | {text} |
+| Loss | cross-entropy{text} |
 | Versions | {text} |
 """
 _METADATA = """

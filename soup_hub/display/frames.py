@@ -10,7 +10,7 @@ from soup_hub.display.views import for_class, view_of
 from soup_hub.errors import SoupError
 from soup_hub.records.results import RIVALS, Decisions, Evaluation, Finding, Interval, Rules
 from soup_hub.records.runs import RunRecord, Snapshot
-from soup_hub.records.soups import Candidate, SoupRecord
+from soup_hub.records.soups import Candidate, Folds, SoupRecord
 from soup_hub.report.clinical import by_rule, diagnosed
 from soup_hub.report.text import encodable, one_line
 from soup_hub.scoring.metrics import METRICS
@@ -66,6 +66,9 @@ def _run_record(record: RunRecord) -> Frames:
 
 
 def _soup_record(record: SoupRecord, candidates: Sequence[Candidate] = ()) -> Frames:
+    if record.cross_validation:
+        yield from _cross_validated(record, record.cross_validation)
+        return
     scores = {"select_by": record.settings.select_by, "split": record.settings.split}
     yield "ingredients", _ingredients(candidates or record.candidates).assign(**scores, status=record.validation_status)
     yield from _evaluation(record.evaluation)
@@ -76,6 +79,17 @@ def _soup(soup: "Soup") -> Frames:
         yield "ingredients", _ingredients(soup.candidates)
     else:
         yield from _soup_record(soup.record, soup.candidates)
+
+
+def _cross_validated(record: SoupRecord, made: Folds) -> Frames:
+    """The pooled tables, then any of the final model's own test."""
+    yield from _evaluation(record.evaluation)
+    frame = DataFrame(map(dict, made.folds)).astype(dict.fromkeys(("score", "best_single", "probe"), float))
+    yield "folds", frame.drop(columns="digest").reset_index(names="fold").assign(select_by=record.evaluation.select_by)
+    yield "ingredients", _ingredients(record.candidates)[["name", "coefficient"]]
+    if made.test:
+        for name, frame in _evaluation(made.test):
+            yield f"test_{name}", frame.assign(status=made.test.status)
 
 
 def _ingredients(candidates: Iterable[Candidate]) -> DataFrame:
@@ -196,6 +210,7 @@ def _texts(values: Iterable[str | None]) -> list[str | None]:
 
 _FRAMES: dict[str, Callable[[Any], Frames]] = {
     "Basin": _basin,
+    "CrossValidation": lambda result: _soup(result.soup),
     "Demo": lambda demo: _soup(demo.soup),
     "EnsembleCurves": _ensembles,
     "Evaluation": _evaluation,

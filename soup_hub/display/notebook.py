@@ -1,15 +1,19 @@
 """A view as a short repr and as HTML. Both stay small, whatever the number of classes, rows or figures."""
 
 import base64
+import io
 from collections.abc import Mapping, Sequence
 
-from soup_hub.display.views import Block, View, view_of
+from PIL import Image
+
+from soup_hub.display.view import Block, View
+from soup_hub.display.views import view_of
 from soup_hub.report.numbers import plural
 from soup_hub.report.templates import render_html
 from soup_hub.report.text import one_line
 from soup_hub.report.wording import Table
 
-_WARNINGS, _HEADLINES = 5, 7  # lines
+_WARNINGS, _HEADLINES = 6, 8  # lines
 _BLOCKS, _ROWS, _COLUMNS = 40, 40, 14
 _LINE, _CELL = 700, 200  # characters
 _FIGURE_BYTES = 1_000_000  # of all together
@@ -83,10 +87,11 @@ def _clip(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def _embedded(figures: Mapping[str, bytes]) -> dict[str, str]:
-    """As many as there is room for, in base 64."""
-    embedded, room = {}, _FIGURE_BYTES
+def _embedded(figures: Mapping[str, bytes]) -> list[tuple[str, str, int]]:
+    """As many as there is room for: the name, base 64, and a width that brings their text down to the page's."""
+    embedded, room = [], _FIGURE_BYTES
     for name, content in figures.items():
         if len(content) <= room:
-            embedded[name], room = base64.b64encode(content).decode(), room - len(content)
+            embedded.append((name, base64.b64encode(content).decode(), Image.open(io.BytesIO(content)).width * 2 // 3))
+            room -= len(content)
     return embedded

@@ -1,24 +1,19 @@
-"""What each result says, in plain text. The terminal prints a view's body, and a notebook shows all of it."""
+"""Which view each result has, and those of the results that hold no evaluation."""
 
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soup_hub.data.naming import first_few
-from soup_hub.records.results import Evaluation, Scope, Status
+from soup_hub.display.soup_views import of_cross_validation, of_demo, of_evaluation, of_record, of_soup
+from soup_hub.display.view import Block, View, doubts, of_scope, with_lines
 from soup_hub.records.runs import RunRecord
-from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report import clinical, statements, wording
+from soup_hub.report import wording
 from soup_hub.report.numbers import decimal, percent, plural
-from soup_hub.report.wording import Table
 
 if TYPE_CHECKING:
-    from soup_hub.brewing.pipeline import Soup
     from soup_hub.brewing.verification import Verification
-    from soup_hub.cli.digits import Demo
     from soup_hub.inference.exporting import Export
     from soup_hub.inference.prediction import Predictions
     from soup_hub.studies.basins import Basin
@@ -27,20 +22,7 @@ if TYPE_CHECKING:
     from soup_hub.training.inspection import Inspection
     from soup_hub.training.pipeline import Run
 
-Block = str | Table  # a line, which may be blank, or a table
-
 _PREVIEW = 10  # predictions, and classes beside them
-
-
-@dataclass(frozen=True)
-class View:
-    title: str
-    body: Sequence[Block]
-    headline: Sequence[str] = ()  # this and the warnings may be lines of the body
-    warnings: Sequence[str] = ()
-    status: Status | None = None  # of its figures
-    details: Sequence[Table] = ()  # too long for a terminal
-    figures: Callable[[], Mapping[str, bytes]] = dict  # PNGs, by file name
 
 
 def view_of(result: object) -> View:
@@ -97,99 +79,7 @@ def _run_record(record: RunRecord) -> View:
 
 def _run(run: "Run") -> View:
     place = f"The run is in {run.folder}" + (f" and in the repo {run.repo}." if run.repo else ".")
-    return _ending(_run_record(run.record), place)
-
-
-def _soup_record(record: SoupRecord, candidates: Sequence[Candidate] = ()) -> View:
-    """`candidates` are the record's, under the names that the user typed."""
-    usable, rejections = _screened(candidates or record.candidates)
-    scored, probe = _evaluation(record.evaluation, classes=False), statements.probe(record)
-    recipe = [] if record.probe_won else [_recipe(record, len(usable))]
-    body: list[Block] = [wording.ranking_rows(usable, "Ingredient", record.settings.select_by), *rejections]
-    body += [*_said(probe), *recipe]
-    if refreshed := sum(item.refreshed for item in record.candidates):
-        body.append(f"In the figures below, BatchNorm statistics are refreshed for {plural(refreshed, 'ingredient')}.")
-    if record.temperature != 1:
-        body += _said(statements.temperature(record))
-    unrecorded = [wording.UNRECORDED] * (not record.history_complete and scored.status != "unverified")
-    return replace(
-        scored,
-        title=f"Soup of {record.architecture}",
-        body=[*body, *scored.body],
-        headline=[*recipe, *scored.headline],
-        warnings=[*scored.warnings, *unrecorded, *_alerts(probe)],
-    )
-
-
-def _soup(soup: "Soup") -> View:
-    if soup.record is None:
-        usable, rejections = _screened(soup.candidates)
-        rows = [[item.name, (item.commit or "local")[:10]] for item in usable]
-        caveat = "Dry run: basins and weights are checked only in a real brew."
-        title = f"Dry run, {len(usable):,} of {plural(len(soup.candidates), 'candidate')} would be scored"
-        return View(title, [(["Would be scored", "Commit"], rows), *rejections, caveat], warnings=[caveat])
-    place = f"The soup is in {soup.folder}" + (f" and at {soup.url}" if soup.url else ".")
-    return replace(_ending(_soup_record(soup.record, soup.candidates), place), figures=lambda: soup.figures)
-
-
-def _screened(candidates: Sequence[Candidate]) -> tuple[list[Candidate], list[str]]:
-    """The usable ones, and lines on the others."""
-    lines = [f"Rejected {item.name}: {item.rejection}" for item in candidates if item.rejection is not None]
-    return [item for item in candidates if item.rejection is None], [*lines, ""] if lines else []
-
-
-def _recipe(record: SoupRecord, usable: int) -> str:
-    if len(record.chosen) == 1 and record.chosen[0].name == record.best_single:
-        contested = any(trial.size > 1 for trial in record.trials)
-        why = "it beat the soups on validation" if contested else "no other was chosen"
-        return f"This is a soup of one, the best single ingredient: {why}."
-    treatment = {"average": ", with averaged BatchNorm statistics", "refresh": ", with refreshed BatchNorm statistics"}
-    return f"{record.method_title}: {len(record.chosen)} of {usable} ingredients{treatment.get(record.batchnorm, '')}."
-
-
-def _demo(demo: "Demo") -> View:
-    return _ending(
-        _soup(demo.soup),
-        f"Reloaded with plain timm.create_model, it scores {demo.reloaded_accuracy:.1%} on the test images.",
-        f"Its card is {demo.soup.folder}/README.md",
-    )
-
-
-def _evaluation(evaluation: Evaluation, *, classes: bool = True) -> View:
-    by_class, baseline = wording.class_rows(evaluation.model), statements.baseline(evaluation)
-    findings = _said(statements.finding(evaluation), statements.diagnoses(evaluation))
-    verdict = wording.verdict_sentence(evaluation)
-    body: list[Block] = [wording.metric_rows(evaluation), *[by_class] * classes, *_clinical(evaluation)]
-    if evaluation.versus_best_single:
-        body.append(wording.difference_rows(evaluation))
-    view = _scored("Evaluation", evaluation, [*body, *findings, str(baseline), verdict], [verdict, *findings])
-    return replace(
-        view,
-        warnings=[*view.warnings, *_alerts(baseline)],
-        details=[] if classes else [by_class],
-        figures=lambda: _confusion(evaluation),
-    )
-
-
-def _clinical(evaluation: Evaluation) -> Iterator[Block]:
-    if figures := evaluation.clinical:
-        yield from (
-            each for each in (clinical.overall_rows(evaluation), *clinical.finding_tables(evaluation)) if each[1]
-        )
-        yield from _said(statements.threshold(figures.threshold, figures.by_fold))
-        yield from (clinical.PREVALENCE_NOTE, "")
-        yield from clinical.subgroup_tables(evaluation)
-
-
-def _confusion(evaluation: Evaluation) -> dict[str, bytes]:
-    """The one figure that needs no probabilities, which a record does not keep."""
-    from soup_hub.report.class_figures import confusion_figure  # the terminal needs no Matplotlib
-
-    names, caption = [row.label for row in evaluation.model.classes], wording.split_caption(evaluation)
-    with tempfile.TemporaryDirectory(prefix="soup_hub-") as folder:
-        file = Path(folder, "confusion.png")
-        confusion_figure(file, evaluation.model.confusion, names, f"Confusion matrix\n{caption}")
-        return {file.name: file.read_bytes()}
+    return with_lines(_run_record(run.record), place)
 
 
 def _predictions(found: "Predictions") -> View:
@@ -237,12 +127,12 @@ def _verification(verification: "Verification") -> View:
 def _basin(result: "Basin") -> View:
     verdict = result.path.verdict
     body: list[Block] = [result.point_table, result.barrier_table, verdict]
-    return _reported(_scored(f"Basin of {result.a} and {result.b}", result.scope, body, [verdict]), result)
+    return _reported(of_scope(f"Basin of {result.a} and {result.b}", result.scope, body, [verdict]), result)
 
 
 def _ensembles(result: "EnsembleCurves") -> View:
     notes = [f"{group.name}: {' '.join(group.notes)}" for group in result.groups]
-    view = _scored("Ensemble curves", result.scope, [result.curve_table, *notes], notes)
+    view = of_scope("Ensemble curves", result.scope, [result.curve_table, *notes], notes)
     return _reported(view, result)
 
 
@@ -251,56 +141,33 @@ def _study(result: "Study") -> View:
     body: list[Block] = [block for heading, table in result.summary for block in (heading, "", table)]
     scopes = [(f"{each.dataset}, {each.architecture}", each.test.scope) for each in result.comparisons]
     if not scopes:
-        return _ending(View(title, body), "Dry run: nothing was trained.")
+        return with_lines(View(title, body), "Dry run: nothing was trained.")
     scopes.sort(key=lambda named: ("leaked", "unverified", "clean").index(named[1].status))  # a repr shows the first
-    warnings = [f"{name}: {line}" for name, scope in scopes for line in _doubts(scope)]
+    warnings = [f"{name}: {line}" for name, scope in scopes for line in doubts(scope)]
     return _reported(View(title, body, warnings=warnings, status=scopes[0][1].status), result)
 
 
-def _scored(title: str, scope: Scope, body: Iterable[Block], headline: Iterable[str]) -> View:
-    """Figures come under the sentence on what was scored."""
-    sentence = wording.split_sentence(scope)
-    return View(title, [sentence, "", *body], [*headline, sentence], _doubts(scope), scope.status)
-
-
-def _doubts(scope: Scope) -> list[str]:
-    """The sentence on what was scored, if it holds a reason to doubt the figures."""
-    flaws = scope.status != "clean", scope.group_column is None, scope.used_for_selection, scope.missing_classes
-    return [wording.split_sentence(scope)] * any(flaws)
-
-
 def _reported(view: View, result: "Basin | EnsembleCurves | Study") -> View:
-    return replace(_ending(view, f"The report is {result.folder / 'report.md'}"), figures=lambda: result.figures)
-
-
-def _ending(view: View, *lines: str) -> View:
-    return replace(view, body=[*view.body, *lines], headline=[*view.headline, *lines])
+    return replace(with_lines(view, f"The report is {result.folder / 'report.md'}"), figures=lambda: result.figures)
 
 
 def _by_image(group_column: str | None) -> list[str]:
     return [] if group_column else [f"The data is split by image. {wording.BY_IMAGE}"]
 
 
-def _said(*found: statements.Statement | None) -> list[str]:
-    return [str(each) for each in found if each]
-
-
-def _alerts(statement: statements.Statement | None) -> list[str]:
-    return [str(statement)] if statement and statement.alert else []
-
-
 _VIEWS: dict[str, Callable[[Any], View]] = {
     "Basin": _basin,
-    "Demo": _demo,
+    "CrossValidation": of_cross_validation,
+    "Demo": of_demo,
     "EnsembleCurves": _ensembles,
-    "Evaluation": _evaluation,
+    "Evaluation": of_evaluation,
     "Export": _export,
     "Inspection": _inspection,
     "Predictions": _predictions,
     "Run": _run,
     "RunRecord": _run_record,
-    "Soup": _soup,
-    "SoupRecord": _soup_record,
+    "Soup": of_soup,
+    "SoupRecord": of_record,
     "Study": _study,
     "Verification": _verification,
 }

@@ -1,23 +1,26 @@
 """Results as a repr, as HTML and as DataFrames."""
 
 import inspect
+import io
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.brewing.pipeline import Soup
 from soup_hub.cli.digits import Demo
-from soup_hub.display import frames, views
+from soup_hub.display import frames, soup_views, views
 from soup_hub.inference.prediction import Predictions
 from soup_hub.records.results import Threshold
 from soup_hub.records.shown import Shown
-from soup_hub.records.soups import Candidate
+from soup_hub.records.soups import Candidate, Fold, Folds
 from soup_hub.training.pipeline import Run
+from soup_hub.validation.pipeline import CrossValidation
 from tests.display.pages import figures, page, tables, warnings
 from tests.report import samples
 from tests.support import files
@@ -26,7 +29,7 @@ from tests.support.fixtures import NAMES
 
 @pytest.fixture
 def no_drawing(monkeypatch):
-    monkeypatch.setattr(views, "_confusion", lambda evaluation: {})
+    monkeypatch.setattr(soup_views, "_confusion", lambda evaluation: {})
 
 
 def test_every_public_result_is_shown():
@@ -97,6 +100,23 @@ def test_so_do_the_other_alerts_of_a_card(no_drawing):
         assert [words in each for each in warnings(record)] == [True] * 3
 
 
+def test_a_cross_validation_says_what_its_figures_are(no_drawing, tmp_path):
+    counts = {"digest": "a" * 64, "ingredients": 2, "samples": 100, "groups": 7, "classes": 3, "accuracy": 0.9}
+    folds = [Fold(**counts, score=score, best_single=0.8, probe=None, site=f"<{score}>") for score in (0.7, 0.9)]
+    test = samples.evaluation(status="unverified", model=samples.metrics(0.6))
+    made = Folds(by_site=True, folds=folds, final="average", collapsed=["retrain"], untrained=0, test=test)
+    record = samples.soup_record(cross_validation=made, evaluation=samples.evaluation(split="out-of-fold"))
+    soup = Soup(record.candidates, tmp_path, record)
+    result = CrossValidation(tmp_path, record.evaluation, made.folds, test, soup, tmp_path / "predictions.csv")
+    for shown in (result, soup, record):
+        for words in ("not a test of these weights", "it collapsed", "The figures are unverified"):
+            assert [words in each for each in warnings(shown)] == [True] * 3
+    assert next(rows for rows in tables(result) if rows[0][0] == "Site")[1][:2] == ["<0.7>", "100"]
+    assert result.to_pandas("folds")[["site", "score"]].values.tolist() == [["<0.7>", 0.7], ["<0.9>", 0.9]]
+    first = [list(result.to_pandas(name).loc[0, ["value", "split", "status"]]) for name in (None, "test_metrics")]
+    assert first == [[0.9, "out-of-fold", "clean"], [0.6, "test", "unverified"]]
+
+
 def test_users_text_stays_text(no_drawing):
     evaluation = samples.evaluation(samples.HOSTILE, status="leaked", status_reason="<img src=x onerror=y>\x1b[2J")
     assert [row[1] for row in tables(evaluation)[1][1:]] == list(samples.HOSTILE)
@@ -115,9 +135,10 @@ def test_many_classes_candidates_and_figures_stay_small(tmp_path):
         }
     )
     record = samples.soup_record(evaluation=samples.evaluation(model=scores, missing_classes=labels, status="leaked"))
+    Image.effect_noise((650, 650), 100).save(picture := io.BytesIO(), "PNG")  # 0.4 MB
     rejected = [Candidate(name=label, rejection="no") for label in labels]
     soup = Soup(
-        (*record.candidates, *rejected), tmp_path, record, figures={f"{n}.png": b"x" * 400_000 for n in range(9)}
+        (*record.candidates, *rejected), tmp_path, record, figures={f"{n}.png": picture.getvalue() for n in range(9)}
     )
     assert len(repr(soup)) < 1500
     assert len(repr(scores)) < 500

@@ -96,7 +96,9 @@ def _ingredients(candidates: Iterable[Candidate]) -> DataFrame:
     figures = ("score", "accuracy", "loss", "diversity", "coefficient")
     places = ("rank", "score_rank", "diversity_rank", "front")
     rows = [
-        dict(item) | {"chosen": item.position is not None, "score": item.merit, "score_rank": item.merit_rank}
+        dict(item)
+        | {"name": encodable(item.name), "rejection": item.rejection and encodable(item.rejection)}
+        | {"chosen": item.position is not None, "score": item.merit, "score_rank": item.merit_rank}
         for item in candidates
     ]
     frame = DataFrame(rows, columns=["name", "chosen", *figures, *places, "rejection", "repo", "commit"])
@@ -190,7 +192,7 @@ def _basin(result: "Basin") -> Frames:
 
 def _ensembles(result: "EnsembleCurves") -> Frames:
     yield "curves", DataFrame([row for group in result.groups for row in group.rows], columns=CURVE_COLUMNS)
-    rows = [(g.name, *member) for g in result.groups for member in zip(g.members, g.member_roc_auc, strict=True)]
+    rows = [(g.name, *each) for g in result.groups for each in zip(_texts(g.members), g.member_roc_auc, strict=True)]
     yield "members", DataFrame(rows, columns=["group", "member", "roc_auc"])
 
 

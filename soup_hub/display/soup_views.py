@@ -73,11 +73,9 @@ def of_record(record: SoupRecord, candidates: Sequence[Candidate] = ()) -> View:
     usable, rejections = _screened(candidates or record.candidates)
     scored, probe = of_evaluation(record.evaluation, classes=False), statements.probe(record)
     recipe = [] if record.probe_won else [_recipe(record, len(usable))]
-    ranked = (
-        f"Ranked on the {record.settings.split} split ({record.validation_status}), so these scores are optimistic:"
-    )
+    ranked = f"These scores, on the {record.settings.split} split, chose the soup and so are optimistic."
     ranking = wording.ranking_rows(usable, "Ingredient", record.settings.select_by)
-    body: list[Block] = [ranked, "", ranking, *rejections, *_said(probe), *recipe]
+    body: list[Block] = [ranking, ranked, *rejections, *_said(probe), *recipe]
     if refreshed := sum(item.refreshed for item in record.candidates):
         body.append(f"In the figures below, BatchNorm statistics are refreshed for {plural(refreshed, 'ingredient')}.")
     if record.temperature != 1:

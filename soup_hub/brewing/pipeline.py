@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from soup_hub.brewing.calibration import calibrate, check_threshold, with_temperature
@@ -25,7 +25,9 @@ from soup_hub.methods.ranking import top_count
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_before_work, push_folder
+from soup_hub.records.shown import Shown
 from soup_hub.records.soups import BrewSettings, Candidate, SoupRecord
+from soup_hub.report.folder import read_figures
 from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
@@ -34,14 +36,15 @@ from soup_hub.splits.opening import open_split
 log = logging.getLogger("soup_hub")
 
 
-@dataclass(frozen=True)
-class Soup:
+@dataclass(frozen=True, repr=False)
+class Soup(Shown):
     """What a brew made. It can be passed wherever a MODEL is expected. A dry run has only candidates."""
 
     candidates: tuple[Candidate, ...]  # named as the user typed them, which the record's are not
     folder: Path | None = None
     record: SoupRecord | None = None
     url: str | None = None
+    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
 
     def __fspath__(self) -> str:
         if self.folder is None:
@@ -86,7 +89,7 @@ def brew(options: BrewOptions) -> Soup:
 
     record = write_soup(weights, choice, calibration, data, choosing, settings, options, data_versions)
     url = on_main(lambda: push_folder(folder, destination)) if destination else None
-    return Soup(_as_typed(choice.scored, choice.ranked()), folder, record, url)
+    return Soup(_as_typed(choice.scored, choice.ranked()), folder, record, url, read_figures(folder, record.figures))
 
 
 def brew_settings(options: BrewOptions) -> BrewSettings:

@@ -24,6 +24,7 @@ from soup_hub.processes import join
 from soup_hub.records.config import IntensityScale, ModelConfig
 from soup_hub.records.files import CARD, CONFIG, FOLD_RUN, STATISTICS, WEIGHTS
 from soup_hub.records.results import COMPARISONS, SPARSE, Evaluation
+from soup_hub.records.shown import Shown
 from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.parsing import decode_card
@@ -47,8 +48,8 @@ class Check:
     detail: str
 
 
-@dataclass(frozen=True)
-class Verification:
+@dataclass(frozen=True, repr=False)
+class Verification(Shown):
     checks: tuple[Check, ...]
 
     @property

@@ -43,12 +43,12 @@ def _printing() -> Any:
 
 @_command(DemoOptions)
 def demo(**keywords: Any) -> None:
-    _printing().show_demo(soup_hub.demo(**keywords))
+    _printing().show(soup_hub.demo(**keywords))
 
 
 @_command(InspectOptions)
 def inspect(**keywords: Any) -> None:
-    _printing().show_inspection(soup_hub.inspect(**keywords))
+    _printing().show(soup_hub.inspect(**keywords))
 
 
 @_command(TrainOptions)
@@ -58,7 +58,7 @@ def train(**keywords: Any) -> None:
     try:
         # The bars of uploads in the background would break up the training's own.
         with disable_progress_bars() if keywords.get("push_to_hub") else nullcontext():
-            _printing().show_run(soup_hub.train(**keywords))
+            _printing().show(soup_hub.train(**keywords))
     except KeyboardInterrupt:
         logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
         raise
@@ -66,7 +66,7 @@ def train(**keywords: Any) -> None:
 
 @_command(BrewOptions)
 def brew(**keywords: Any) -> None:
-    _printing().show_soup(soup_hub.brew(**keywords))
+    _printing().show(soup_hub.brew(**keywords))
 
 
 @_command(CrossValidateOptions)
@@ -76,12 +76,12 @@ def cross_validate(as_json: _Json = False, **keywords: Any) -> None:
     except KeyboardInterrupt:
         logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
         raise
-    (_printing().show_pooled_json if as_json else _printing().show_cross_validation)(result)
+    (_printing().show_pooled_json if as_json else _printing().show)(result)
 
 
 @_command(EvaluateOptions)
 def evaluate(as_json: _Json = False, **keywords: Any) -> None:
-    (_printing().show_json if as_json else _printing().show_evaluation)(soup_hub.evaluate(**keywords))
+    (_printing().show_json if as_json else _printing().show)(soup_hub.evaluate(**keywords))
 
 
 @_command(PredictOptions)
@@ -98,9 +98,7 @@ def predict(
 
 @_command(ExportOptions)
 def export(**keywords: Any) -> None:
-    written = soup_hub.export(**keywords)
-    _printing().say(f"Wrote {' and '.join(map(str, written.files))}.")
-    _printing().say(f"On the images of its check, its logits are within {written.difference:.1g} of timm's.")
+    _printing().show(soup_hub.export(**keywords))
 
 
 @_command(PushOptions)
@@ -111,23 +109,23 @@ def push(**keywords: Any) -> None:
 @_command(VerifyOptions)
 def verify(**keywords: Any) -> None:
     verification = soup_hub.verify(**keywords)
-    _printing().show_verification(verification)
+    _printing().show(verification)
     raise typer.Exit(0 if verification.ok else 1)
 
 
 @_command(BasinOptions)
 def basin(**keywords: Any) -> None:
-    _printing().show_basin(soup_hub.basin(**keywords))
+    _printing().show(soup_hub.basin(**keywords))
 
 
 @_command(EnsembleOptions)
 def ensemble(**keywords: Any) -> None:
-    _printing().show_ensembles(soup_hub.ensemble(**keywords))
+    _printing().show(soup_hub.ensemble(**keywords))
 
 
 @_command(StudyOptions)
 def study(**keywords: Any) -> None:
-    _printing().show_study(soup_hub.study(**keywords), keywords["dry_run"])
+    _printing().show(soup_hub.study(**keywords))
 
 
 def _is_model(text: str) -> bool:

@@ -14,6 +14,7 @@ from soup_hub.brewing.pipeline import Soup, brew
 from soup_hub.disk import atomic
 from soup_hub.keywords import takes
 from soup_hub.options.training import DemoOptions
+from soup_hub.records.shown import Shown
 from soup_hub.training.pipeline import train
 
 log = logging.getLogger("soup_hub")
@@ -21,8 +22,8 @@ log = logging.getLogger("soup_hub")
 MODEL = "test_resnet.r160_in1k"  # 1.9 MB
 
 
-@dataclass(frozen=True)
-class Demo:
+@dataclass(frozen=True, repr=False)
+class Demo(Shown):
     soup: Soup
     reloaded_accuracy: float
 

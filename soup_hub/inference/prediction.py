@@ -22,6 +22,7 @@ from soup_hub.options.shared import Rule
 from soup_hub.processes import join
 from soup_hub.progress import bar
 from soup_hub.records.results import Threshold
+from soup_hub.records.shown import Shown
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.decisions import decide, pool_patients
@@ -35,8 +36,8 @@ PART_IMAGES, PART_VOLUMES = 1024, 64  # decoded at a time
 _DRAWN = 128  # samples on which assumed preprocessing is tested
 
 
-@dataclass(frozen=True)
-class Predictions:
+@dataclass(frozen=True, repr=False)
+class Predictions(Shown):
     """Row n is always input n. One that could not be read has NaN for probabilities, and None for a label."""
 
     files: tuple[str, ...]

@@ -13,6 +13,7 @@ from pydantic import (
 
 from soup_hub.records.base import Record
 from soup_hub.records.runs import SelectBy
+from soup_hub.records.shown import Shown
 
 Status = Literal["clean", "leaked", "unverified"]
 Verdict = Literal["gain", "loss", "no demonstrated gain"]
@@ -191,7 +192,7 @@ class Scope(Record):
     used_for_selection: bool = False  # these samples chose the model, so the figures are optimistic
 
 
-class Evaluation(Scope):
+class Evaluation(Shown, Scope):
     """One model on one split; for a soup, beside its best single ingredient, its ensemble and the linear probe."""
 
     data_digest: str

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.records.base import FORMAT_VERSION, Digest, Record, RepoId
+from soup_hub.records.shown import Shown
 
 SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
 Flip = Literal["left-right", "up-down", "diagonal"]  # the last makes quarter turns out of the others
@@ -134,7 +135,7 @@ class BaseTerms(Record):
     gated: bool | None = None  # None: the Hub was not asked
 
 
-class RunRecord(Record):
+class RunRecord(Shown, Record):
     format_version: int = FORMAT_VERSION
     id: str  # tells this run's repo from another's
     architecture: str

@@ -7,6 +7,7 @@ from pydantic import Field
 from soup_hub.records.base import FORMAT_VERSION, Commit, Digest, Record, RepoId
 from soup_hub.records.results import Evaluation, RivalName, Status, Threshold
 from soup_hub.records.runs import BaseTerms, DataRecord, SelectBy
+from soup_hub.records.shown import Shown
 
 BatchNorm = Literal["auto", "average", "refresh"]
 Final = Literal["retrain", "average", "fold"]  # one more run, the mean of the folds' soups, or one of those
@@ -115,7 +116,7 @@ class Folds(Record):
     test: Evaluation | None  # of its own weights, on samples that were in no fold
 
 
-class SoupRecord(Record):
+class SoupRecord(Shown, Record):
     format_version: int = FORMAT_VERSION
     architecture: str
     base_models: tuple[RepoId, ...] = ()  # what the chosen ingredients' runs left from, where that is on the Hub

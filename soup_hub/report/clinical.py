@@ -20,7 +20,7 @@ def overall_rows(evaluation: Evaluation) -> Table:
     rows = [
         [f"{unit}, {rule}", f"{each.right:,} of {each.samples:,}", *_overall(each)]
         for unit, rules in _units(evaluation)
-        for rule, each in _rules(rules)
+        for rule, each in by_rule(rules)
     ]
     return ["Decided", "Right", *_OVERALL.values(), "ROC-AUC"], rows if rows[1:] else []
 
@@ -37,7 +37,7 @@ def finding_tables(evaluation: Evaluation) -> list[Table]:
                 *(estimate(finding, name) for name in _FINDING),
                 estimate(finding, "average_precision", as_percent=False),
             ]
-            for rule, decisions in _rules(rules)
+            for rule, decisions in by_rule(rules)
             for finding in decisions.findings
         ]
         tables.append((["Decision", "Finding", f"{unit} with it", *_FINDING.values(), "Average precision"], rows))
@@ -52,7 +52,7 @@ def subgroup_tables(evaluation: Evaluation) -> list[Table]:
         counts = ["Images", f"{group_noun(evaluation).capitalize()}s", "Classes"]
         titles = [*_OVERALL.values(), "ROC-AUC", *(_FINDING[name] for name in finding)]
         _, rows = tables.setdefault(subgroup.column, ([subgroup.column, "Decision", *counts, *titles], []))
-        for rule, each in _rules(subgroup):
+        for rule, each in by_rule(subgroup):
             sizes = [f"{each.samples:,}", f"{subgroup.groups:,}" if subgroup.groups else UNDEFINED, str(each.classes)]
             rates = (estimate(each.findings[0], name) for name in finding)
             rows.append([subgroup.value, rule.capitalize(), *sizes, *_overall(each), *rates])
@@ -74,7 +74,7 @@ def _units(evaluation: Evaluation) -> Iterator[tuple[str, Rules]]:
         yield f"{group_noun(evaluation).capitalize()}s", patients
 
 
-def _rules(rules: Rules) -> Iterator[tuple[str, Decisions]]:
+def by_rule(rules: Rules) -> Iterator[tuple[str, Decisions]]:
     yield "arg max", rules.arg_max
     if rules.at_threshold:
         yield "threshold", rules.at_threshold

@@ -30,6 +30,12 @@ def slug(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "x"
 
 
+def read_figures(folder: Path, names: Sequence[str] | None = None) -> dict[str, bytes]:
+    """The named PNGs that are there, or all. A result keeps its own, since the next call may replace the folder's."""
+    files = sorted(folder.glob("*.png")) if names is None else [folder / name for name in names]
+    return {file.name: file.read_bytes() for file in files if file.is_file()}
+
+
 class ReportFolder:
     def __init__(self, path: Path, command: str, kept: Sequence[str] = ()) -> None:
         """`kept` are subfolders that outlive each report."""

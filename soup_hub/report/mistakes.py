@@ -4,7 +4,6 @@ import base64
 import io
 from pathlib import Path
 
-import jinja2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
@@ -16,7 +15,7 @@ from soup_hub.disk import real_path, write_bytes
 from soup_hub.errors import SoupError
 from soup_hub.records.config import Preprocessing
 from soup_hub.report.numbers import percent, plural
-from soup_hub.report.text import one_line
+from soup_hub.report.templates import render_html
 
 SHOWN = 60
 _SIDE = 256  # pixels
@@ -57,15 +56,13 @@ def write_mistakes(
         }
         for row in rows
     ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("soup_hub.cards", "."),
-        undefined=jinja2.StrictUndefined,
-        autoescape=True,
-        finalize=lambda value: one_line(str(value)),
-        trim_blocks=True,
-    )
-    page = environment.get_template("mistakes.html.jinja").render(
-        mistakes=mistakes, total=plural(len(wrong), "mistake"), more=len(wrong) > SHOWN, cohort=cohort, caption=caption
+    page = render_html(
+        "mistakes.html.jinja",
+        mistakes=mistakes,
+        total=plural(len(wrong), "mistake"),
+        more=len(wrong) > SHOWN,
+        cohort=cohort,
+        caption=caption,
     )
     check_page(file)  # again, as scoring takes a while
     write_bytes(file, _MARK + b"\n" + page.encode())

@@ -8,8 +8,8 @@ from urllib.parse import quote
 import jinja2
 
 from soup_hub.report.numbers import decimal, percent, plural, points
-from soup_hub.report.text import Verbatim, markdown
-from soup_hub.report.wording import split_sentence
+from soup_hub.report.text import Verbatim, markdown, one_line
+from soup_hub.report.wording import UNRECORDED, split_sentence
 
 
 def render(template_name: str, **context: object) -> str:
@@ -20,6 +20,18 @@ def render(template_name: str, **context: object) -> str:
     through `include`.
     """
     return _environment().get_template(template_name).render(context)
+
+
+def render_html(template_name: str, **context: object) -> str:
+    """Fill an HTML template from `cards/`. Every value is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("soup_hub.cards", "."),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        finalize=lambda value: one_line(str(value)),
+        trim_blocks=True,
+    )
+    return environment.get_template(template_name).render(context)
 
 
 @cache
@@ -35,6 +47,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"percent": percent, "decimal": decimal, "points": points, "plural": plural}
     environment.filters |= {"code": _code, "block": _block, "table": _table, "split_sentence": split_sentence}
     environment.filters["link"] = lambda url: Verbatim(quote(url, safe=":/%#?=&+"))
+    environment.globals["unrecorded"] = UNRECORDED
     return environment
 
 

@@ -31,10 +31,10 @@ class Verbatim(str):
 
 
 def one_line(text: str) -> str:
-    return _CONTROLS.sub(" ", _encodable(text))
+    return _CONTROLS.sub(" ", encodable(text))
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """A byte of a file's name that is not UTF-8, which Python holds as a surrogate, is written as in `caf\\xe9.png`."""
     return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", text)
 
@@ -49,7 +49,7 @@ def markdown(text: str) -> str:
 
 def csv_field(text: str) -> str:
     """A CSV field that a spreadsheet does not run as a formula."""
-    text = _encodable(text)
+    text = encodable(text)
     formula = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if formula and not _NUMBER.fullmatch(text) else text
 

@@ -12,6 +12,7 @@ Table = tuple[list[str], list[list[str]]]  # header, rows
 
 _RIVALS = {"best_single": "Best single", "ensemble": "Ensemble", "probe": "Linear probe"}
 BY_IMAGE = "If a patient gave several images, the figures may be too high and too certain for new patients."
+UNRECORDED = "Some earlier training of these weights has no record, so it may have included validation or test samples."
 
 
 def verdict_sentence(evaluation: Evaluation) -> str:

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -17,7 +18,8 @@ from soup_hub.models.compatibility import mismatch
 from soup_hub.options.studies import BasinOptions
 from soup_hub.processes import join, on_main
 from soup_hub.records.results import Scope
-from soup_hub.report.folder import REPORT, ReportFolder
+from soup_hub.records.shown import Shown
+from soup_hub.report.folder import REPORT, ReportFolder, read_figures
 from soup_hub.report.numbers import decimal, percent
 from soup_hub.report.study_figures import path_figure
 from soup_hub.report.templates import render
@@ -32,8 +34,8 @@ from soup_hub.studies.interpolation import POINT_COLUMNS, Interpolation, barrier
 log = logging.getLogger("soup_hub")
 
 
-@dataclass(frozen=True)
-class Basin:
+@dataclass(frozen=True, repr=False)
+class Basin(Shown):
     folder: Path
     a: str  # at g = 1
     b: str  # at g = 0
@@ -42,6 +44,7 @@ class Basin:
     walls: Walls
     distance: float  # between the two models' parameters
     noise_deviation: float  # of the Gaussian noise on each parameter
+    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
 
     @property
     def shared_basin(self) -> bool:
@@ -86,7 +89,7 @@ def basin(options: BasinOptions) -> Basin:
     walls = check_walls(g, [math.inf if value is None else value for value in path.loss], noisy)
     result = Basin(folder.path, first.shown, second.shown, part.scope, path, walls, distance, deviation)
     on_main(lambda: _write(folder, result, options))
-    return result
+    return replace(result, figures=read_figures(folder.path))
 
 
 def _distance(evaluator: Evaluator, first: Ingredient, second: Ingredient) -> tuple[float, int]:

@@ -1,6 +1,6 @@
 """A study's numbers as CSV files, unrounded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from soup_hub.report.text import write_csv
@@ -24,6 +24,14 @@ _FRIEDMAN = ("statistic", "tie_corrected", "p_chi_square", "p_tie_corrected", "p
 def write_csv_files(
     folder: Path, soups: Sequence[SoupComparison], ensembles: Sequence[EnsembleComparison], test: RankTest | None
 ) -> None:
+    for name, header, rows in csv_tables(soups, ensembles, test):
+        write_csv(folder / f"{name}.csv", header, rows)
+
+
+def csv_tables(
+    soups: Sequence[SoupComparison], ensembles: Sequence[EnsembleComparison], test: RankTest | None
+) -> Iterator[tuple[str, list[str], Iterable[tuple[object, ...]]]]:
+    """Name, header and rows. Take a table's rows before the next table."""
     spreads = [f"{metric}_{part}" for metric in COMPARED for part in ("mean", "std")]
     if soups:
         for name, header, rows in (
@@ -38,21 +46,21 @@ def write_csv_files(
             lines = (
                 (b.dataset, b.architecture, *row, b.test.scope.status, b.select_by) for b in soups for row in rows(b)
             )
-            write_csv(folder / f"{name}.csv", [*_COMPARISON, *header, "status", "select_by"], lines)
+            yield name, [*_COMPARISON, *header, "status", "select_by"], lines
     if ensembles:
         for name, header, parts in (
             ("curves", list(CURVE_COLUMNS), _curves),
             ("members", ["group", "member", "roc_auc"], _members),
         ):
             lines = ((b.dataset, b.architecture, *row, b.test.scope.status) for b in ensembles for row in parts(b))
-            write_csv(folder / f"{name}.csv", [*_COMPARISON, *header, "status"], lines)
+            yield name, [*_COMPARISON, *header, "status"], lines
     pairs: list[tuple[SoupComparison | EnsembleComparison, Pair]] = [
         (b, pair) for b in soups for pair in b.experiments[0][1].pairs
     ]
     pairs += [(comparison, pair) for comparison in ensembles for pair in comparison.pairs]
     if pairs:
-        write_csv(
-            folder / "paths.csv",
+        yield (
+            "paths",
             [*_COMPARISON, "pair", "start", "end", "split", *POINT_COLUMNS, "status"],
             (
                 (
@@ -72,7 +80,7 @@ def write_csv_files(
         ranks = zip(test.strategies, test.result.mean_ranks, strict=True)
         shared = (test.blocks, *_fields(test.result, _FRIEDMAN))
         header = ["strategy", "mean_rank", "blocks", *_FRIEDMAN]
-        write_csv(folder / "friedman.csv", header, [(*row, *shared) for row in ranks])
+        yield "friedman", header, [(*row, *shared) for row in ranks]
 
 
 def _fields(record: object, names: Sequence[str]) -> list[object]:

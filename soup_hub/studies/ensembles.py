@@ -1,8 +1,8 @@
 """`ensemble()`: ROC-AUC against ensemble size."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,8 @@ from soup_hub.options.shared import Source
 from soup_hub.options.studies import EnsembleOptions, Members
 from soup_hub.processes import join, on_main
 from soup_hub.records.results import Scope
-from soup_hub.report.folder import REPORT, ReportFolder
+from soup_hub.records.shown import Shown
+from soup_hub.report.folder import REPORT, ReportFolder, read_figures
 from soup_hub.report.numbers import decimal
 from soup_hub.report.templates import render
 from soup_hub.report.text import write_csv
@@ -41,11 +42,12 @@ log = logging.getLogger("soup_hub")
 _UNNAMED = "ensemble"
 
 
-@dataclass(frozen=True)
-class EnsembleCurves:
+@dataclass(frozen=True, repr=False)
+class EnsembleCurves(Shown):
     folder: Path
     scope: Scope
     groups: tuple[Group, ...]
+    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
 
     @property
     def curve_table(self) -> Table:
@@ -97,7 +99,7 @@ def ensemble(options: EnsembleOptions) -> EnsembleCurves:
         )
     result = EnsembleCurves(folder.path, part.scope, tuple(groups))
     on_main(lambda: _write(folder, result, options))
-    return result
+    return replace(result, figures=read_figures(folder.path))
 
 
 def _open_group(name: str, sources: Sequence[Source], given: GivenSettings, members: Members) -> list[Ingredient]:

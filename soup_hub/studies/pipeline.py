@@ -1,13 +1,15 @@
 """`study()`: check a plan, work through its experiments, and report."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from soup_hub.keywords import takes
 from soup_hub.options.studies import StudyOptions
 from soup_hub.processes import join, on_main
-from soup_hub.report.folder import ReportFolder
+from soup_hub.records.shown import Shown
+from soup_hub.report.folder import ReportFolder, read_figures
 from soup_hub.report.wording import Table, split_caption
 from soup_hub.studies import summaries
 from soup_hub.studies.experiments import Experiment, check_runnable, expand, naming
@@ -24,8 +26,8 @@ from soup_hub.studies.workspace import RESULTS, RUNS, Workspace
 log = logging.getLogger("soup_hub")
 
 
-@dataclass(frozen=True)
-class Study:
+@dataclass(frozen=True, repr=False)
+class Study(Shown):
     """A dry run has only `work`."""
 
     folder: Path
@@ -33,6 +35,11 @@ class Study:
     soups: tuple[SoupComparison, ...] = ()
     ensembles: tuple[EnsembleComparison, ...] = ()
     ranks: RankTest | None = None  # None with fewer than two blocks
+    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
+
+    @property
+    def comparisons(self) -> tuple[SoupComparison | EnsembleComparison, ...]:
+        return (*self.soups, *self.ensembles)
 
     @property
     def summary(self) -> list[tuple[str, Table]]:
@@ -79,7 +86,7 @@ def study(options: StudyOptions) -> Study:
             write_report(draft, content, soups, ensembles, ranks)
 
     on_main(write)
-    return Study(folder.path, work, soups, ensembles, ranks)
+    return Study(folder.path, work, soups, ensembles, ranks, read_figures(folder.path))
 
 
 def _measure(experiment: Experiment, workspace: Workspace) -> Measurements:

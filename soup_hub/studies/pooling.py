@@ -1,7 +1,7 @@
 """A study's figures: test predictions are pooled over folds, then scores are averaged over seeds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
 import numpy as np
@@ -32,8 +32,8 @@ class StrategyRow:
     """One strategy's figures."""
 
     strategy: str
-    metrics: tuple[Metrics, ...]  # by seed
-    probabilities: NDArray[np.float64]  # (seeds, N, C)
+    metrics: tuple[Metrics, ...] = field(repr=False)  # by seed
+    probabilities: NDArray[np.float64] = field(repr=False)  # (seeds, N, C)
     members: tuple[int, ...]  # how many snapshots it took, by experiment
     refreshed: tuple[bool, ...]  # by experiment
     soup_gain: Difference | None  # the DDWA soup's score less this one's; None for the soup itself
@@ -55,7 +55,7 @@ class SoupComparison:
     test: Samples
     rows: tuple[StrategyRow, ...]
     sizes: tuple[SizedSoup, ...]  # over seeds and folds
-    experiments: tuple[tuple[Experiment, SoupMeasurements], ...]
+    experiments: tuple[tuple[Experiment, SoupMeasurements], ...] = field(repr=False)
 
     @property
     def select_by(self) -> SelectBy:
@@ -79,7 +79,7 @@ class EnsembleComparison:
     test: Samples
     groups: tuple[Group, ...]
     pairs: tuple[Pair, ...]
-    experiments: tuple[tuple[Experiment, EnsembleMeasurements], ...]
+    experiments: tuple[tuple[Experiment, EnsembleMeasurements], ...] = field(repr=False)
 
 
 @dataclass(frozen=True)

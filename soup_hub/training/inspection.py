@@ -20,6 +20,7 @@ from soup_hub.errors import SoupError
 from soup_hub.keywords import takes
 from soup_hub.options.data import InspectOptions
 from soup_hub.records.config import Preprocessing
+from soup_hub.records.shown import Shown
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table
 from soup_hub.splits.histories import group_hashes
@@ -46,8 +47,8 @@ class SiteEffect:
         return self.p < 0.01 and self.balanced_accuracy > self.chance + 0.05
 
 
-@dataclass(frozen=True)
-class Inspection:
+@dataclass(frozen=True, repr=False)
+class Inspection(Shown):
     cohort: Cohort
     reading: tuple[str, ...]
     notes: tuple[str, ...]  # what was skipped, or taken to be the same

@@ -19,6 +19,7 @@ from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import BackgroundPusher, check_before_work, check_publishable
 from soup_hub.publishing.terms import terms_of
 from soup_hub.records.runs import RunRecord
+from soup_hub.records.shown import Shown
 from soup_hub.splits.opening import open_split
 from soup_hub.splits.reading import read_data
 from soup_hub.training.base_model import open_base
@@ -32,8 +33,8 @@ from soup_hub.training.trials import SharedFeatures, Trials
 log = logging.getLogger("soup_hub")
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, repr=False)
+class Run(Shown):
     """A finished run. It can be passed wherever a SOURCE is expected."""
 
     folder: Path

@@ -22,7 +22,9 @@ from soup_hub.publishing.terms import terms_of
 from soup_hub.records.files import SOUP_FOLDER
 from soup_hub.records.results import Evaluation
 from soup_hub.records.runs import RunRecord
+from soup_hub.records.shown import Shown
 from soup_hub.records.soups import Fold
+from soup_hub.report.folder import read_figures
 from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.predictions import check_predictions_file, write_predictions
 from soup_hub.report.wording import split_caption
@@ -41,8 +43,8 @@ from soup_hub.validation.writing import write_final
 log = logging.getLogger("soup_hub")
 
 
-@dataclass(frozen=True)
-class CrossValidation:
+@dataclass(frozen=True, repr=False)
+class CrossValidation(Shown):
     """It can be passed wherever a MODEL is expected, and then stands for the final model."""
 
     folder: Path
@@ -97,7 +99,10 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
             on_main(lambda: write_mistakes(Path(page), *shown, split_caption(pooled.evaluation)))
         url = on_main(lambda: push_folder(folder.soup, destination)) if destination else None
     assert record.cross_validation
-    soup, made = Soup(record.candidates, folder.soup, record, url), record.cross_validation
+    soup, made = (
+        Soup(record.candidates, folder.soup, record, url, read_figures(folder.soup, record.figures)),
+        record.cross_validation,
+    )
     return CrossValidation(folder.path, record.evaluation, made.folds, made.test, soup, folder.predictions)
 
 

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import rankdata
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
@@ -12,6 +13,7 @@ from soup_hub.studies import workspace
 from soup_hub.training.loop import Trainer
 from tests.brewing.rivals import as_compared
 from tests.digits import write_digits
+from tests.display import pages
 from tests.studies.checks import images_by_hash, plain_probabilities, report, rows
 
 TRAIN = """
@@ -199,3 +201,14 @@ def test_ensembles_choose_gamma_on_validation_and_pool_folds(tmp_path):
         assert [record["settings"]["gamma"] for record in second] == [min(losses, key=losses.get)]
         assert measured.groups[0].gamma == min(losses, key=losses.get)
     assert "trained independently" in report(result.folder)
+
+
+def test_a_study_in_a_notebook(done):
+    for name in (None, "scores", "friedman"):
+        numbers = pd.read_csv(done.folder / f"{name or 'table'}.csv").replace("^'", "", regex=True)
+        pd.testing.assert_frame_equal(done.to_pandas(name)[numbers.columns], numbers, check_dtype=False)
+    assert list(done.to_pandas("work")["samples"]) == [120] * 2 + [45] * 6
+    assert pages.figures(done)["ranks.png"] == (done.folder / "ranks.png").read_bytes()
+    assert pages.tables(done)[0][1:] == done.summary[0][1][1]
+    assert repr(done).startswith("<Study of 8 experiments: clean>")
+    assert len(repr(done.soups[0])) < 4000

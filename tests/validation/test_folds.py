@@ -12,7 +12,7 @@ from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.cli.printing import show_cross_validation, show_pooled_json
+from soup_hub.cli.printing import show, show_pooled_json
 from soup_hub.data import inputs
 from soup_hub.scoring.passes import Scorer
 from soup_hub.training.flips import Flipped
@@ -134,7 +134,7 @@ def test_what_is_printed(done, capsys):
     printed = json.loads(capsys.readouterr().out)
     assert printed["balanced_accuracy"] == done.result.evaluation.model.balanced_accuracy
     assert (len(printed["folds"]), len(printed["clinical"]["subgroups"]), printed["test"]) == (3, 3, None)
-    show_cross_validation(done.result)
+    show(done.result)
     assert "Between 3 folds" in capsys.readouterr().out
 
 

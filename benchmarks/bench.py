@@ -17,6 +17,16 @@ import soup_hub
 
 MODEL, IMAGE_SIZE, SNAPSHOTS = "resnet18.a1_in1k", 96, 30
 SIZES = {"train": 640, "validation": 500, "test": 500}
+# Float32, with no probe and no trials, so that a plain loop can do the same work.
+PLAIN = {
+    "recipe": "paper",
+    "batch_size": 32,
+    "lr": 3e-3,
+    "randaugment_ops": 1,
+    "randaugment_magnitude": 3,
+    "dihedral": True,
+    "image_size": IMAGE_SIZE,
+}
 
 
 def arguments(description):
@@ -44,7 +54,7 @@ def snapshots(data, work):
     """The run's folder and its snapshots' folders. It is trained once."""
     run = work / "run"
     if not (run / f"cycle-{SNAPSHOTS:03d}").exists():
-        soup_hub.train(MODEL, data, run, image_size=IMAGE_SIZE, warmup_epochs=3, cycles=SNAPSHOTS, cycle_epochs=1)
+        soup_hub.train(MODEL, data, run, warmup_epochs=3, cycles=SNAPSHOTS, cycle_epochs=1, **PLAIN)
     return run, sorted(run.glob("cycle-*"))
 
 

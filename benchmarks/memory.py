@@ -19,7 +19,7 @@ def main():
     with tempfile.TemporaryDirectory(dir=parser.parse_args().work) as scratch:
         work = Path(scratch)
         data = write_digits(work / "data", samples=100, names="01")
-        run = soup_hub.train("resnet50.a1_in1k", data, work / "run", image_size=32, warmup_epochs=0, cycles=1)
+        run = soup_hub.train("resnet50.a1_in1k", data, work / "run", image_size=32, recipe="paper", cycles=1)
         base = open_model(run)
         state, folders = base.read(), [work / f"ingredient-{index}" for index in range(100)]
         torch.manual_seed(0)

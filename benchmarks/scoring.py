@@ -9,6 +9,7 @@ import torch
 from benchmarks import bench
 from soup_hub.brewing.gathering import gather
 from soup_hub.brewing.scores import score
+from soup_hub.cli.memory import keep_freed_memory
 from soup_hub.data.opening import open_cohort
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
@@ -26,6 +27,7 @@ def timm_loop(folders, validation, memory_format):
 
 def main():
     paths = bench.arguments(__doc__)
+    keep_freed_memory()  # as the command does; the baselines get it too
     data = bench.split_folders(paths.tiles, paths.work)
     # Copies outside their run, so that no logits are stored with them.
     unseen = [

@@ -12,17 +12,16 @@ from timm.data.auto_augment import rand_augment_transform
 from torchvision import transforms
 
 from benchmarks import bench
-from soup_hub.training.recipes import RECIPES
 from tests.standin.server import Hub
 
-RECIPE = RECIPES["default"]
+RECIPE = bench.PLAIN
 CYCLES, CYCLE_EPOCHS = 3, 2
 
 OURS = """
 import sys, time
 from soup_hub import train
 began = time.perf_counter()
-train(*sys.argv[1:4], image_size={size}, warmup_epochs=0, cycles={cycles}, cycle_epochs={epochs}, push_to_hub="me/run")
+train(*sys.argv[1:4], cycles={cycles}, cycle_epochs={epochs}, **{plain}, push_to_hub="me/run")
 print(time.perf_counter() - began)
 """
 
@@ -69,7 +68,7 @@ def main():
     with bench.timed(seconds, "plain loop"):
         seconds["plain loop, its steps alone"] = plain_loop(data)
     with Hub() as hub, tempfile.TemporaryDirectory() as home:
-        program = OURS.format(size=bench.IMAGE_SIZE, cycles=CYCLES, epochs=CYCLE_EPOCHS)
+        program = OURS.format(plain=bench.PLAIN, cycles=CYCLES, epochs=CYCLE_EPOCHS)
         arguments = [sys.executable, "-c", program, weights, str(data), f"{home}/run"]
         seconds["soup_hub"] = float(subprocess.check_output(arguments, env=hub.env(home, SOUP_HUB_CACHE=home)))
         print(f"Pushed: {', '.join(hub.tags('me/run'))}")

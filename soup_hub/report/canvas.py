@@ -41,6 +41,8 @@ def canvas(path: Path, width: float = 6.4, height: float = 4.4) -> Iterator[Figu
 def percent_axis(axes: Axes) -> None:
     """Once rates are plotted, mark the y axis in percent, and not past 100."""
     low, high = axes.get_ylim()
+    if high - low < 0.01:  # or rounding errors between equal scores would fill the axis
+        low, high = axes.set_ylim((low + high) / 2 - 0.005, (low + high) / 2 + 0.005)
     axes.set_yticks([tick for tick in axes.get_yticks() if max(low, 0) <= tick <= min(high, 1 + 1e-9)])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 

@@ -10,8 +10,8 @@ import shutil
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 
-import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 from sklearn.metrics import balanced_accuracy_score
@@ -41,7 +41,7 @@ def measure(table, folder, given, seed):
     logits = model_logits(soups, test, cache=False)
     assert len(test) == result.test.samples + result.test.left_out
     return scores | {
-        "mean fold": np.mean([balanced_accuracy_score(test.labels, each.argmax(axis=1)) for each in logits]),
+        "mean fold": fmean(balanced_accuracy_score(test.labels, each.argmax(axis=1)) for each in logits),
         "ensemble": balanced_accuracy_score(test.labels, combine(logits).argmax(axis=1)),
         "pooled estimate": result.evaluation.model.balanced_accuracy,
     }

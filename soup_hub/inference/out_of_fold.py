@@ -116,7 +116,10 @@ def pool_folds(
     cohort = whole.take(np.concatenate([fold.rows for fold in folds]))
     labelled = whole.split(TRAIN).labels >= 0
     unscored = int(labelled.sum()) - len(cohort), int((~labelled).sum())
-    part = Scorable(OUT_OF_FOLD, cohort, *unscored, scope.status, scope.status_reason)
+    patients = f", nor on any of the same {cohort.group_column}" if cohort.group_column else ""
+    clean = f"Training hashes show that no fold was trained on the samples that it scored or their copies{patients}."
+    reason = clean if scope.status == "clean" else scope.status_reason
+    part = Scorable(OUT_OF_FOLD, cohort, *unscored, scope.status, reason)
     numbers = np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds])
     apart, balanced = _of_whole_patients(numbers, cohort), folds[0].soup.prevalence.assumed == "equal"
     raw = pool_predictions([fold.scores for fold in folds])

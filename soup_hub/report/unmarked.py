@@ -23,7 +23,7 @@ _FIELDS = {
     "sizes": r"(?:[\d,]+ \w+(?:, )?)+",
     "text": r"(?:[^|\\]|\\.)*",
     "s": "s?",
-    "scope": r"(?:all of the data|the \w+ split)",
+    "scope": r"(?:all of the data|the \w+ split|out-of-fold predictions)",
     "status": "(?:clean|leaked|unverified)",
     "metric": "(?i:accuracy|balanced accuracy|ROC-AUC|F1)",
     "verdict": "(?:gain|loss|no demonstrated gain|no verdict)",
@@ -154,6 +154,17 @@ It aims for a sensitivity of {n} on images, and was picked on {text}.
 - A temperature of {n}, fitted on held-out samples, {text}.
 - No temperature is folded into the head, as none measurably helped on held-out samples.
 By the same rule, the models beside it got these temperatures: {text}.
+These weights {are the;come from one more run on all samples:} {text}.
+Their ingredients were not trained on {n} sample{s} of the folds.
+**Not shipped, as it collapsed: {text}.**
+They come from each of {n} {folds;sites} being scored by a soup that was trained and chosen without it.
+These weights were tested on {n} sample{s} in no fold ({status}).
+{metric} is {n}{ (95% interval;, with no interval:} {text}.
+Between {n} {folds;sites}, {metric} runs from {text}.
+Training hashes show that no fold was trained on the samples that it scored or their copies{text}.
+Some lack a class, and their scores are over the classes that they hold.
+- A temperature of {n}, from the out-of-fold predictions, is folded into the head.
+- No temperature is folded into the head, as none measurably helped on the out-of-fold predictions.
 """
 # Each table's header, and then its rows. `{extra}` stands for the metrics that the metadata lists.
 _TABLES = """
@@ -182,6 +193,12 @@ Average precision |
 | Rank | Ingredient | {metric} | Diversity | {metric} rank | Diversity rank | Rank sum | Front | Coefficient | \
 Pinned to |
 | {n} | {text} | {estimates}{text}| {text} |
+
+| {Fold;Site} | Samples | {word} | Classes | Ingredients | {metric} | Best single | Linear probe |
+| {n} | {n} | {n} | {n} | {word} | {estimates}
+
+| No. | Ingredient | Coefficient |
+| {n} | {word} | {n} |
 
 | Candidate | Reason |
 | {text} | {text} |
@@ -260,7 +277,7 @@ def _our_rows(table: list[Passage], patterns: str) -> list[Passage]:
 
 
 def _is_our_result(entry: object) -> bool:
-    return _matches("{text} ({status}{;, optimistic})", str(getattr(entry, "metric_name", "")))
+    return _matches("{text} ({status}{;, optimistic;, cross-validated})", str(getattr(entry, "metric_name", "")))
 
 
 def _is_our_entry(name: str, our_text: str) -> bool:

@@ -42,7 +42,7 @@ DATA = {
 }
 BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98)}
 TRAIN, VALIDATION, FOLDS = 700, 200, 3
-# `--tuning` tries each rate. The first is the one that did best there.
+# The benchmark uses the first rate, which suited the tuning samples. `--tuning` tries each.
 LOOPS = {
     "resnet18": ((3e-3, 1e-3, 8e-3), {"epochs": 24}),
     "DINOv2-S": ((5e-5, 2e-5, 1.5e-4), {"epochs": 16, "layer_decay": 0.8}),

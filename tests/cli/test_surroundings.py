@@ -73,7 +73,8 @@ def test_letters_that_the_terminal_lacks_are_escaped_but_never_in_csv(on_cp1252,
 
 def test_help_on_such_a_terminal(on_cp1252):
     for name in (entry.callback.__name__ for entry in app.registered_commands):
-        assert f"soup-hub {name}" in on_cp1252(name, "--help").decode("cp1252")
+        command = name.replace("_", "-")
+        assert f"soup-hub {command}" in on_cp1252(command, "--help").decode("cp1252")
 
 
 def test_names_that_are_not_utf_8(on_cp1252, command, data, run, tmp_path):

@@ -70,6 +70,9 @@ def _sets(title: str, sets: Sequence[Sequence[str]]) -> str:
 def _run_record(record: RunRecord) -> View:
     header = ["Snapshot", "Epoch", "Training loss", "Validation loss", "Validation accuracy"]
     rows = [[s.name, str(s.epoch), *map(decimal, (s.train_loss, s.loss, s.accuracy))] for s in record.snapshots]
+    if record.settings.select_by != "accuracy":  # or a class that is never found would not show
+        header.append(f"Validation {record.settings.select_by.replace('-accuracy', ' accuracy')}")
+        rows = [[*row, decimal(snapshot.score)] for row, snapshot in zip(rows, record.snapshots, strict=True)]
     return View(
         f"Run of {record.architecture}, {plural(len(rows), 'snapshot')}",
         [(header, rows)],

@@ -14,6 +14,8 @@ from soup_hub.data.opening import open_cohort
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
 
+ROUNDS = 3  # the gap to the bare passes is no larger than the noise of one round
+
 
 def timm_loop(folders, validation, memory_format):
     predictions = []
@@ -23,6 +25,26 @@ def timm_loop(folders, validation, memory_format):
         predicted, _ = bench.timm_validate(model, loader, memory_format)
         predictions.append(predicted[np.argsort(loader.dataset.filenames(basename=True))])
     return np.stack(predictions)
+
+
+def ours_and_bare(folders, data):
+    """The seconds of each, our logits, and the samples."""
+    seconds = {}
+    with bench.timed(seconds, "soup_hub"):
+        gathered = gather(BrewOptions(folders))
+        cohort = open_cohort(data)
+        validation = cohort.split("validation")
+        evaluator = Evaluator(gathered.ingredients[0].config, validation, cohort)
+        logits = score(gathered, evaluator).logits()
+
+    # The floor: the same folded network on batches that are ready in memory, with nothing to read or decode.
+    scorer = evaluator.scorer
+    model = scorer.folded(gathered.ingredients[0].read())
+    batches = [scorer.place(batch) for batch in evaluator.inputs.batch(range(len(validation))).split(scorer.batch_size)]
+    with bench.timed(seconds, "bare forward passes"), torch.inference_mode():
+        for batch in batches * len(folders):
+            model(batch)
+    return seconds, logits, validation
 
 
 def main():
@@ -39,21 +61,9 @@ def main():
         expected = timm_loop(unseen, data / "validation", torch.contiguous_format)
     with bench.timed(seconds, "timm, channels-last"):
         timm_loop(unseen, data / "validation", torch.channels_last)
-    with bench.timed(seconds, "soup_hub"):
-        gathered = gather(BrewOptions(unseen))
-        cohort = open_cohort(data)
-        validation = cohort.split("validation")
-        evaluator = Evaluator(gathered.ingredients[0].config, validation, cohort)
-        logits = score(gathered, evaluator).logits()
-
-    # The floor: the same folded network on batches that are ready in memory, with nothing to read or decode.
-    scorer = evaluator.scorer
-    model = scorer.folded(gathered.ingredients[0].read())
-    batches = [scorer.place(batch) for batch in evaluator.inputs.batch(range(len(validation))).split(scorer.batch_size)]
-    with bench.timed(seconds, "bare forward passes"), torch.inference_mode():
-        for batch in batches * len(unseen):
-            model(batch)
-
+    rounds = [ours_and_bare(unseen, data) for _ in range(ROUNDS)]
+    seconds |= {name: np.median([each[0][name] for each in rounds]) for name in rounds[0][0]}
+    _, logits, validation = rounds[0]
     order = np.argsort([name.rpartition("/")[2] for name in validation.names])
     print(f"Same predictions: {(logits.argmax(-1)[:, order] == expected).sum()} of {expected.size}")
     for name in ("timm", "timm, channels-last"):

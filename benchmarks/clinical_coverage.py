@@ -5,7 +5,7 @@ from typing import get_args
 import numpy as np
 from sklearn.metrics import average_precision_score, confusion_matrix
 
-from benchmarks.coverage import SCENARIOS, draw
+from benchmarks.coverage import coverage, draw, print_table
 from soup_hub.records.runs import SelectBy
 from soup_hub.scoring.assessment import gain
 from soup_hub.scoring.clinical import clinical_figures
@@ -37,25 +37,8 @@ def simulate(scenario, splits=SPLITS, seed=0):
     for metric in PAIRED:
         truth[metric] = figure(metric_name(metric), scores, labels) - figure(metric_name(metric), weaker, labels)
     truth |= {f"equal {metric}": 0 for metric in PAIRED}
-    spans = {name: [each[name] for each in found if name in each] for name in truth}
-    return {
-        name: (
-            np.mean([span.low <= value <= span.high for span in spans[name]]),
-            np.mean([span.high - span.low for span in spans[name]]),
-        )
-        for name, value in truth.items()
-    }
-
-
-def main():
-    print(f"Coverage in percent of {SPLITS} splits (mean width in points)\n")
-    for number, (title, scenario) in enumerate(SCENARIOS.items()):
-        results = simulate(scenario)
-        if not number:
-            print(f"| Scenario | {' | '.join(results)} |\n|{'---|' * (len(results) + 1)}")
-        cells = [f"{100 * covered:.1f} ({100 * width:.0f})" for covered, width in results.values()]
-        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    return {name: coverage([each[name] for each in found if name in each], value) for name, value in truth.items()}
 
 
 if __name__ == "__main__":
-    main()
+    print_table(simulate, SPLITS)

@@ -104,17 +104,18 @@ def simulate(scenario, splits=SPLITS, seed=0):
     truth["difference"] = truth["accuracy"] - figure("accuracy", weaker, labels)
     truth["balanced difference"] = truth["balanced_accuracy"] - figure("balanced_accuracy", weaker, labels)
     truth["no difference"] = 0
-    return {
-        name: (
-            np.mean([each[name].low <= value <= each[name].high for each in found]),
-            np.mean([each[name].high - each[name].low for each in found]),
-        )
-        for name, value in truth.items()
-    }
+    return {name: coverage([each[name] for each in found], value) for name, value in truth.items()}
 
 
-def main():
-    print(f"Coverage in percent of {SPLITS} splits (mean width in points)\n")
+def coverage(spans, truth):
+    """The share of these intervals that hold the truth, and their mean width."""
+    return np.mean([span.low <= truth <= span.high for span in spans]), np.mean(
+        [span.high - span.low for span in spans]
+    )
+
+
+def print_table(simulate, splits):
+    print(f"Coverage in percent of {splits} splits (mean width in points)\n")
     for number, (title, scenario) in enumerate(SCENARIOS.items()):
         results = simulate(scenario)
         if not number:
@@ -124,4 +125,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    print_table(simulate, SPLITS)

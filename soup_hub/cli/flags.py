@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable
+from types import UnionType
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -28,6 +29,7 @@ def with_flags(options: Callable[..., Any], command: Callable[..., None]) -> Cal
 
 def _flag(keyword: Keyword) -> inspect.Parameter:
     kind = get_args(keyword.kind)[0] if get_origin(keyword.kind) is Annotated else keyword.kind or str
+    kind = str if get_origin(kind) is UnionType else kind  # the function reads it
     default, help = keyword.default, keyword.help
     if keyword.name in _PARSERS or keyword.repeatable:
         kind = list[str] if keyword.name in _PARSERS else list[kind]  # type: ignore[valid-type]

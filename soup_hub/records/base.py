@@ -27,7 +27,7 @@ class _Length(int):
         return f"<{int(self):,} entries>"
 
 
-FORMAT_VERSION = 2  # of run.json and soup.json
+FORMAT_VERSION = 3  # of run.json and soup.json
 
 
 def check_format(document: Mapping[str, Any], what: str, newest: int) -> None:

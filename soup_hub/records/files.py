@@ -59,5 +59,5 @@ def parse_record(kind: type[Index], content: bytes) -> Index:
 
 def dump_record(record: RunRecord | SoupRecord) -> bytes:
     """A record of an earlier format keeps that format's keys."""
-    earlier = record.format_version < FORMAT_VERSION
-    return record.model_dump_json(indent=1, exclude_unset=earlier, context=None if earlier else SPARSE).encode() + b"\n"
+    earlier, context = record.format_version < FORMAT_VERSION, SPARSE if record.format_version > 1 else None
+    return record.model_dump_json(indent=1, exclude_unset=earlier, context=context).encode() + b"\n"

@@ -21,6 +21,7 @@ from soup_hub.models.weights import check_finite, file_digest
 from soup_hub.options.shared import Source
 from soup_hub.options.training import TrainOptions
 from soup_hub.records.config import ModelConfig, Preprocessing
+from soup_hub.records.sizes import sides
 from soup_hub.sources.addresses import LocalAddress, parse_source
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
 from soup_hub.sources.folders import has_timm_config, own_weights
@@ -151,8 +152,8 @@ def open_base(options: TrainOptions) -> Base:
         _check_layers(base.snapshot, base.config)
     if "mlp_layer" in arguments:
         log.info("The model is stored as %s, in which plain timm builds these layers.", base.config.architecture)
-    side = options.image_size if len(base.config.preprocessing.input_size) == 3 else None
-    shapes(base.adapted(None, (side, side) if side else None))  # past the limits, it is refused before the data is read
+    size = sides(options.image_size) if options.image_size and len(base.config.preprocessing.input_size) == 3 else None
+    shapes(base.adapted(None, size))  # past the limits, it is refused before the data is read
     return base
 
 

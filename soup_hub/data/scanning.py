@@ -1,10 +1,11 @@
 """Decoding many samples in threads, with every fault collected under its file's name."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import TypeVar
+
+from joblib import cpu_count
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, Unreadable
@@ -12,7 +13,7 @@ from soup_hub.progress import bar
 
 T = TypeVar("T")
 
-_THREADS = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_THREADS = min(8, cpu_count())
 _WINDOW = 256  # samples between progress updates, and before Ctrl-C takes effect
 
 

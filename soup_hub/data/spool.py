@@ -1,12 +1,11 @@
 """Bytes kept in a nameless file, so that memory does not grow with the data and a kill leaves nothing behind."""
 
+import mmap
 import os
 import tempfile
 import threading
 import weakref
 from collections.abc import Hashable
-from multiprocessing.reduction import DupFd
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +15,16 @@ from soup_hub.errors import SoupError
 
 
 class Spool:
-    """Numbered slots, each written once. Any thread may write; threads and worker processes may read."""
+    """Numbered slots, each written once. Any thread may write; threads and forked workers may read."""
 
     def __init__(self, slots: int) -> None:
         try:
-            with tempfile.TemporaryFile(dir=disk.cache_folder("spool")) as file:
-                self._own(os.dup(file.fileno()))
+            self._file = tempfile.TemporaryFile(dir=disk.cache_folder("spool"), buffering=0)  # noqa: SIM115
         except OSError as error:
             raise _no_room(error) from error
+        weakref.finalize(self, self._file.close)
         self._spans = np.full((slots, 2), -1, dtype=np.int64)  # offset, length
-        self._end, self._writer = 0, os.getpid()
+        self._lock, self._writer = threading.Lock(), os.getpid()
 
     def __contains__(self, slot: int) -> bool:
         return bool(self._spans[slot, 0] >= 0)
@@ -33,32 +32,23 @@ class Spool:
     def write(self, slot: int, content: bytes) -> None:
         if os.getpid() != self._writer:
             raise RuntimeError("Only the process that made a spool may write to it: a worker would overwrite others.")
-        with self._lock:
-            offset, self._end = self._end, self._end + len(content)
         try:
-            written = 0
-            while written < len(content):
-                written += os.pwrite(self._descriptor, content[written:], offset + written)
+            with self._lock:
+                offset, written = self._file.seek(0, os.SEEK_END), 0
+                while written < len(content):
+                    written += self._file.write(content[written:])
         except OSError as error:
             raise _no_room(error) from error
         self._spans[slot] = offset, len(content)
 
     def read(self, slot: int) -> bytes:
+        """Through a mapping, since forked workers share the file's position."""
         offset, length = self._spans[slot].tolist()
-        return os.pread(self._descriptor, length, offset)
-
-    def _own(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._lock = threading.Lock()
-        weakref.finalize(self, os.close, descriptor)
-
-    # Where DataLoader workers are spawned rather than forked, the open file has to be handed over.
-    def __getstate__(self) -> tuple[Any, ...]:
-        return DupFd(self._descriptor), self._spans, self._end, self._writer
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        handle, self._spans, self._end, self._writer = state
-        self._own(handle.detach())
+        if not length:
+            return b""
+        skip = offset % mmap.ALLOCATIONGRANULARITY
+        with mmap.mmap(self._file.fileno(), skip + length, access=mmap.ACCESS_READ, offset=offset - skip) as mapped:
+            return mapped[skip:]
 
 
 class Decodings:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-gpu
 
 demo: .venv/installed
 	$(BIN)/soup-hub demo
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest -q -m gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

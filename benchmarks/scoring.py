@@ -40,7 +40,9 @@ def ours_and_bare(folders, data):
     # The floor: the same folded network on batches that are ready in memory, with nothing to read or decode.
     scorer = evaluator.scorer
     model = scorer.folded(gathered.ingredients[0].read())
-    batches = [scorer.place(batch) for batch in evaluator.inputs.batch(range(len(validation))).split(scorer.batch_size)]
+    batches = [
+        scorer.place(batch) for batch in evaluator.inputs.samples(range(len(validation))).split(scorer.batch_size)
+    ]
     with bench.timed(seconds, "bare forward passes"), torch.inference_mode():
         for batch in batches * len(folders):
             model(batch)

@@ -16,3 +16,9 @@ os.environ.update(
 os.environ.pop("HF_TOKEN", None)
 
 pytest_plugins = ["tests.standin.fixtures", "tests.support.fixtures"]
+
+
+def pytest_configure(config):
+    """Results would depend on the hardware, so a GPU is hidden from all tests but those that `-m gpu` selects."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""

@@ -31,6 +31,8 @@ _MADE_OF: dict[Image.Transpose | None, set[Flip]] = {
 }
 _SLANTS = ["Rotate", "ShearX", "ShearY", "TranslateXRel", "TranslateYRel"]
 _ZOOM, _STRETCH = 0.35, 0.2  # at full strength: the share of the area that a crop may lose, and the log of its aspect
+_TILT, _SHEAR = np.radians(27), 0.27  # at full strength, as far as timm's operations go
+_WARPED = 0.75  # the share of whole views that are warped; the others fill the frame, as scored images do
 _GLOBAL_RANDOM = threading.Lock()
 
 _VOLUME_SHIFT = 0.05  # of each side, at most
@@ -39,35 +41,62 @@ _VOLUME_CUTOUT = 0.25  # of each side
 
 
 class ImageAugmenter:
-    """Random crop, warp, dihedral, stain jitter, RandAugment, on an image that already covers the input size."""
+    """Warp, dihedral, stain jitter, RandAugment.
 
-    def __init__(self, preprocessing: Preprocessing, augmentation: Augmentation) -> None:
+    If it `crops`, it takes an image that covers the input size. Otherwise the image has that size, and the warp keeps
+    all of it in view, so that no view has lost its finding.
+    """
+
+    def __init__(self, preprocessing: Preprocessing, augmentation: Augmentation, *, crops: bool) -> None:
         channels, self._height, self._width = preprocessing.input_size
-        self._settings = augmentation
+        self._settings, self._crops = augmentation, crops
+        self._shifts, self._zooms = (move not in augmentation.left_out for move in ("shift", "zoom"))
         barred = {*augmentation.left_out, *["diagonal"] * (self._height != self._width)}
         self._turns = [turn for turn, flips in _MADE_OF.items() if not flips & barred]
-        fill = tuple(min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels))
-        drawing = {"img_mean": fill, "interpolation": str_to_pil_interp(preprocessing.interpolation)}
+        self._fill = tuple(min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels))
+        drawing = {"img_mean": self._fill, "interpolation": str_to_pil_interp(preprocessing.interpolation)}
         self._operations = rand_augment_transform(f"rand-m{augmentation.magnitude}-mstd0.5-inc1", {**drawing}).ops
         self._slants = rand_augment_transform(f"rand-m{round(9 * augmentation.warp)}-mstd0.5", drawing, _SLANTS).ops
 
     def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
-        left, top = int(rng.integers(image.width - self._width + 1)), int(rng.integers(image.height - self._height + 1))
-        image = image.crop((left, top, left + self._width, top + self._height))
-        if self._settings.warp:
-            image = _apply(self._slants, 1, self._zoomed(image, rng), rng)
+        if self._crops:
+            spare = image.width - self._width, image.height - self._height
+            left, top = (int(rng.integers(each + 1)) if self._shifts else each // 2 for each in spare)
+            image = image.crop((left, top, left + self._width, top + self._height))
+        if self._settings.warp and self._zooms and (self._crops or rng.random() < _WARPED):
+            image = self.warped(image, rng)
         if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
             image = image.transpose(turn)
         if self._settings.stain_jitter and image.mode == "RGB":
             image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
         return _apply(self._operations, self._settings.operations, image, rng) if self._settings.operations else image
 
-    def _zoomed(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    def warped(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        """A box of random size, shape and place is cut out and enlarged, or else the image shrinks into that box."""
         size, strength = np.array(image.size), self._settings.warp
         area, aspect = 1 - strength * rng.uniform(0, _ZOOM), np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
         sides = size * np.sqrt([area * aspect, area / aspect]).clip(max=1)
-        corner = rng.uniform(0, size - sides)
-        return image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
+        if self._crops:
+            corner = self._place(size - sides, rng)
+            image = image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
+            return _apply(self._slants, 1, image, rng) if self._shifts else image
+        forward = np.diag(sides / size)
+        if self._shifts and rng.random() < 0.5:  # less for a long image, whose ends would need much room
+            forward = _slant(strength * rng.uniform(-1, 1) * size.min() / size.max(), rng) @ forward
+        forward /= max(1, *(np.abs(forward) @ size / size))
+        taken = np.abs(forward) @ size
+        centre, back = self._place((size - taken).clip(min=0), rng) + taken / 2, np.linalg.inv(forward)
+        affine = np.column_stack([back, size / 2 - back @ centre]).ravel().tolist()
+        return image.transform(image.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR, 1, self._fill)
+
+    def _place(self, room: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
+        return rng.uniform(0, room) if self._shifts else room / 2
+
+
+def _slant(amount: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """A tilt, or a shear along either axis. `amount` runs from -1 to 1."""
+    cos, sin, shear = np.cos(amount * _TILT), np.sin(amount * _TILT), amount * _SHEAR
+    return rng.choice(np.array([[[cos, -sin], [sin, cos]], [[1, shear], [0, 1]], [[1, 0], [shear, 1]]]))
 
 
 def _apply(operations: Sequence[Any], count: int, image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -96,7 +125,7 @@ def augment_volume(
     voxels: NDArray[np.float32], augmentation: Augmentation, rng: np.random.Generator
 ) -> NDArray[np.float32]:
     """A small shift; and half the time each, a swap of left and right if that is allowed, noise and a cutout."""
-    if augmentation.mirror and not augmentation.left_out and rng.random() < 0.5:
+    if augmentation.mirror and "left-right" not in augmentation.left_out and rng.random() < 0.5:
         voxels = voxels[::-1]
     shape = np.array(voxels.shape)
     reach = np.maximum(1, np.rint(shape * _VOLUME_SHIFT)).astype(int)

@@ -16,7 +16,8 @@ from soup_hub.errors import SoupError
 from soup_hub.records.config import IntensityScale
 
 MAX_PIXELS = 64_000_000
-SCALE_TOLERANCE = 0.1  # values this share of the scale beyond black or white are clipped; further ones are refused
+SCALE_TOLERANCE = 0.1  # values this share of the scale beyond black or white are clipped without a note
+_STRAY_PIXELS = 0.001  # the share at either end that says nothing of an image's range, as with a faulty sensor
 
 Depth = Literal["integer", "floating"]  # the field of IntensityScale that applies
 
@@ -36,16 +37,30 @@ class Raster:
     inverted: bool = False  # zero is white
     orientation: int = 1  # as in EXIF
 
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        """Its least and greatest values, but for a few stray pixels."""
+        values = np.nan_to_num(self.values.ravel(), posinf=0, neginf=0)
+        stray = min(
+            self.values.shape[2] * math.ceil(_STRAY_PIXELS * math.prod(self.values.shape[:2])), values.size // 4
+        )
+        low, high = np.partition(values, (stray, -1 - stray))[[stray, -1 - stray]]
+        return float(low), float(high)
+
 
 def decode_image(content: bytes, scale: IntensityScale) -> Image.Image:
-    """Upright 8-bit RGB, with transparency shown over white."""
-    image = read_image(content)
+    return decode_with_notes(content, scale)[0]
+
+
+def decode_with_notes(content: bytes, scale: IntensityScale) -> tuple[Image.Image, list[str]]:
+    """Upright 8-bit RGB, with transparency shown over white; and what the user should know about it."""
+    image, notes = read_image(content), list[str]()
     if isinstance(image, Raster):
-        image = _to_8_bits(image, scale)
+        image, notes = _to_8_bits(image, scale)
     ImageOps.exif_transpose(image, in_place=True)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB"), notes
 
 
 def read_image(content: bytes) -> Image.Image | Raster:
@@ -65,6 +80,15 @@ def read_image(content: bytes) -> Image.Image | Raster:
     return image
 
 
+def upright_size(content: bytes) -> tuple[int, int]:
+    """Height and width."""
+    if isinstance(image := read_image(content), Raster):
+        (height, width), orientation = image.values.shape[:2], image.orientation
+    else:
+        (width, height), orientation = image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
+    return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
+
+
 def depth_of(content: bytes) -> Depth | None:
     """Which intensity scale an image needs, judged from its header. None for 8 bits."""
     if content.startswith(b"\xff\xd8"):
@@ -77,7 +101,7 @@ def depth_of(content: bytes) -> Depth | None:
 
 
 def scale_for(depth: Depth, peak: float) -> float:
-    """The value that counts as white in a data set whose brightest pixel is `peak`."""
+    """The value that counts as white in a data set whose images reach `peak`."""
     if depth == "floating" and peak < 64:
         return 1.0 if peak <= 1 + SCALE_TOLERANCE else float(math.ceil(peak))
     # Cameras have 8, 10, 12, 14 or 16 bits.
@@ -165,7 +189,7 @@ def _with_alpha(pixels: NDArray[Any]) -> Raster:
     return Raster(pixels[..., :-1], pixels[..., -1:]) if pixels.shape[-1] in (2, 4) else Raster(pixels)
 
 
-def _to_8_bits(raster: Raster, scale: IntensityScale) -> Image.Image:
+def _to_8_bits(raster: Raster, scale: IntensityScale) -> tuple[Image.Image, list[str]]:
     depth = _depth(raster.values.dtype)
     white = getattr(scale, depth) if depth else 1 if raster.values.dtype == bool else 255
     if white is None:
@@ -173,11 +197,10 @@ def _to_8_bits(raster: Raster, scale: IntensityScale) -> Image.Image:
     low, high = float(raster.values.min()), float(raster.values.max())
     if not math.isfinite(low + high):
         raise SoupError("it holds NaN or infinite pixels")
-    if low < -SCALE_TOLERANCE * white:
+    is_below, is_above = low < -SCALE_TOLERANCE * white, high > (1 + SCALE_TOLERANCE) * white
+    if is_below and raster.usual_range[0] < -SCALE_TOLERANCE * white:
         raise SoupError(f"its values go down to {low:g}; window or rescale the images so that 0 is black")
-    if high > (1 + SCALE_TOLERANCE) * white:
-        raise SoupError(f"its values reach {high:g}, but the model's intensity scale ends at {white:g}; rescale it")
-    shades = raster.values.astype(np.float32) / np.float32(white)
+    shades = (raster.values.astype(np.float32) / np.float32(white)).clip(0, 1)
     if raster.inverted:
         shades = 1 - shades
     if raster.alpha is not None:
@@ -187,4 +210,4 @@ def _to_8_bits(raster: Raster, scale: IntensityScale) -> Image.Image:
     pixels = np.rint(shades.clip(0, 1) * 255).astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     image.getexif()[ExifTags.Base.Orientation] = raster.orientation
-    return image
+    return image, [f"Values outside the model's scale, of 0 to {white:g}, are clipped"] * (is_below or is_above)

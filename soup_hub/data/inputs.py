@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torchvision.transforms import Compose
 
 from soup_hub.data.augmenting import ImageAugmenter, augment_volume
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.decoding import Depth, Raster, decode_image, depth_of, read_image, scale_for
+from soup_hub.data.decoding import decode_with_notes, read_image, upright_size
 from soup_hub.data.grids import grid_of, objection, on_grid, overlap
 from soup_hub.data.naming import first_few
 from soup_hub.data.nifti import Geometry, read_volume, require_nibabel, z_score
@@ -27,54 +27,14 @@ from soup_hub.records.runs import Augmentation
 
 logger = logging.getLogger("soup_hub")
 
-_SPOT_CHECK = 64  # images that are compared with a stored scale
-
 Geometries = Mapping[int, Geometry]  # by sample id
 
 
-def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preprocessing:
-    """Fill in the intensity scales that the cohort's deep images need. Faulty files are left for the decoding pass."""
-    if cohort.volumes:
-        return preprocessing
-    depths: dict[int, Depth | None] = {}
-    scan(cohort, range(len(cohort)), depth_of, depths.__setitem__, "Reading headers")
-    scale = preprocessing.intensity_scale
-    for depth in get_args(Depth):
-        rows = sorted(row for row, found in depths.items() if found == depth)
-        stored = getattr(scale, depth)
-        peaks: dict[int, float] = {}
-        scan(cohort, rows[:_SPOT_CHECK] if stored else rows, _peak, peaks.__setitem__, "Measuring intensities")
-        if not peaks:
-            continue
-        peak = max(peaks.values())
-        if stored is None:
-            scale = scale.model_copy(update={depth: scale_for(depth, peak)})
-            logger.info("%d images have more than 8 bits; %g counts as white.", len(rows), getattr(scale, depth))
-        elif peak < stored / 8:
-            logger.warning(
-                "The model takes %g for white, but these images reach only about %g, so it sees them nearly black. "
-                "If they have another bit depth than its training data, rescale them.",
-                stored,
-                peak,
-            )
-    return preprocessing.model_copy(update={"intensity_scale": scale})
-
-
-def _peak(content: bytes) -> float:
-    raster = read_image(content)
-    return float(raster.values.max(where=np.isfinite(raster.values), initial=0)) if isinstance(raster, Raster) else 0
-
-
-def short_sides(cohort: Cohort, rows: Sequence[int]) -> list[int]:
-    """Of these images, in pixels, in any order."""
-
-    def measure(content: bytes) -> int:
-        image = read_image(content)
-        return min(image.values.shape[:2] if isinstance(image, Raster) else image.size)
-
-    sides: dict[int, int] = {}
-    raise_faults(cohort, scan(cohort, rows, measure, sides.__setitem__))
-    return list(sides.values())
+def image_sizes(cohort: Cohort, rows: Sequence[int]) -> NDArray[np.int64]:
+    """(N, 2): the height and width of these images when they are upright, in any order."""
+    sizes: dict[int, tuple[int, int]] = {}
+    raise_faults(cohort, scan(cohort, rows, upright_size, sizes.__setitem__))
+    return np.array(list(sizes.values()))
 
 
 def check_readable(cohort: Cohort) -> Geometries | None:
@@ -152,24 +112,29 @@ class _Decoded:
         if self._cohort.volumes:
             return _decode_volume(content, self._preprocessing)
         channels = self._preprocessing.input_size[0]
-        image = decode_image(content, self._preprocessing.intensity_scale)
-        return np.atleast_3d(np.asarray(self._resize(image.convert("L") if channels == 1 else image))), []
+        image, notes = decode_with_notes(content, self._preprocessing.intensity_scale)
+        return np.atleast_3d(np.asarray(self._resize(image.convert("L") if channels == 1 else image))), notes
 
 
-class _Normaliser:
-    """(..., C, H, W) uint8 to float32, with the very arithmetic of ToTensor and Normalize."""
+class Normaliser:
+    """From samples as they are kept, to a model's input on its device. Images travel as uint8, which is smaller."""
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
+    def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
+        self._device = device
         self._mean, self._std = (
-            np.array(values, dtype=np.float32).reshape(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std)
+            torch.tensor(values, dtype=torch.float32).view(-1, 1, 1).to(device)
+            for values in (preprocessing.mean, preprocessing.std)
         )
 
-    def __call__(self, pixels: NDArray[np.uint8]) -> torch.Tensor:
-        values = pixels.astype(np.float32, order="C")
-        values /= 255
-        values -= self._mean
-        values /= self._std
-        return torch.from_numpy(values)
+    def __call__(self, samples: torch.Tensor) -> torch.Tensor:
+        """(N, H, W, C) uint8 to (N, C, H, W), with the very arithmetic of ToTensor and Normalize.
+
+        Volumes and features are only moved.
+        """
+        samples = samples.to(self._device, non_blocking=True)
+        if samples.dtype != torch.uint8:
+            return samples
+        return samples.permute(0, 3, 1, 2).contiguous().float().div_(255).sub_(self._mean).div_(self._std)
 
 
 def _check_fit(cohort: Cohort, preprocessing: Preprocessing) -> None:
@@ -192,56 +157,64 @@ class EvalSet:
     def __init__(self, cohort: Cohort, preprocessing: Preprocessing) -> None:
         _check_fit(cohort, preprocessing)
         self.cohort, self.preprocessing = cohort, preprocessing
-        config = preprocessing.model_dump(exclude={"intensity_scale", "volume_normalization"})
-        # The last step makes a tensor; those before it resize and crop.
-        steps = [] if cohort.volumes else create_transform(**config, normalize=False).transforms[:-1]
-        self._decoded = _Decoded(cohort, preprocessing, Compose(steps), "scoring")
-        self._normalise = _Normaliser(preprocessing)
+        self._decoded = _Decoded(cohort, preprocessing, _fitting(preprocessing), "scoring")
 
     def __len__(self) -> int:
         return len(self.cohort)
 
-    def batch(self, rows: ArrayLike) -> torch.Tensor:
-        """(len(rows), *input_size), float32."""
+    def samples(self, rows: ArrayLike) -> torch.Tensor:
+        """For a `Normaliser`: images as (N, H, W, C) uint8, and volumes as (N, 1, X, Y, Z) float32."""
         chosen = np.asarray(rows, dtype=np.int64).tolist()
-        if not chosen:
-            return torch.empty(0, *self.preprocessing.input_size)
         self._decoded.fill(chosen)
         samples = np.stack([self._decoded[row] for row in chosen])
-        if self.cohort.volumes:
-            return torch.from_numpy(samples[:, None])
-        return self._normalise(samples.transpose(0, 3, 1, 2))
+        return torch.from_numpy(samples[:, None] if self.cohort.volumes else samples)
+
+    def batch(self, rows: ArrayLike) -> torch.Tensor:
+        """(N, *input_size) float32, on the CPU."""
+        return Normaliser(self.preprocessing, torch.device("cpu"))(self.samples(rows))
 
 
-class TrainSet(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
+class TrainSet(torch.utils.data.Dataset[tuple[NDArray[Any], int]]):
     """Augmented samples. The key is (row, seed), so that a sample is the same in any worker and after a restart."""
 
     def __init__(
-        self, cohort: Cohort, preprocessing: Preprocessing, augmentation: Augmentation, views: int = 1
+        self, cohort: Cohort, preprocessing: Preprocessing, augmentation: Augmentation, *, crops: bool, views: int = 1
     ) -> None:
+        """Unless it `crops`, every view holds all that scoring would see."""
         _check_fit(cohort, preprocessing)
         self.cohort, self.preprocessing, self.views = cohort, preprocessing, views
         self._augmentation = augmentation
-        self._augment = None if cohort.volumes else ImageAugmenter(preprocessing, augmentation)
-        self._normalise = _Normaliser(preprocessing)
-        self._decoded = _Decoded(cohort, preprocessing, partial(_cover, preprocessing), "training")
+        self._augment = None if cohort.volumes else ImageAugmenter(preprocessing, augmentation, crops=crops)
+        resize, use = (partial(_cover, preprocessing), "cropping") if crops else (_fitting(preprocessing), "scoring")
+        self._decoded = _Decoded(cohort, preprocessing, resize, use)
         self._decoded.fill(range(len(cohort)), "Decoding")
 
     def __len__(self) -> int:
         return len(self.cohort)
 
-    def __getitem__(self, key: tuple[int, int]) -> tuple[torch.Tensor, int]:
-        """(`input_size` float32, row); with several views, (views, *input_size)."""
+    def __getitem__(self, key: tuple[int, int]) -> tuple[NDArray[Any], int]:
+        """Its views, stacked as `EvalSet.samples` are; and its row."""
         row, seed = map(int, key)
         sample, rng = self._decoded[row], np.random.default_rng(seed % 2**64)
-        views = [self._view(sample, rng) for _ in range(self.views)]
-        return views[0] if self.views == 1 else torch.stack(views), row
+        return np.stack([self._view(sample, rng) for _ in range(self.views)]), row
 
-    def _view(self, sample: NDArray[Any], rng: np.random.Generator) -> torch.Tensor:
+    def _view(self, sample: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
         if self._augment is None:
-            return torch.from_numpy(augment_volume(sample, self._augmentation, rng)[None])
-        image = self._augment(Image.fromarray(sample[..., 0] if sample.shape[-1] == 1 else sample), rng)
-        return self._normalise(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
+            return augment_volume(sample, self._augmentation, rng)[None]
+        return np.atleast_3d(np.asarray(self._augment(as_image(sample), rng)))
+
+
+def as_image(sample: NDArray[np.uint8]) -> Image.Image:
+    """From (H, W, C)."""
+    return Image.fromarray(sample[..., 0] if sample.shape[-1] == 1 else sample)
+
+
+def _fitting(preprocessing: Preprocessing) -> Callable[[Image.Image], Image.Image]:
+    """timm's evaluation transform, without its last step, which makes a tensor."""
+    if len(preprocessing.input_size) == 4:
+        return Compose([])
+    config = preprocessing.model_dump(include={"input_size", "interpolation", "crop_pct", "crop_mode", "mean"})
+    return Compose(create_transform(**config, normalize=False).transforms[:-1])
 
 
 def _cover(preprocessing: Preprocessing, image: Image.Image) -> Image.Image:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.inputs import fit_preprocessing
+from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.inference.clinical import (
     as_soup,

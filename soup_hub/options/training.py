@@ -13,6 +13,7 @@ from soup_hub.options.hub import HubOptions
 from soup_hub.options.objects import Tracker
 from soup_hub.options.shared import Dataset, Share, Source
 from soup_hub.records.runs import SelectBy
+from soup_hub.records.sizes import Fit, ImageSize
 
 _model = partial(Help, panel="Model")
 _schedule, _augment = (partial(Help, panel=title, default="the recipe's") for title in ("Schedule", "Augmentation"))
@@ -24,8 +25,19 @@ class FitOptions:
 
     recipe: Annotated[str, Help("Where unset options come from: default or paper.")] = "default"
     image_size: Annotated[
-        PositiveInt | None,
-        Help("The input's side, in pixels, or a volume's longest, in voxels.", "by the images and the model"),
+        ImageSize | None,
+        Help(
+            "The input's side in pixels, or its height x width. For volumes, the longest side in voxels.",
+            "by the images and the model",
+            metavar="N|HxW",
+        ),
+    ] = None
+    fit: Annotated[
+        Fit | None,
+        Help(
+            "How an image meets the input's shape: stretched, with a border, or cut to its centre.",
+            "squash, or a snapshot's own",
+        ),
     ] = None
     voxel_size: Annotated[PositiveFloat | None, Help("For volumes: a voxel's side, in mm.", "the scans' own")] = None
     batch_size: Annotated[PositiveInt | None, _schedule("Samples a step, in each process.")] = None
@@ -55,7 +67,9 @@ class FitOptions:
     dihedral: Annotated[
         bool | None, _augment("Flips and right-angle rotations.", default="those that keep the label")
     ] = None
-    warp: Annotated[Share | None, _augment("Strength of random tilts, zooms and shifts.")] = None
+    warp: Annotated[
+        Share | None, _augment("Strength of random tilts, zooms and shifts, where they keep the label.")
+    ] = None
     stain_jitter: Annotated[Share | None, _augment("Strength of H&E stain jitter.")] = None
     probe: Annotated[
         bool | None,
@@ -76,7 +90,7 @@ class FitOptions:
     ] = None
     precision: Annotated[
         Literal["bfloat16", "float32"] | None,
-        Help("Of the training steps.", "Accelerate's setting, or else bfloat16 if the hardware has it"),
+        Help("Of the training steps.", "what you set Accelerate to, or else bfloat16 if the hardware has it"),
     ] = None
     workers: Annotated[int | None, Help("Loader processes.", "0 on a CPU, else up to 8")] = None
 

@@ -6,20 +6,29 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.records.base import FORMAT_VERSION, Digest, Record, RepoId
 from soup_hub.records.shown import Shown
+from soup_hub.records.sizes import Fit, ImageSize
 
 SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
 Flip = Literal["left-right", "up-down", "diagonal"]  # the last makes quarter turns out of the others
+Move = Literal[Flip, "shift", "zoom"]  # what could change a label
+MOVES: dict[Move, str] = {
+    "left-right": "left-right flips",
+    "up-down": "up-down flips",
+    "diagonal": "quarter turns",
+    "shift": "shifts and tilts",
+    "zoom": "zooms",
+}
 PROBE = "probe"  # the snapshot that is the base model under a linear probe
 
 
 class Augmentation(Record):
-    """What is done to training images after the random square crop. Volumes have their own fixed set."""
+    """What is done to training images. Volumes have their own fixed set."""
 
     operations: NonNegativeInt = 2  # RandAugment's N
     magnitude: int = Field(default=9, ge=0, le=10)  # RandAugment's M
     dihedral: bool = False  # flips and right-angle rotations
     mirror: bool = False  # the one flip of volumes, from left to right
-    left_out: tuple[Flip, ...] = ()  # of those, since they were found to change the label
+    left_out: tuple[Move, ...] = ()  # of the flips and the warp, since they may change the label
     stain_jitter: float = Field(default=0.0, ge=0, le=1)
     warp: float = Field(default=0.0, ge=0, le=1)  # tilts, zooms and shifts
 
@@ -71,7 +80,8 @@ class DataRecord(Record):
 
 
 class TrainSettings(Record):
-    image_size: PositiveInt | None
+    image_size: ImageSize | None
+    fit: Fit = "crop"
     voxel_size: PositiveFloat | None = None
     batch_size: PositiveInt
     lr: tuple[PositiveFloat, ...] = Field(min_length=1)

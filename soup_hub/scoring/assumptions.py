@@ -18,7 +18,8 @@ from torchvision.transforms import Normalize
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import decode_image
-from soup_hub.data.inputs import EvalSet, fit_preprocessing
+from soup_hub.data.inputs import EvalSet
+from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import first_norm_distance, has_batchnorm

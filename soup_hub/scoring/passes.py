@@ -16,7 +16,7 @@ from accelerate.utils.memory import should_reduce_batch_size
 from numpy.typing import NDArray
 from torch import nn
 
-from soup_hub.data.inputs import EvalSet
+from soup_hub.data.inputs import EvalSet, Normaliser
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import Folded, refreshed_statistics
@@ -33,7 +33,7 @@ log = logging.getLogger("soup_hub")
 # Input values in a batch. A processor is fastest while activations fit its cache; a GPU wants to be filled.
 _CPU_BATCH_VALUES, _GPU_BATCH_VALUES = 32 * 3 * 96 * 96, 128 * 3 * 224 * 224
 _REFRESH_BATCH = 32
-_READY_VALUES = 2**25  # 128 MB
+_READY_VALUES = 2**25  # at most 128 MB
 
 
 class Scorer:
@@ -47,6 +47,7 @@ class Scorer:
         self._processes: int = 1 if alone else state.num_processes
         self._size = config.preprocessing.input_size
         self._format = memory_format(config)
+        self._normalise = Normaliser(config.preprocessing, self.device)
         self._ready: tuple[EvalSet | None, dict[int, torch.Tensor]] = None, {}
         budget = _CPU_BATCH_VALUES if self.device.type == "cpu" else _GPU_BATCH_VALUES
         self.batch_size = self._fitting_batch = max(1, min(256, budget // math.prod(self._size)))
@@ -71,7 +72,7 @@ class Scorer:
         def batch(start: int) -> torch.Tensor:
             if ready and start in ready:
                 return ready[start]
-            made = inputs.batch(rows[start : start + self.batch_size]).contiguous(memory_format=self._format)
+            made = inputs.samples(rows[start : start + self.batch_size])
             if self.device.type == "cuda":
                 with torch.cuda.device(self.device):  # a new thread begins on the first GPU
                     made = made.pin_memory()
@@ -100,15 +101,16 @@ class Scorer:
         self._plain.zero_grad()
         for part in np.array_split(rows, math.ceil(len(rows) / min(self._fitting_batch, _REFRESH_BATCH))):
             labels = torch.from_numpy(inputs.cohort.labels[part]).to(self.device)
-            loss = nn.functional.cross_entropy(self._plain(self.place(inputs.batch(part))), labels, reduction="sum")
+            loss = nn.functional.cross_entropy(self._plain(self.place(inputs.samples(part))), labels, reduction="sum")
             (loss / len(rows)).backward()
         return {
             key: (torch.zeros_like(tensor) if tensor.grad is None else tensor.grad).cpu().contiguous()
             for key, tensor in self._plain.named_parameters()
         }
 
-    def place(self, batch: torch.Tensor) -> torch.Tensor:
-        return batch.to(self.device, non_blocking=True).contiguous(memory_format=self._format)
+    def place(self, samples: torch.Tensor) -> torch.Tensor:
+        """The model's input, on its device."""
+        return self._normalise(samples).contiguous(memory_format=self._format)
 
     def _ready_for(self, inputs: EvalSet) -> dict[int, torch.Tensor] | None:
         """The batches of the last whole pass, by their first row, if it was over these samples and they are few."""
@@ -120,7 +122,7 @@ class Scorer:
 
     def _batches(self, inputs: EvalSet, rows: NDArray, size: int) -> Iterator[torch.Tensor]:
         for part in np.array_split(rows, max(1, len(rows) // size)):  # never a last batch of one
-            yield self.place(inputs.batch(part))
+            yield self.place(inputs.samples(part))
 
     def _forward(self, model: nn.Module, batch: torch.Tensor) -> Logits:
         while True:
@@ -169,7 +171,7 @@ _SAMPLES, _REPEATS = 8, 3
 @true_float32()
 def measure_cost(soup: nn.Module, scorer: Scorer, inputs: EvalSet, members: int) -> Cost:
     """Forward time alone, the least of a few repeats on one batch. Time does not depend on the weights' values."""
-    batch = scorer.place(inputs.batch(np.arange(min(len(inputs), _SAMPLES, scorer.batch_size))))
+    batch = scorer.place(inputs.samples(np.arange(min(len(inputs), _SAMPLES, scorer.batch_size))))
 
     def milliseconds() -> float:
         times = []

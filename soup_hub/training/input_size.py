@@ -2,17 +2,20 @@
 
 import logging
 import math
-from statistics import median_low
 
+import numpy as np
 from timm import get_pretrained_cfg
 from timm.models import Eva, VisionTransformer
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.grids import grid_of
-from soup_hub.data.inputs import Geometries, fit_preprocessing, short_sides
+from soup_hub.data.inputs import Geometries, image_sizes
+from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.models.outline import outline
 from soup_hub.records.config import ModelConfig
+from soup_hub.records.runs import TrainSettings
+from soup_hub.records.sizes import CROP_MODES, sides
 from soup_hub.training.base_model import Base
 from soup_hub.training.input_grid import check_shapes, settle_grid
 
@@ -24,6 +27,7 @@ _STRIDE = 32  # of a convolutional network
 _LEAST_SIDE = 112  # below this, a pretrained network's last feature map has next to no cells
 # A transformer that was trained at one size loses accuracy at a smaller one. DINOv2 was trained on small crops too.
 _LEAST_TRANSFORMER_SIDE, _USUAL_SIDE = 224, 256
+_NEARLY_SQUARE = 1.2  # up to this aspect, quarter turns are worth more than a true shape
 
 
 def adapt_to_data(
@@ -31,21 +35,25 @@ def adapt_to_data(
     cohort: Cohort,
     label_names: tuple[str, ...] | None,
     volumes: Geometries | None,
-    image_size: int | None = None,
+    settings: TrainSettings,
     stored: ModelConfig | None = None,
-    voxel_size: float | None = None,
 ) -> ModelConfig:
     """The config of a run's snapshots. `volumes` is from `check_readable`, and `stored` from a run that goes on."""
     kept = stored or (base.config if base.keeps_head(label_names) and not base.size_given else None)
-    if volumes is None:
-        if voxel_size:
-            raise SoupError("--voxel-size is for volumes, and the data holds images. Use --image-size.")
-        config = base.adapted(label_names, _image_size(base, cohort.split("train"), image_size, kept))
+    if volumes is not None:
+        side = sides(settings.image_size)[0] if settings.image_size else None
+        config = base.adapted(label_names, *_grid(base, cohort, volumes, side, settings.voxel_size, kept))
+    elif settings.voxel_size:
+        raise SoupError("--voxel-size is for volumes, and the data holds images. Use --image-size.")
     else:
-        config = base.adapted(label_names, *_grid(base, cohort, volumes, image_size, voxel_size, kept))
-    preprocessing = config.preprocessing
+        config = base.adapted(label_names, _image_size(base, cohort.split("train"), settings, kept))
+    preprocessing, mode = config.preprocessing, CROP_MODES[settings.fit]
     if stored and all(getattr(stored.preprocessing, name) == getattr(preprocessing, name) for name in _GEOMETRY):
         preprocessing = stored.preprocessing
+    elif volumes is None and preprocessing.crop_mode != mode:
+        preprocessing = preprocessing.model_copy(update={"crop_mode": mode, "crop_pct": 1.0})
+    elif volumes is None and mode == "center" and base.keeps_head(label_names):
+        log.warning("Images are cut to their centre, as the snapshot's were. With --fit squash, all of each is seen.")
     return config.model_copy(update={"preprocessing": fit_preprocessing(cohort, preprocessing)})
 
 
@@ -67,38 +75,47 @@ def _grid(
     return grid
 
 
-def _image_size(base: Base, train: Cohort, side: int | None, kept: ModelConfig | None) -> tuple[int, ...]:
+def _image_size(base: Base, train: Cohort, settings: TrainSettings, kept: ModelConfig | None) -> tuple[int, ...]:
     own = base.config.preprocessing.input_size[1:]
-    asked = (side, side) if side else own if base.size_given else None
+    asked = sides(settings.image_size) if settings.image_size else own if base.size_given else None
     if kept and asked in (None, kept.preprocessing.input_size[1:]):
         return kept.preprocessing.input_size[1:]
     if asked:
         return _in_whole_patches(base.config, asked)
-    typical = median_low(short_sides(train, range(min(len(train), _MEASURED))))
-    side = default_side(base.config, typical)
-    size = (side, side) if side else own
+    found = image_sizes(train, range(min(len(train), _MEASURED)))
+    low, aspect, high = np.quantile(found[:, 1] / found[:, 0], (0.25, 0.5, 0.75), method="lower").tolist()
+    if settings.fit == "crop" or low <= 1 <= high or max(aspect, 1 / aspect) < _NEARLY_SQUARE:
+        aspect = 1  # upright and lying images together are best served by a square too
+    size = default_size(base.config, int(np.quantile(found.min(axis=1), 0.5, method="lower")), aspect)
     log.info(
-        "Image size: %s, for training images of about %d px%s. --image-size changes it.",
+        "Image size: %s, for training images of about %s; %s. --image-size changes it.",
         _text(size),
-        typical,
-        f"; the model's own is {_text(own)}" if side else "; that is the model's own",
+        _text(tuple(np.quantile(found, 0.5, axis=0, method="lower").tolist())),
+        "that is the model's own" if size == own else f"the model's own is {_text(own)}",
     )
     return size
 
 
-def default_side(config: ModelConfig, typical: int) -> int | None:
-    """For images whose short side is `typical`. None where the model's own size is best, or its only one."""
+def default_size(config: ModelConfig, typical: int, aspect: float = 1) -> tuple[int, ...]:
+    """For images whose short side is `typical`, and whose width is `aspect` times their height."""
     own, model = config.preprocessing.input_size[1:], outline(config)
-    registered = get_pretrained_cfg(config.architecture)
-    if issubclass(model.kind, VisionTransformer | Eva) and model.patch and min(own) > _USUAL_SIDE:
-        step, least = model.patch, _LEAST_SIDE if "dinov2" in config.architecture else _LEAST_TRANSFORMER_SIDE
+    registered, side = get_pretrained_cfg(config.architecture), math.sqrt(math.prod(own))
+    if issubclass(model.kind, VisionTransformer | Eva) and model.patch:
+        step, narrowest = model.patch, 2 * model.patch
+        least = _LEAST_SIDE if "dinov2" in config.architecture else _LEAST_TRANSFORMER_SIDE
+        least = least if side > _USUAL_SIDE else _USUAL_SIDE
     elif registered and not registered.fixed_input_size and "img_size" not in config.model_args:
         step = model.patch if model.patch and _STRIDE % model.patch else _STRIDE
-        least = max(_LEAST_SIDE, *(registered.min_input_size or [0]))
-    else:  # a transformer of the usual size, or a model whose windows or token mixing are made for one size
-        return None
-    side = step * math.ceil(max(typical, least) / step)
-    return side if side < min(own) else None
+        narrowest = max(2 * step, *(registered.min_input_size or [0]))
+        least = max(_LEAST_SIDE, narrowest)
+    else:  # its windows or its token mixing are made for one size
+        return own
+    side = min(side, step * math.ceil(max(typical, least) / step))
+    if aspect == 1:
+        return (round(side),) * 2 if own[0] == own[1] else (step * round(side / step),) * 2
+    short = step * max(round(side / math.sqrt(max(aspect, 1 / aspect)) / step), math.ceil(narrowest / step))
+    long = max(short, step * round(side**2 / short / step))
+    return (short, long) if aspect > 1 else (long, short)
 
 
 def _in_whole_patches(config: ModelConfig, asked: tuple[int, ...]) -> tuple[int, ...]:

@@ -12,7 +12,8 @@ from scipy.stats.contingency import crosstab
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import SITE_NAMES, distinct
 from soup_hub.data.grids import Grid
-from soup_hub.data.inputs import check_readable, fit_preprocessing
+from soup_hub.data.inputs import check_readable
+from soup_hub.data.intensities import check_scale, fit_preprocessing
 from soup_hub.data.naming import SPLITS, find_column, fold, require_column
 from soup_hub.data.roles import describe, doubts, refuse_without_classes
 from soup_hub.data.text import read_text
@@ -28,7 +29,6 @@ from soup_hub.splits.leaks import with_relatives
 from soup_hub.splits.opening import open_split
 from soup_hub.splits.reading import read_data
 from soup_hub.training.input_grid import settle_grid
-from soup_hub.training.preparation import check_scale
 
 _HEADER = ["file", "label", "group", "split", "copies"]
 

@@ -9,7 +9,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 
-from soup_hub.data.inputs import TrainSet
+from soup_hub.data.inputs import Normaliser, TrainSet
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys
@@ -63,7 +63,8 @@ class Trainer:
     ) -> None:
         self._accelerator, self._settings, self._objective = accelerator, settings, objective.to(accelerator.device)
         self._format = torch.contiguous_format if settings.cached_features else memory_format(config)
-        self._batches = Batches(accelerator, settings, samples, workers)
+        normalise = Normaliser(config.preprocessing, accelerator.device)
+        self._batches = Batches(accelerator, settings, samples, normalise, workers)
         self.steps_per_epoch = self._batches.steps_per_epoch
         self._logged_steps = 0
 
@@ -156,7 +157,6 @@ class Trainer:
         losses = []
         for _ in range(settings.gradient_accumulation):
             inputs, rows = next(batches)
-            inputs = inputs.flatten(0, 1) if self._objective.views > 1 else inputs
             with accelerator.accumulate(self._prepared):
                 with mixed(accelerator.device, settings.mixed_precision):
                     outputs = self._prepared(inputs.to(memory_format=self._format))

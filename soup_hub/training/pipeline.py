@@ -25,7 +25,7 @@ from soup_hub.splits.reading import read_data
 from soup_hub.training.base_model import open_base
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.loop import Diverged
-from soup_hub.training.preparation import Job, check_samples, prepare
+from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
 from soup_hub.training.settings import Undecided, check_options, check_rates, resolve_settings
 from soup_hub.training.snapshots import take_snapshots
 from soup_hub.training.trials import SharedFeatures, Trials
@@ -53,12 +53,13 @@ def train(options: TrainOptions) -> Run:
     run_id, license = on_main(lambda: _identity(folder.earlier(), options))
     destination = _destination(options, run_id)
 
-    base, begun = open_base(options), on_main(folder.begun)
+    base, begun, stored = open_base(options), on_main(folder.begun), on_main(folder.stored_config)
     cohort = read_data(options.dataset, options, begun or base.origins, "train", as_stored=bool(begun))
+    cohort = with_classes_of(base, cohort, stored) if options.objective == "classification" else cohort
     volume_shape = check_samples(cohort, base, options)
     data = open_split(cohort, options, base.origins, "train")
     settings, undecided = resolve_settings(options, base, data.cohort, on_main(folder.stored_settings))
-    job = prepare(data, base, settings, volume_shape, on_main(folder.stored_config))
+    job = prepare(data, base, settings, volume_shape, stored)
     wanted = job.record(run_id, license)
     if destination:
         subject = terms_of(wanted), wanted.architecture, wanted.data.hub_id

@@ -2,23 +2,23 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.decoding import decode_image
 from soup_hub.data.inputs import Geometries, check_readable
+from soup_hub.data.intensities import check_scale
+from soup_hub.data.naming import first_few, tidy
 from soup_hub.data.roles import refuse_without_classes
-from soup_hub.data.scanning import raise_faults, scan
 from soup_hub.disk import is_utf8
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build
 from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
 from soup_hub.records.base import versions
-from soup_hub.records.config import IntensityScale, ModelConfig
+from soup_hub.records.config import ModelConfig
 from soup_hub.records.licenses import license_id
 from soup_hub.records.runs import BaseTerms, RunRecord, TrainSettings
 from soup_hub.sources.ingredients import Ingredient
@@ -55,6 +55,25 @@ class Job:
             snapshots=(),
             versions=versions(),
         )
+
+
+def with_classes_of(base: Base, cohort: Cohort, stored: ModelConfig | None) -> Cohort:
+    """Data that lacks some of a snapshot's classes takes them all, so that its head is kept.
+
+    `stored` is from a run that goes on, which keeps the classes that it has.
+    """
+    names = (base.config.label_names if base.snapshot else None) or ()
+    lacking = [name for name in names if tidy(name) not in cohort.label_names]
+    if not lacking or len(names) - len(lacking) < len(cohort.label_names) or not cohort.has_classes:
+        return cohort
+    if stored and stored.num_classes != len(names):
+        return cohort
+    log.warning(
+        "The data has no samples of %s. The snapshot's head is kept, with those classes, but nothing here tests them. "
+        "For a head of the data's classes alone, give the snapshot as --encoder too.",
+        first_few(lacking),
+    )
+    return cohort.with_labels(names)
 
 
 def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> Geometries | None:
@@ -99,11 +118,16 @@ def prepare(
 
     if config is None:
         names = None if contrastive else cohort.label_names
-        config = adapt_to_data(base, cohort, names, volume_shape, settings.image_size, stored, settings.voxel_size)
+        config = adapt_to_data(base, cohort, names, volume_shape, settings, stored)
         check_scale(cohort, config.preprocessing.intensity_scale)
         _check_runs(config, settings)
+    spared = np.isin(cohort.label_names, cohort.missing_classes) if base.keeps_head(config.label_names) else False
     objective: Objective = Classification.of(
-        train.labels.clip(min=0), config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing
+        train.labels.clip(min=0),
+        config.num_classes,
+        balanced=settings.balanced,
+        smoothing=settings.label_smoothing,
+        spared=spared,
     )
     if settings.age_column is not None:
         objective = Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
@@ -118,13 +142,6 @@ def _parents(base: Base) -> list[Ingredient | BaseTerms]:
     if base.pretrained:
         return [BaseTerms(repo=base.hub_id, license=license_id(base.config.license))]
     return [terms_beside(base.encoder)] if isinstance(base.encoder, Path) else []
-
-
-def check_scale(cohort: Cohort, scale: IntensityScale) -> None:
-    """NaN and out-of-range pixels show only when the scale is applied, which for test data would be after training."""
-    if scale != IntensityScale():
-        decode = partial(decode_image, scale=scale)
-        raise_faults(cohort, scan(cohort, range(len(cohort)), decode, lambda row, image: None, "Checking intensities"))
 
 
 @torch.no_grad()

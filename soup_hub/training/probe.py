@@ -1,6 +1,8 @@
 """The linear probe: a logistic regression on a frozen model's features, which becomes that model's head."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from soup_hub.models.averaging import State
@@ -60,17 +63,17 @@ class Features(nn.Module):
         return self.model.forward_head(self.model.forward_features(batch), pre_logits=True).flatten(1)
 
 
-class CachedFeatures(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
+class CachedFeatures(torch.utils.data.Dataset[tuple[NDArray[np.float32], int]]):
     """Stands in for the training samples of a frozen backbone. Its keys are `TrainSet`'s."""
 
     def __init__(self, features: NDArray[np.float32]) -> None:
-        self._features = torch.from_numpy(features)
+        self._features = features
 
     def __len__(self) -> int:
         return len(self._features)
 
-    def __getitem__(self, key: tuple[int, int]) -> tuple[torch.Tensor, int]:
-        return self._features[key[0]], key[0]
+    def __getitem__(self, key: tuple[int, int]) -> tuple[NDArray[np.float32], int]:
+        return self._features[key[0], None], key[0]
 
 
 class Head(nn.Module):
@@ -86,6 +89,14 @@ class Head(nn.Module):
         return torch.stack(outputs).mean(dim=0)
 
 
+@contextmanager
+def few_threads() -> Iterator[None]:
+    """These matrices are small. With a thread for each of a server's cores, BLAS spends its time waiting."""
+    with threadpool_limits(min(4, torch.get_num_threads()), "blas"):
+        yield
+
+
+@few_threads()
 def fit_probe(train: Labelled, validation: Labelled, classes: int, *, balanced: bool) -> Probe:
     """Lower the penalty for as long as the validation loss falls. With `balanced`, each class weighs the same."""
     known = np.isin(validation.labels, train.labels)
@@ -103,7 +114,8 @@ def fit_probe(train: Labelled, validation: Labelled, classes: int, *, balanced: 
     return best
 
 
-def refit(probe: Probe, train: Labelled, *, balanced: bool = True) -> Probe:
+@few_threads()
+def refit(probe: Probe, train: Labelled, *, balanced: bool) -> Probe:
     """A probe with the same penalty, on other samples."""
     return _fitted(_regression(balanced), train, len(probe.bias), probe.penalty)
 

@@ -5,9 +5,10 @@ from typing import Any
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {
         "image_size": None,  # by the images and the model
+        "fit": "squash",
         "batch_size": 32,
         "lr": None,  # by a trial
-        "layer_decay": 0.9,
+        "layer_decay": 0.9,  # more in a model of many layers
         "clip_gradients": 1.0,
         "label_smoothing": 0.1,
         "weight_decay": 0.01,
@@ -24,6 +25,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "paper": {
         "image_size": 224,
+        "fit": "crop",
         "batch_size": 16,
         "lr": 2e-4,
         "layer_decay": 1.0,

@@ -1,8 +1,7 @@
 """The one place where options, an earlier attempt, the recipe, the model and the data become a run's settings."""
 
 import logging
-import os
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from accelerate import Accelerator
 
@@ -11,14 +10,17 @@ from soup_hub.errors import SoupError, checked_options
 from soup_hub.keywords import several
 from soup_hub.models.outline import outline
 from soup_hub.options.training import TrainOptions
-from soup_hub.records.runs import TrainSettings
+from soup_hub.records.runs import Flip, TrainSettings
+from soup_hub.records.sizes import CROP_MODES
 from soup_hub.scoring.precision import has_bfloat16
 from soup_hub.training import recipes
 from soup_hub.training.base_model import Base
+from soup_hub.training.launcher import precision_was_chosen
+from soup_hub.training.optimiser import decay_for_depth
 
 log = logging.getLogger("soup_hub")
 
-Undecided = Literal["head", "flips", "lr"]
+Undecided = Literal["head", "flips", "warp", "lr"]
 # The options that make up `Augmentation`, and its names for them.
 _AUGMENTATION = {
     "randaugment_ops": "operations",
@@ -55,18 +57,21 @@ def resolve_settings(
     """Given options win. The others are those `stored` with the run, or else the recipe's."""
     accelerator, contrastive = Accelerator(), options.objective == "contrastive"
     given = {name: value for name, value in vars(options).items() if value is not None}
+    if cohort.volumes and (options.fit or isinstance(options.image_size, tuple)):
+        raise SoupError("--fit and --image-size HxW are for images, and the data holds volumes. Use --voxel-size.")
     undecided: tuple[Undecided, ...] = ()
     if stored and options.recipe == "default":
         sizes = ("image_size", "voxel_size")  # two ways to say one thing
         values = _as_options(stored) | (dict.fromkeys(sizes) if given.keys() & sizes else {}) | given
     else:
-        values, undecided = _from_recipe(options, given, base, cohort)
+        values, undecided = _from_recipe(options, ({"fit": stored.fit} if stored else {}) | given, base, cohort)
+    left_out = stored.augmentation.left_out if stored else ()
     values |= {
         "lr": several(values["lr"]),
         "seed": several(options.seed),
         "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
         | {"mirror": values["mirror"]}
-        | {"left_out": stored.augmentation.left_out if stored and options.dihedral is None else ()},
+        | {"left_out": [move for move in left_out if not (options.dihedral and move in get_args(Flip))]},
         "pretrained": base.pretrained,
         "age_column": options.age_column if contrastive else None,
         "mixed_precision": _precision(options, accelerator, stored),
@@ -110,9 +115,12 @@ def _from_recipe(
     if options.randaugment_magnitude is not None:  # or it would have no effect
         defaults["randaugment_ops"] = max(1, defaults["randaugment_ops"])
     if cohort.volumes:
-        defaults["image_size"] = None
-    if classifies and base.keeps_head(cohort.label_names):
-        defaults["warmup_epochs"] = 0  # the snapshot is the start
+        defaults |= {"image_size": None, "fit": "crop"}  # a grid has no fit; this is how it is stored
+    if classifies and base.keeps_head(cohort.label_names):  # the snapshot is the start, and stays fit to mix with
+        fits = {mode: fit for fit, mode in CROP_MODES.items()}
+        defaults |= {"warmup_epochs": 0, "fit": fits[base.config.preprocessing.crop_mode]}
+    if defaults["layer_decay"] < 1 and options.layer_decay is None:
+        defaults["layer_decay"] = decay_for_depth(base.config, defaults["layer_decay"])
     values = defaults | given
     values |= {
         "balanced": adapts and classifies and values["select_by"] != "accuracy",
@@ -123,6 +131,7 @@ def _from_recipe(
     is_open: dict[Undecided, bool] = {
         "head": values["probe"] or cached,
         "flips": adapts and classifies and values["dihedral"] and options.dihedral is None,
+        "warp": adapts and classifies and values["warp"] > 0 and not cohort.volumes,
         "lr": values["lr"] is None,
     }
     values["lr"] = values["lr"] or recipes.FROM_SCRATCH["lr"]
@@ -148,7 +157,7 @@ def _precision(options: TrainOptions, accelerator: Accelerator, stored: TrainSet
         return wanted
     if theirs != "no" or options.recipe == "paper":
         return theirs
-    if "ACCELERATE_MIXED_PRECISION" in os.environ:  # accelerate launch always sets it
+    if precision_was_chosen():
         if fast and not stored:
             log.info("Training in float32, as Accelerate is set to. --precision bfloat16 is faster on this hardware.")
         return theirs

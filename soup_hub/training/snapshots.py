@@ -83,7 +83,8 @@ def _trainer(
     if settings.cached_features:
         samples = CachedFeatures(trials.train_features)
     else:
-        samples = TrainSet(job.train, job.config.preprocessing, settings.augmentation, views=job.objective.views)
+        crops, views = settings.fit == "crop", job.objective.views
+        samples = TrainSet(job.train, job.config.preprocessing, settings.augmentation, crops=crops, views=views)
     trainer = Trainer(accelerator, job.config, settings, samples, job.objective, workers)
     if settings.schedule == "cyclic" and trainer.steps_per_epoch * settings.cycle_epochs == 1:
         log.warning(

@@ -1,4 +1,4 @@
-"""What is measured on the base model before the first step: the probe, the flips and the rate. None follows --seed."""
+"""What is measured on the base model before training: the probe, the safe moves and the rate. None follows --seed."""
 
 import logging
 from collections.abc import Collection
@@ -15,21 +15,21 @@ from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, permute_head
 from soup_hub.processes import on_main
-from soup_hub.records.runs import Flip, TrainSettings
+from soup_hub.records.runs import MOVES, Move, TrainSettings
 from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.passes import Scorer
 from soup_hub.splits.balancing import deal
 from soup_hub.splits.histories import group_hashes
-from soup_hub.training.flips import Flipped, unsafe_flips, without_thumbnail
+from soup_hub.training.moves import Moved, layout, unsafe_moves
 from soup_hub.training.preparation import Job
-from soup_hub.training.probe import Head, Labelled, Probe, fit_probe, refit
+from soup_hub.training.probe import Features, Head, Labelled, Probe, fit_probe, refit
 from soup_hub.training.rates import choose_rate
 from soup_hub.training.settings import Undecided
 
 log = logging.getLogger("soup_hub")
 
 _PROBE_SAMPLES = 10_000
-_FLIP_SAMPLES, _FLIP_SAMPLES_A_CLASS = 192, 8
+_MOVED, _MOVED_A_CLASS = (192, 1024), (8, 48)  # samples, at least and at most
 _RATE_SAMPLES = 16
 
 
@@ -49,7 +49,7 @@ class SharedFeatures:
     def _all(self) -> NDArray[np.float32]:
         config, scorer = self._job.config, Scorer(self._job.config)
         log.info("Extracting the features of %d samples.", len(self._job.train))
-        model = Flipped(scorer.folded(self._job.base.initial_state(config, 0)), None)
+        model = Features(scorer.folded(self._job.base.initial_state(config, 0)))
         return scorer.run(model, EvalSet(self._job.train, config.preprocessing))
 
 
@@ -70,8 +70,8 @@ class Trials:
         settings = self._settings
         if "head" in undecided:
             self._check_head()
-        if "flips" in undecided:
-            augmentation = settings.augmentation.model_copy(update={"left_out": self._unsafe_flips()})
+        if {"flips", "warp"} & set(undecided):
+            augmentation = settings.augmentation.model_copy(update={"left_out": self._unsafe_moves(undecided)})
             settings = settings.model_copy(update={"augmentation": augmentation})
         if "lr" in undecided:
             rate = on_main(self._rate)
@@ -88,7 +88,7 @@ class Trials:
     @property
     def train_features(self) -> NDArray[np.float32]:
         """(N, D), of all training samples. Only a frozen backbone has them all."""
-        return self._bare(self._drawn).features[np.argsort(self._rows)]
+        return self._drawn.features[np.argsort(self._rows)]
 
     def validation_logits(self, state: State) -> Logits | None:
         """Of any of the run's snapshots, in float32. None for a run without validation."""
@@ -105,7 +105,7 @@ class Trials:
         """The validation logits of weights whose backbone is the base model's."""
         model = build(self._job.config)
         model.load_state_dict(state)
-        return Head(model)(torch.from_numpy(self._bare(self._held_out).features)).numpy()
+        return Head(model)(torch.from_numpy(self._held_out.features)).numpy()
 
     @cached_property
     def _base(self) -> State:
@@ -119,11 +119,12 @@ class Trials:
         order = order[np.argsort(labels.groupby(labels).cumcount().to_numpy(), kind="stable")]
         if self._settings.cached_features or (self._settings.probe and not self._settings.balanced):
             return order  # a part of them would have other shares of the classes
-        return order[: _PROBE_SAMPLES if self._settings.probe else self._flip_samples]
+        return order[: _PROBE_SAMPLES if self._settings.probe else self._moved_samples]
 
     @property
-    def _flip_samples(self) -> int:
-        return max(_FLIP_SAMPLES, _FLIP_SAMPLES_A_CLASS * len(self._names))
+    def _moved_samples(self) -> int:
+        least, most = (len(self._names) * each for each in _MOVED_A_CLASS)
+        return max(least, int(np.clip(most, *_MOVED)))
 
     @cached_property
     def _drawn(self) -> Labelled:
@@ -134,12 +135,11 @@ class Trials:
         assert self._validation is not None
         return self._features(self._validation, np.arange(len(self._validation)), "no")
 
-    def _features(self, inputs: EvalSet, rows: NDArray[np.int64], precision: str, flip: Flip | None = None) -> Labelled:
-        if self._shared and flip is None:
+    def _features(self, inputs: EvalSet, rows: NDArray[np.int64], precision: str) -> Labelled:
+        if self._shared and not isinstance(inputs, Moved):
             features = self._shared.of(inputs.cohort.ids[rows])
         else:
-            model = Flipped(self._scorer.folded(self._base), flip)
-            features = self._scorer.run(model, inputs, rows, precision=precision)
+            features = self._scorer.run(Features(self._scorer.folded(self._base)), inputs, rows, precision=precision)
         if not np.isfinite(features).all():
             raise SoupError(
                 "The base model's features are NaN or infinite on this data. Check its weights and the images' "
@@ -147,15 +147,12 @@ class Trials:
             )
         return Labelled(features, self._numbers[inputs.cohort.labels[rows]])
 
-    def _bare(self, samples: Labelled) -> Labelled:
-        return Labelled(without_thumbnail(samples.features, self._job.train.volumes), samples.labels)
-
     @cached_property
     def _probe(self) -> Probe:
         log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
-        train, classes, balanced = self._bare(self._drawn), len(self._names), self._settings.balanced
+        train, classes, balanced = self._drawn, len(self._names), self._settings.balanced
         if self._validation is not None:
-            validation = self._bare(self._held_out)
+            validation = self._held_out
             return on_main(lambda: fit_probe(train, validation, classes, balanced=balanced))
         # A fifth of the patients choose the penalty, and then join the others.
         aside = deal(group_hashes(self._job.train)[self._rows], train.labels, [], (4, 1), (2.0, 1.0), [0]) == 1
@@ -175,22 +172,32 @@ class Trials:
             f"Pass --no-probe{' and --warp 1' if self._settings.cached_features else ''}."
         )
 
-    def _unsafe_flips(self) -> tuple[Flip, ...]:
-        size, count = self._job.config.preprocessing.input_size, self._flip_samples
-        flips: list[Flip] = ["left-right", "up-down", "diagonal"]
-        flips = flips[: 1 if len(size) == 4 else 3 if size[1] == size[2] else 2]
-        train, validation = Labelled(self._drawn.features[:count], self._drawn.labels[:count]), self._held_out
-        precision = self._settings.mixed_precision
-        flipped = {flip: self._features(self._train, self._rows[:count], precision, flip).features for flip in flips}
-        unsafe = on_main(lambda: unsafe_flips(train, validation, len(self._names), flipped))
+    def _unsafe_moves(self, undecided: Collection[Undecided]) -> tuple[Move, ...]:
+        size, settings = self._job.config.preprocessing.input_size, self._settings
+        flips: list[Move] = ["left-right", "up-down", "diagonal"]
+        flips = flips[: 1 if len(size) == 4 else 3 if size[1] == size[2] and "flips" in undecided else 2]
+        warps: list[Move] = ["shift", "zoom"] if "warp" in undecided else []
+        # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
+        moves = warps if settings.augmentation.dihedral and "flips" not in undecided else flips + warps
+        rows, patients = self._rows[: self._moved_samples], group_hashes(self._job.train)
+
+        def features(move: Move | None) -> NDArray[np.float32]:
+            inputs = Moved(self._train, move, settings) if move else self._train
+            pooled = self._features(inputs, rows, settings.mixed_precision) if move else self._drawn
+            return np.hstack([pooled.features[: len(rows)], layout(inputs, rows)])
+
+        unsafe = unsafe_moves(moves, features, self._drawn.labels[: len(rows)], patients[rows])
         if unsafe:
-            log.info("Left out of the augmentation, since they may change the label: %s flips.", " and ".join(unsafe))
+            log.info(
+                "Left out of the augmentation, since they are not shown to keep the label: %s.",
+                ", ".join(MOVES[m] for m in unsafe),
+            )
         return unsafe
 
     def _rate(self) -> float:
         model = build(self._job.config)
         model.load_state_dict(self._base)
-        batch = self._train.batch(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
+        batch = self._train.samples(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
         try:
             return choose_rate(model.to(self._scorer.device), self._scorer.place(batch), self._settings)
         except torch.OutOfMemoryError as error:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
-from typing import get_args
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from soup_hub.analysis.barriers import rise
 from soup_hub.inference.out_of_fold import Pooled, soup_record
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.records.files import FINAL_RUN, FOLD_RUN, SOUP_FOLDER
-from soup_hub.records.runs import Flip, RunRecord, TrainSettings
+from soup_hub.records.runs import MOVES, RunRecord, TrainSettings
 from soup_hub.records.soups import Final
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.sources.ingredients import Ingredient
@@ -33,10 +32,10 @@ class FinalModel:
 
 
 def agreed_settings(runs: Sequence[RunRecord]) -> TrainSettings:
-    """What the folds' trials chose: the median rate, without the flips that half of them left out."""
+    """What the folds' trials chose: the median rate, without the moves that half of them left out."""
     first, every = runs[0].settings, [run.settings for run in runs]
-    votes = Counter(flip for each in every for flip in each.augmentation.left_out)
-    left_out = tuple(flip for flip in get_args(Flip) if 2 * votes[flip] >= len(runs))
+    votes = Counter(move for each in every for move in each.augmentation.left_out)
+    left_out = tuple(move for move in MOVES if 2 * votes[move] >= len(runs))
     augmentation = first.augmentation.model_copy(update={"left_out": left_out})
     return first.model_copy(update={"lr": median_low(each.lr for each in every), "augmentation": augmentation})
 

@@ -26,7 +26,7 @@ from soup_hub.splits.histories import group_hashes
 from soup_hub.training.folder import RunFolder
 from soup_hub.validation.planning import Plan
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # adds the fit
 
 
 class FoldsFolder:
@@ -51,6 +51,8 @@ class FoldsFolder:
         if any(RunFolder(run).stored_settings() for run in runs):
             with parsing(FOLDS_INDEX, self._index.read_bytes()) as earlier:
                 check_format(earlier, FOLDS_INDEX, _FORMAT_VERSION)
+                earlier["format_version"] = _FORMAT_VERSION
+                earlier["settings"].setdefault("fit", "crop")
                 self._refuse_other(earlier, wanted, "Repeat its command to resume it, or choose another --output.")
         for soup in filter(None, map(self.brewed, range(len(plan.folds)))):
             was, now = (each.model_dump(exclude={"mixed_precision"}) for each in (soup.settings, brewing))
@@ -91,7 +93,7 @@ def _describe(plan: Plan) -> dict[str, Any]:
         "base": {"name": base.timm_name, "digest": base.digest},
         "model": whole.config.model_dump(mode="json"),
         "settings": whole.settings.model_dump(mode="json", exclude={"lr"} & set(plan.undecided)),
-        "left_to_trials": plan.undecided,
+        "left_to_trials": [name for name in plan.undecided if name != "warp"],  # which the settings decide
         "data": {
             "samples": plan.cohort.digest[:16],
             "patients": hashlib.sha256(group_hashes(plan.cohort).astype("<u8").tobytes()).hexdigest()[:16],

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from soup_hub.keywords import several
 from soup_hub.options.brewing import BrewOptions, MethodOptions
 from soup_hub.options.training import RunOptions, TrainOptions
 from soup_hub.options.validation import FOLDS, CrossValidateOptions
+from soup_hub.processes import on_main
 from soup_hub.records.files import FOLD_RUN
 from soup_hub.records.runs import SplitSpec
 from soup_hub.splits.cutting import EXCLUDED, SITE, assign_splits, sites_of, without_validation
@@ -23,7 +25,8 @@ from soup_hub.splits.opening import SplitData
 from soup_hub.splits.reading import read_data
 from soup_hub.splits.tracing import history_of, with_copies
 from soup_hub.training.base_model import open_base
-from soup_hub.training.preparation import Job, check_samples, prepare
+from soup_hub.training.folder import RunFolder
+from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
 from soup_hub.training.settings import Undecided, check_options, resolve_settings
 
 log = logging.getLogger("soup_hub")
@@ -50,7 +53,12 @@ def make_plan(options: CrossValidateOptions) -> Plan:
     training = TrainOptions(options.model, None, "", **_part(options, RunOptions))
     check_options(training)
     base = open_base(training)
-    read = read_data(options.dataset, options, base.origins, TRAIN)
+    first = RunFolder(Path(options.output, FOLD_RUN.format(0)))
+    earlier, stored = on_main(lambda: (first.stored_settings(), first.stored_config()))
+    read = with_classes_of(base, read_data(options.dataset, options, base.origins, TRAIN), stored)
+    if earlier:  # its folds go on as they began, whatever the defaults are now
+        fit = None if read.volumes else training.fit or earlier.fit
+        training = replace(training, fit=fit, layer_decay=training.layer_decay or earlier.layer_decay)
     check_split_names(set(read.splits.tolist()) - {""}, {}, (), TRAIN)
     volumes = check_samples(read, base, training)
     spec = SplitSpec(
@@ -64,7 +72,7 @@ def make_plan(options: CrossValidateOptions) -> Plan:
         log.warning("Not used: the splits %s. --split-map gives them a role.", first_few(others))
     data = SplitData(cohort, TRAIN, spec, {origin: history_of(origin, cohort) for origin in base.origins})
     settings, undecided = resolve_settings(training, base, cohort)
-    whole = prepare(data, base, settings, volumes, validates=False)
+    whole = prepare(data, base, settings, volumes, stored, validates=False)
     test = scorable(cohort, TEST, [*data.histories.values(), whole.history]) if data.has_test else None
 
     sites = _sites(whole.train, options.site_column or SITE) if options.by_site else ()

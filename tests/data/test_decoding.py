@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
@@ -9,7 +10,8 @@ import tifffile
 from PIL import Image
 
 from soup_hub.data.decoding import decode_image, scale_for
-from soup_hub.data.inputs import check_readable, fit_preprocessing
+from soup_hub.data.inputs import check_readable
+from soup_hub.data.intensities import check_scale, fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.records.config import IntensityScale, Preprocessing
 from tests.data.samples import cohort_of, encode, pixels, tiff
@@ -97,6 +99,39 @@ def test_one_scale_serves_the_whole_data_set():
     assert scale_of(encode(RGB), tiff(RGB)) == IntensityScale()
 
 
+def test_odd_pixels_odd_images_and_test_images_have_no_say_in_the_scale():
+    images = [deep(pixels(seed, (32, 32)), 1023) for seed in range(60)]
+    for image in images[:30]:
+        image[5, 5] = 65535  # a faulty sensor
+    images[30] *= 64
+    cohort = cohort_of([tiff(image) for image in images])
+    assert fit_preprocessing(cohort, UNFITTED).intensity_scale == IntensityScale(integer=1023)
+
+    cohort = cohort_of([tiff(image) for image in images[31:41] + [image * 64 for image in images[41:]]])
+    cohort = replace(cohort, splits=np.where([int(name[1:]) < 10 for name in cohort.names], "train", "test"))
+    assert fit_preprocessing(cohort, UNFITTED).intensity_scale == IntensityScale(integer=1023)
+
+
+def test_odd_pixels_are_clipped_and_their_files_named(caplog):
+    plain = deep(GREY, 1023).astype(np.int32)
+    hot, cold, scale = plain.copy(), plain.copy(), IntensityScale(integer=1023)
+    hot[0, 0], cold[0, 0] = 65535, -2000
+    for odd, shade in ((hot, 255), (cold, 0)):
+        expected = GREY.copy()
+        expected[0, 0] = shade
+        np.testing.assert_array_equal(np.asarray(decode_image(tiff(odd), scale))[..., 0], expected)
+    check_scale(cohort_of([tiff(each) for each in (hot, plain, cold)]), scale)
+    assert "clipped: s0, s2." in caplog.text
+
+
+def test_images_of_a_greater_depth_than_the_models_are_refused():
+    stored = UNFITTED.model_copy(update={"intensity_scale": IntensityScale(integer=4095)})
+    usual, deeper = ([tiff(deep(pixels(seed), white)) for seed in range(3)] for white in (4095, 65535))
+    assert fit_preprocessing(cohort_of(usual + deeper[:1]), stored) == stored
+    with pytest.raises(SoupError, match="intensity scale ends at 4095"):
+        fit_preprocessing(cohort_of(usual[:1] + deeper), stored)
+
+
 def test_scales():
     assert [scale_for("integer", peak) for peak in (0, 255, 256, 2000, 4095, 4096, 20000)] == [
         *(255, 255, 1023, 4095, 4095, 16383, 65535)
@@ -114,7 +149,6 @@ def test_a_stored_scale_is_kept_and_a_mismatch_is_not_silent(caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (tiff(deep(GREY, 65535)), "intensity scale ends at 4095"),
         (tiff(np.full((4, 4), -1000, np.int16)), "go down to -1000"),
         (tiff(np.full((4, 4), np.nan, np.float32)), "NaN"),
         (tiff(pixels(0, (5, 8, 8)), photometric="minisblack"), "5 planes"),

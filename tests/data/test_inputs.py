@@ -1,12 +1,12 @@
 import random
 from dataclasses import replace
-from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from timm.data import create_transform
+from torchvision.transforms import Compose
 
 from soup_hub.data.augmenting import jitter_stains
 from soup_hub.data.inputs import EvalSet, TrainSet
@@ -18,7 +18,7 @@ from tests.data.samples import cohort_of, encode, in_given_order, pixels
 IMAGES = [pixels(0, (40, 57, 3)), pixels(1, (31, 20, 3)), pixels(2, (9, 9))]
 COHORT = cohort_of([encode(image) for image in IMAGES])
 PLAIN = Augmentation(operations=0)
-EVERYTHING = Augmentation(operations=3, dihedral=True, stain_jitter=0.05)
+EVERYTHING = Augmentation(operations=3, dihedral=True, stain_jitter=0.05, warp=1)
 
 
 def raw(*size):
@@ -58,15 +58,16 @@ def test_one_bad_batch_names_every_bad_file():
         EvalSet(cohort, raw(3, 8, 8)).batch(in_given_order(cohort)[:1])
 
 
+@pytest.mark.parametrize("crops", [True, False])
 @pytest.mark.parametrize("size", [(3, 16, 16), (1, 16, 16), (3, 12, 20)])
-def test_a_training_sample_follows_from_its_seed_alone(size):
-    train = TrainSet(COHORT, raw(*size), EVERYTHING)
+def test_a_training_sample_follows_from_its_seed_alone(size, crops):
+    train = TrainSet(COHORT, raw(*size), EVERYTHING, crops=crops)
     keys = [(seed % 3, seed) for seed in range(60)]
     random.seed(1)
     state = random.getstate()
-    first = torch.stack([train[key][0] for key in keys])
+    first = torch.from_numpy(np.stack([train[key][0] for key in keys]))
     assert random.getstate() == state
-    assert first.shape == (60, *size) and first.dtype == torch.float32
+    assert first.shape == (60, 1, *size[1:], size[0]) and first.dtype == torch.uint8
     assert len(first.unique(dim=0)) > 45
 
     random.seed(2)
@@ -76,25 +77,58 @@ def test_a_training_sample_follows_from_its_seed_alone(size):
     assert rows.flip(0).tolist() == [row for row, _ in keys]
 
 
-def test_a_training_set_can_be_handed_to_a_spawned_worker():
-    train = TrainSet(COHORT, raw(3, 8, 8), EVERYTHING)
-    assert torch.equal(ForkingPickler.loads(ForkingPickler.dumps(train))[2, 5][0], train[2, 5][0])
+def views(image, augmentation, size=(4, 4), mode="squash", count=80):
+    preprocessing = raw(3, *size).model_copy(update={"crop_mode": mode})
+    train = TrainSet(cohort_of([encode(image)]), preprocessing, augmentation, crops=mode == "center")
+    return np.concatenate([train[0, seed][0] for seed in range(count)])
 
 
-def outcomes(image, augmentation):
-    train = TrainSet(cohort_of([encode(image)]), raw(3, 4, 4), augmentation)
-    return {train[0, seed][0].round().byte().permute(1, 2, 0).numpy().tobytes() for seed in range(80)}
+def outcomes(*arguments, **options):
+    return {view.tobytes() for view in views(*arguments, **options)}
 
 
-def test_crops_are_the_squares_of_the_short_side():
-    image = pixels(0, (4, 6, 3))
-    assert outcomes(image, PLAIN) == {image[:, left : left + 4].tobytes() for left in range(3)}
+def test_crops_are_the_squares_of_the_short_side_unless_place_matters():
+    image, still = pixels(0, (4, 6, 3)), Augmentation(operations=0, left_out=("shift",))
+    assert outcomes(image, PLAIN, mode="center") == {image[:, left : left + 4].tobytes() for left in range(3)}
+    assert outcomes(image, still, mode="center") == {image[:, 1:5].tobytes()}
 
 
-def test_dihedral_gives_the_eight_symmetries():
-    image = pixels(0, (4, 4, 3))
-    expected = {np.rot90(side, turns).tobytes() for side in (image, image[::-1]) for turns in range(4)}
-    assert outcomes(image, Augmentation(operations=0, dihedral=True)) == expected
+@pytest.mark.parametrize("mode", ["squash", "border"])
+def test_a_whole_view_is_what_scoring_sees(mode):
+    transform = create_transform((3, 8, 12), crop_mode=mode, crop_pct=1, interpolation="bicubic", mean=(0, 0, 0))
+    expected = Compose(transform.transforms[:2])(Image.fromarray(IMAGES[1]))
+    assert outcomes(IMAGES[1], PLAIN, (8, 12), mode) == {expected.tobytes()}
+
+
+@pytest.mark.parametrize("size", [(48, 48), (32, 96)])
+def test_no_warp_loses_a_mark_in_a_corner(size):
+    colours = [(255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)]
+    image = np.zeros((*size, 3), np.uint8)
+    image[:3, :3], image[:3, -3:], image[-3:, :3], image[-3:, -3:] = colours
+    warped = views(image, Augmentation(operations=0, warp=1), size, count=300).astype(int)
+    assert len(np.unique(warped, axis=0)) > 200
+    for colour in colours:
+        assert (np.abs(warped - colour).max(axis=3).min(axis=(1, 2)) < 64).all()
+
+
+@pytest.mark.parametrize("mode", ["squash", "center"])
+def test_without_shifts_a_centred_cross_stays_centred_and_upright(mode):
+    image = np.zeros((32, 32, 3), np.uint8)
+    image[14:18, 8:24] = image[8:24, 14:18] = 255
+
+    def asymmetry(*left_out):
+        warped = views(image, Augmentation(operations=0, warp=1, left_out=left_out), (32, 32), mode).astype(int)
+        return max(np.abs(warped - np.flip(warped, axis)).max() for axis in (1, 2))
+
+    assert asymmetry("shift") <= 2 < 200 < asymmetry()
+    assert len(outcomes(image, Augmentation(operations=0, warp=1, left_out=("zoom",)), (32, 32), mode)) == 1
+
+
+def test_dihedral_gives_the_eight_symmetries_and_no_quarter_turns_unless_square():
+    square, wide, flips = pixels(0, (4, 4, 3)), pixels(0, (4, 6, 3)), Augmentation(operations=0, dihedral=True)
+    for image, turns in ((square, range(4)), (wide, (0, 2))):
+        expected = {np.rot90(side, turn).tobytes() for side in (image, image[::-1]) for turn in turns}
+        assert outcomes(image, flips, image.shape[:2]) == expected
 
 
 def test_stain_jitter_scales_and_shifts_each_stain():

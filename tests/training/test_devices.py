@@ -1,20 +1,16 @@
-"""Mixed precision anywhere, and training and brewing on a GPU."""
+"""Mixed precision, and where it comes from."""
 
 import numpy as np
 import pytest
 import torch
-from accelerate import PartialState
 from accelerate.state import AcceleratorState
 
 import soup_hub
 from soup_hub.scoring.precision import mixed
 from soup_hub.training import settings
 from tests.brewing.rivals import as_compared
-from tests.digits import quick_train, write_digits
 from tests.support import files
-from tests.training.runs import NAMES, brief_train, digests, weights
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+from tests.training.runs import brief_train, digests, weights
 
 
 @pytest.fixture
@@ -47,22 +43,6 @@ def test_test_figures_are_float32_under_mixed_precision(clinic, run_a, tmp_path,
     _, ensemble = files.accuracy_and_loss(np.mean(members, axis=0), rows, files.label_names(soup.folder))
     expected = files.timm_figures(soup.folder, clinic, rows)[1], ensemble
     assert (evaluation.model.loss, evaluation.ensemble.loss) == pytest.approx(expected, abs=2e-6)
-
-
-@needs_gpu
-@pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
-def test_training_resuming_and_brewing_on_a_gpu(tmp_path, use_precision, precision):
-    use_precision(precision)
-    data = write_digits(tmp_path / "data", samples=500, names=NAMES)
-    torch.cuda.reset_peak_memory_stats()
-    for cycles in (1, 3):
-        run = quick_train(data, tmp_path / "run", cycles=cycles, warmup_epochs=6, workers=2)
-    assert PartialState().device.type == "cuda"
-    assert torch.cuda.max_memory_allocated() > 0
-    soup = soup_hub.brew(run, data, tmp_path / "soup", method="uniform", batchnorm="refresh")
-    assert soup.record.settings.mixed_precision == run.record.settings.mixed_precision == precision
-    assert soup.record.evaluation.model.accuracy > 0.8
-    assert soup_hub.verify(soup, [run], dataset=data).ok
 
 
 @pytest.mark.parametrize(

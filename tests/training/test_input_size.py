@@ -1,7 +1,9 @@
 """The size of a run's images."""
 
 import logging
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from soup_hub.options.data import ReadingOptions
@@ -9,7 +11,9 @@ from soup_hub.options.training import TrainOptions
 from soup_hub.splits.opening import open_split
 from soup_hub.splits.reading import read_data
 from soup_hub.training.base_model import open_base
-from soup_hub.training.input_size import adapt_to_data, default_side
+from soup_hub.training.input_size import adapt_to_data, default_size
+from soup_hub.training.settings import resolve_settings
+from tests.data.samples import cohort_of, encode, pixels
 from tests.digits import quick_train
 from tests.training.runs import NAMES, digests, load
 
@@ -25,23 +29,41 @@ def cohort(digits):
     return open_split(read_data(digits, ReadingOptions(), [], "train"), TrainOptions("", None, ""), [], "train").cohort
 
 
-def size_of(base, cohort, label_names=NAMES, **options):
-    return adapt_to_data(base, cohort, label_names, None, **options).preprocessing.input_size[1:]
+def size_of(base, cohort, label_names=NAMES, stored=None, **options):
+    settings = resolve_settings(TrainOptions("", None, "", **options), base, cohort).settings
+    return adapt_to_data(base, cohort, label_names, None, settings, stored).preprocessing.input_size[1:]
 
 
 @pytest.mark.parametrize(
-    ("model", "sides"),
+    ("model", "sides", "wide"),
     [
-        ("resnet18", [128, 128, 160, None]),
-        ("vit_tiny_patch16_224", [None] * 4),
-        ("vit_tiny_patch16_384", [224, 224, 224, None]),
-        (DINO, [112, 112, 154, None]),
-        ("swin_tiny_patch4_window7_224", [None] * 4),
+        ("resnet18", [128, 128, 160, 224], (128, 384)),
+        ("vit_tiny_patch16_224", [224] * 4, (128, 384)),
+        ("vit_tiny_patch16_384", [224, 224, 224, 384], (224, 656)),
+        (DINO, [112, 112, 154, 518], (294, 910)),
+        ("swin_tiny_patch4_window7_224", [224] * 4, (224, 224)),
     ],
 )
-def test_the_default_for_images_of_32_112_150_and_2000_px(model, sides):
+def test_the_default_for_images_of_32_112_150_and_2000_px(model, sides, wide):
     config = base_of(model).config
-    assert [default_side(config, typical) for typical in (32, 112, 150, 2000)] == sides
+    assert [default_size(config, typical) for typical in (32, 112, 150, 2000)] == [(side, side) for side in sides]
+    assert (default_size(config, 2000, 3), default_size(config, 2000, 1 / 3)) == (wide, wide[::-1])
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options", "size"),
+    [
+        ([(20, 60)] * 7 + [(900, 10)], {}, (64, 256)),
+        ([(20, 60), (60, 20)], {}, (128, 128)),
+        ([(20, 23)], {}, (128, 128)),
+        ([(20, 60)], {"fit": "crop"}, (128, 128)),
+        ([(20, 60)], {"image_size": 48}, (48, 48)),
+        ([(20, 20)], {"image_size": (32, 96)}, (32, 96)),
+    ],
+)
+def test_the_shape_follows_most_training_images(shapes, options, size):
+    cohort = cohort_of([encode(pixels(seed, shape)) for seed, shape in enumerate(shapes * 4)])
+    assert size_of(base_of("resnet18"), replace(cohort, splits=np.full(len(cohort), "train")), **options) == size
 
 
 def test_the_default_is_logged_and_given_sizes_win(cohort, caplog):
@@ -63,7 +85,7 @@ def test_a_size_becomes_whole_patches_unless_a_run_has_it_already(cohort, caplog
 def test_a_stored_run_and_a_kept_head_keep_their_size(digits, cohort, tmp_path, monkeypatch):
     options = {"image_size": None, "warmup_epochs": 0, "cycles": 1, "freeze_backbone": True}
     with monkeypatch.context() as patch:  # as 0.1.0 chose it
-        patch.setattr("soup_hub.training.input_size.default_side", lambda config, typical: None)
+        patch.setattr("soup_hub.training.input_size.default_size", lambda *_: (160, 160))
         run = quick_train(digits, tmp_path, **options)
     before = digests(run)
     assert load(tmp_path / "cycle-001").pretrained_cfg["input_size"] == (3, 160, 160)

@@ -7,26 +7,23 @@ import numpy as np
 import pytest
 import timm
 import torch
-from PIL import Image
 from safetensors.numpy import load_file
 from sklearn.linear_model import LogisticRegression
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import soup_hub
-from soup_hub.data.augmenting import ImageAugmenter
 from soup_hub.data.opening import open_cohort
 from soup_hub.options.training import TrainOptions
-from soup_hub.records.config import Preprocessing
 from soup_hub.records.runs import Augmentation
 from soup_hub.training import trials
 from soup_hub.training.base_model import open_base
-from soup_hub.training.flips import unsafe_flips
 from soup_hub.training.objectives import Classification
+from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import Labelled, fit_probe
 from soup_hub.training.rates import sensitivity
 from soup_hub.training.settings import resolve_settings
 from tests.digits import write_digits
-from tests.training.runs import brief_train, digests, weights
+from tests.training.runs import brief_train, digests, load, weights
 
 SHORT = {"image_size": 32, "cycles": 2, "cycle_epochs": 1}
 
@@ -39,18 +36,6 @@ def other(tmp_path_factory):
 @pytest.fixture(scope="module")
 def adapted(finished, other, tmp_path_factory):
     return soup_hub.train(finished, other, tmp_path_factory.mktemp("adapted"), **SHORT)
-
-
-def shaded(folder, dark):
-    """Noise, of which `dark[label]` is darkened."""
-    random = np.random.default_rng(0)
-    for number in range(120):
-        label = list(dark)[number % 2]
-        pixels = random.integers(100, 256, (32, 32, 3), dtype=np.uint8)
-        pixels[dark[label]] //= 3
-        (folder / label).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(folder / label / f"{number}.png")
-    return folder
 
 
 def test_the_probe_is_a_class_weighted_logistic_regression():
@@ -81,7 +66,7 @@ def test_the_run_keeps_its_probe_and_no_trial_follows_the_seed(finished, other, 
 def test_a_run_resumes_with_its_stored_choices(finished, other, adapted, tmp_path, monkeypatch):
     soup_hub.train(finished, other, tmp_path, **SHORT | {"cycles": 1})
     monkeypatch.setattr(trials, "choose_rate", None)
-    monkeypatch.setattr(trials, "unsafe_flips", None)
+    monkeypatch.setattr(trials, "unsafe_moves", None)
     assert digests(soup_hub.train(finished, other, tmp_path, cycles=2)) == digests(adapted)
     shutil.rmtree(tmp_path / "probe")
     soup_hub.train(finished, other, tmp_path)
@@ -104,50 +89,8 @@ def test_the_paper_recipe_adapts_nothing(finished, other, tmp_path, monkeypatch)
     assert list(digests(run)) == ["start", "cycle-001"]
     assert (settings.lr, settings.layer_decay, settings.clip_gradients) == ((2e-4,), 1, 0)
     assert (settings.mixed_precision, settings.balanced, settings.select_by) == ("no", False, "accuracy")
-    assert settings.augmentation == Augmentation(operations=2, magnitude=9)
-
-
-@pytest.mark.parametrize(
-    ("dark", "left_out"),
-    [
-        ({"left": np.s_[:, :16], "right": np.s_[:, 16:]}, ("left-right", "diagonal")),
-        ({"top": np.s_[:16], "bottom": np.s_[16:]}, ("up-down", "diagonal")),
-        ({"lying": np.s_[12:20], "standing": np.s_[:, 12:20]}, ("diagonal",)),
-        ({"spot": np.s_[8:24, 8:24], "none": np.s_[:0]}, ()),
-        ({"alike": np.s_[:0], "the same": np.s_[:0]}, ("left-right", "up-down", "diagonal")),
-    ],
-)
-def test_only_flips_that_keep_the_label_are_used(finished, tmp_path, dark, left_out):
-    options = SHORT | {"cycles": 1, "warmup_epochs": 0}
-    run = soup_hub.train(finished, shaded(tmp_path / "data", dark), tmp_path / "run", **options)
-    assert run.record.settings.augmentation.left_out == left_out
-
-
-def test_left_and_right_are_learned_from_random_weights_and_a_flag_wins(tmp_path):
-    data = shaded(tmp_path / "data", {"left": np.s_[:, :16], "right": np.s_[:, 16:]})
-    options = {"pretrained": False, "warmup_epochs": 8, **SHORT}
-    found, forced = (
-        soup_hub.train("test_resnet", data, tmp_path / str(flag), dihedral=flag, **options).record
-        for flag in (None, True)
-    )
-    assert found.snapshots[-1].train_loss < 0.3 < 0.6 < forced.snapshots[-1].train_loss
-    assert forced.settings.augmentation.left_out == ()
-
-
-@pytest.mark.parametrize(
-    ("left_out", "corners"),
-    [
-        (("left-right", "diagonal"), {(0, 1), (2, 3)}),
-        (("up-down", "diagonal"), {(0, 1), (1, 0)}),
-        (("diagonal",), {(0, 1), (1, 0), (2, 3), (3, 2)}),
-        ((), {(0, 1), (1, 0), (2, 3), (3, 2), (0, 2), (2, 0), (1, 3), (3, 1)}),
-    ],
-)
-def test_the_augmenter_leaves_those_flips_out(left_out, corners):
-    augmentation = Augmentation(operations=0, dihedral=True, left_out=left_out)
-    augment = ImageAugmenter(Preprocessing(input_size=(1, 2, 2), mean=(0,), std=(1,)), augmentation)
-    image, random = Image.fromarray(np.uint8([[0, 1], [2, 3]])), np.random.default_rng(0)
-    assert {tuple(np.asarray(augment(image, random))[0]) for _ in range(100)} == corners
+    assert (settings.fit, settings.augmentation) == ("crop", Augmentation(operations=2, magnitude=9))
+    assert load(tmp_path / "cycle-001").pretrained_cfg["crop_mode"] == "center"
 
 
 def test_larger_weights_before_batchnorm_are_less_sensitive(adapted):
@@ -179,11 +122,30 @@ def test_rates_fall_by_layer_and_gradients_are_clipped(digits, tmp_path):
         assert norm == pytest.approx(0.01, rel=1e-3)
 
 
+@pytest.mark.parametrize(("model", "least"), [("densenet121", 0.25), ("resnet152", 0.25), ("resnet18", 0.9**9)])
+def test_the_default_decay_leaves_a_deep_models_stem_a_fair_rate(other, model, least):
+    options = TrainOptions(model, other, "")
+    base, cohort = open_base(options), open_cohort(other)
+    with torch.device("meta"):
+        groups = parameter_groups(timm.create_model(model), resolve_settings(options, base, cohort).settings)
+    assert min(group["lr_scale"] for group in groups) == pytest.approx(least, abs=0.01)
+    assert resolve_settings(replace(options, layer_decay=0.7), base, cohort).settings.layer_decay == 0.7
+
+
 def test_the_loss_is_adjusted_by_how_common_each_class_is():
     labels, rows = np.array([0, 0, 0, 1]), torch.tensor([3])
     balanced, plain = (Classification.of(labels, 2, balanced=each) for each in (True, False))
     assert balanced.loss(torch.zeros(1, 2), rows) == pytest.approx(np.log(4))
     assert plain.loss(torch.zeros(1, 2), rows) == pytest.approx(np.log(2))
+
+
+def test_a_class_that_the_head_knows_and_the_data_lacks_is_not_trained_away():
+    def push(**spared):
+        outputs = torch.zeros(1, 3, requires_grad=True)
+        Classification.of(np.array([0, 1] * 50), 3, balanced=True, **spared).loss(outputs, torch.tensor([0])).backward()
+        return float(outputs.grad[0, 2])
+
+    assert (push(), push(spared=[False, False, True])) == pytest.approx((1 / 3, 0), abs=1e-4)
 
 
 def test_a_frozen_backbone_sees_each_sample_once(finished, other, tmp_path):
@@ -201,19 +163,6 @@ def test_a_frozen_backbone_sees_each_sample_once(finished, other, tmp_path):
     assert {key for key in first if not first[key].equal(last[key])} == {"fc.weight", "fc.bias"}
     figures = soup_hub.evaluate(run, other, split="validation", keep_leaked=True).model
     assert figures.loss == pytest.approx(run.record.snapshots[-1].loss, abs=1e-5)
-
-
-def test_a_weak_probe_still_finds_a_flip_that_swaps_the_classes():
-    found = []
-    for seed in range(10):
-        random = np.random.default_rng(seed)
-        labels = np.arange(400) % 2
-        features = random.normal(size=(400, 4)).astype(np.float32)
-        features[:, 0] += 0.4 * (2 * labels - 1)  # about 65% are right
-        flipped = {"left-right": features[:200] * np.float32([-1, 1, 1, 1])}
-        train, validation = (Labelled(features[rows], labels[rows]) for rows in (np.s_[:200], np.s_[200:]))
-        found.append(unsafe_flips(train, validation, 2, flipped))
-    assert set(found) == {("left-right",)}
 
 
 def test_the_card_shares_the_start_and_not_the_probe(adapted):

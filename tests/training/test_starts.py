@@ -11,6 +11,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 from safetensors.torch import save
 
+import soup_hub
 from soup_hub import SoupError
 from tests.digits import write_digits
 from tests.training.runs import NAMES, brief_train, digests, load, weights
@@ -108,6 +109,14 @@ def test_other_labels_get_a_new_head_and_a_warm_up(finished, tmp_path):
     assert run.record.snapshots[0].epoch > 0
     assert changed(weights(run, "start"), weights(finished, "cycle-002")) == HEAD
     assert load(tmp_path / "run" / "cycle-001").num_classes == 2
+
+
+def test_data_that_lacks_a_class_keeps_the_head_and_still_mixes(digits, finished, tmp_path, caplog):
+    fewer = shutil.copytree(digits, tmp_path / "data", ignore=shutil.ignore_patterns("bee"))
+    run = brief_train(fewer, tmp_path / "run", model=finished, warmup_epochs=None, cycles=1)
+    assert load(run.folder / "start").pretrained_cfg["label_names"] == list(NAMES)
+    assert not changed(weights(finished, "cycle-002"), weights(run, "start")) and "no samples of bee" in caplog.text
+    assert len(soup_hub.brew([run, finished], digits, tmp_path / "soup", method="uniform").record.chosen) == 3
 
 
 def test_a_fixed_size_model_trains_at_other_sizes_and_reloads_in_timm(digits, tmp_path):

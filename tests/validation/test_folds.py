@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
+from soup_hub.training.flips import Flipped
 
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.cli.printing import show, show_pooled_json
 from soup_hub.data import inputs
 from soup_hub.scoring.passes import Scorer
-from soup_hub.training.flips import Flipped
 from soup_hub.training.folder import RunFolder
 from soup_hub.validation import final_model
 from tests.support import files

@@ -1,0 +1,96 @@
+"""A flip or a warp is used only where it keeps the label. `finished` stands in for a pretrained model."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import soup_hub
+from soup_hub.data.augmenting import ImageAugmenter
+from soup_hub.records.config import Preprocessing
+from soup_hub.records.runs import Augmentation
+from soup_hub.training.moves import unsafe_moves
+
+SHORT = {"image_size": 32, "cycles": 1, "cycle_epochs": 1, "warmup_epochs": 0, "lr": 3e-3, "probe": False}
+SIDES = {"left": np.s_[:, :16], "right": np.s_[:, 16:]}
+FLIPS = ("left-right", "up-down", "diagonal")
+
+
+def shaded(folder, dark):
+    """Noise, of which `dark[label]` is darkened."""
+    random = np.random.default_rng(0)
+    for label in dark:
+        (folder / label).mkdir(parents=True)
+        for number in range(60):
+            pixels = random.integers(100, 256, (32, 32, 3), dtype=np.uint8)
+            pixels[dark[label]] //= 3
+            Image.fromarray(pixels).save(folder / label / f"{number}.png")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("dark", "options", "left_out"),
+    [
+        (SIDES | {"easy": np.s_[..., 0]}, {}, ("left-right", "diagonal", "shift")),
+        (SIDES, {"dihedral": False, "warp": 0.5}, ("left-right", "shift")),
+        ({"top": np.s_[:16], "bottom": np.s_[16:]}, {}, ("up-down", "diagonal", "shift")),
+        ({"lying": np.s_[12:20], "standing": np.s_[:, 12:20]}, {}, ("diagonal",)),
+        ({"spot": np.s_[8:24, 8:24], "none": np.s_[:0]}, {}, ()),
+        ({"alike": np.s_[:0], "the same": np.s_[:0], "easy": np.s_[..., 0]}, {}, (*FLIPS, "shift")),
+        ({"smaller": np.s_[8:24, 8:24], "larger": np.s_[7:25, 7:25]}, {"fit": "crop"}, ("shift", "zoom")),
+    ],
+)
+def test_only_moves_that_keep_the_label_are_used(finished, tmp_path, dark, options, left_out):
+    run = soup_hub.train(finished, shaded(tmp_path / "data", dark), tmp_path / "run", **SHORT, **options)
+    assert run.record.settings.augmentation.left_out == left_out
+
+
+def test_left_and_right_are_learned_from_random_weights_and_a_flag_wins(tmp_path):
+    data, options = shaded(tmp_path / "data", SIDES), SHORT | {"pretrained": False, "warmup_epochs": 8}
+    found, forced = (
+        soup_hub.train("test_resnet", data, tmp_path / str(flag), dihedral=flag, **options).record
+        for flag in (None, True)
+    )
+    assert found.snapshots[-1].train_loss < 0.3 < 0.6 < forced.snapshots[-1].train_loss
+    assert not set(forced.settings.augmentation.left_out) & set(FLIPS)
+    with pytest.raises(soup_hub.SoupError, match="left_out"):
+        soup_hub.train("test_resnet", data, tmp_path / "None", dihedral=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("lead", "sign", "least", "most"),
+    [(0.8, -1, 38, 40), (0, 1, 38, 40), (1.5, 1, 0, 0)],
+    ids=["swapped", "unseen", "kept"],
+)
+def test_one_pair_among_easy_classes_decides(lead, sign, least, most):
+    """Classes 0 and 1 differ only in one feature, by `lead` deviations. The flip multiplies it by `sign`."""
+    labels, dropped = np.arange(240) % 5, 0
+    for seed in range(40):
+        features = np.random.default_rng(seed).normal(size=(240, 8)) + 6 * np.eye(8)[labels.clip(min=1)]
+        features[:, 0] += lead * (labels == 0) - lead * (labels == 1)
+        views = {None: features, "left-right": features * [sign, *[1] * 7]}
+        dropped += len(unsafe_moves(["left-right"], views.get, labels, np.arange(240)))
+    assert least <= dropped <= most
+
+
+def test_knowing_the_patient_is_no_evidence():
+    patients = np.arange(400) // 10
+    random = np.random.default_rng(0)
+    features = random.normal(size=(40, 64))[patients] + 0.1 * random.normal(size=(400, 64))
+    views = {None: features, "left-right": features}
+    assert unsafe_moves(["left-right"], views.get, patients % 2, np.arange(400)) == ()
+    assert unsafe_moves(["left-right"], views.get, patients % 2, patients) == ("left-right",)
+
+
+@pytest.mark.parametrize(
+    ("left_out", "corners"),
+    [
+        (("left-right", "diagonal"), {(0, 1), (2, 3)}),
+        (("up-down", "diagonal"), {(0, 1), (1, 0)}),
+        (("diagonal",), {(0, 1), (1, 0), (2, 3), (3, 2)}),
+    ],
+)
+def test_the_augmenter_leaves_those_flips_out(left_out, corners):
+    augmentation = Augmentation(operations=0, dihedral=True, left_out=left_out)
+    augment = ImageAugmenter(Preprocessing(input_size=(1, 2, 2), mean=(0,), std=(1,)), augmentation, crops=False)
+    image, random = Image.fromarray(np.uint8([[0, 1], [2, 3]])), np.random.default_rng(0)
+    assert {tuple(np.asarray(augment(image, random))[0]) for _ in range(100)} == corners

@@ -12,12 +12,15 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 import soup_hub.volumes  # noqa: F401  (registers the 3D architectures)
 from soup_hub.errors import SoupError
-from soup_hub.records.base import Record, check_format
+from soup_hub.records.base import Digest, Record, check_format
 from soup_hub.records.files import CONFIG, parsing
+from soup_hub.records.results import Threshold
 
-_FORMAT_VERSION = 2  # adds voxel_size, which a reader must not overlook. A config without one is written as 1
+# What a reader must not overlook, and the format that added it. A config is written in the oldest that holds it.
+_ADDED_IN = {"voxel_size": 2, "volume_fit": 3, "threshold": 3}
+_FORMAT_VERSION = max(_ADDED_IN.values())
 _TIMM_FIELDS = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
-_OUR_FIELDS = ("input_size", "intensity_scale", "volume_normalization", "voxel_size")
+_OUR_FIELDS = ("input_size", "intensity_scale", "volume_normalization", "voxel_size", "volume_fit")
 _TIMM_DEFAULTS = {
     "input_size": (3, 224, 224),
     "crop_pct": 0.875,
@@ -26,6 +29,8 @@ _TIMM_DEFAULTS = {
 }
 # Arguments with which a stranger's config could make timm read a file or a URL, or allocate before it is checked.
 _LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "kwargs_filter", "model_name", "device", "dtype")
+
+NEW_VOLUME_RULES = {"volume_normalization": "clipped z-score", "volume_fit": "whole"}  # for a new model
 
 MAX_SIDE = 4096  # pixels, before cropping
 MAX_INPUT_VALUES = 512**3
@@ -42,7 +47,7 @@ class IntensityScale(Record):
 
 
 class Preprocessing(Record):
-    """What turns a sample into a model's input. All but the last three fields are timm's data config."""
+    """What turns a sample into a model's input. The fields up to `std` are timm's data config."""
 
     input_size: tuple[PositiveInt, ...] = Field(min_length=3, max_length=4)  # (C, H, W), or (1, X, Y, Z) for volumes
     interpolation: Literal["bicubic", "bilinear", "nearest", "lanczos", "box", "hamming"] = "bicubic"
@@ -51,11 +56,13 @@ class Preprocessing(Record):
     mean: tuple[float, ...]
     std: tuple[PositiveFloat, ...]
     intensity_scale: IntensityScale = IntensityScale()
-    volume_normalization: Literal["z-score"] | None = None  # per volume; None for images
+    volume_normalization: Literal["z-score", "clipped z-score"] | None = None  # per volume; None for images
     # In mm. With `input_size`, it is the grid that scans are resampled to. None: they must have that shape already.
     voxel_size: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = Field(
         default=None, exclude_if=lambda value: value is None
     )
+    # whole: anatomy that is longer than the grid is squeezed onto it. None: it is cut off.
+    volume_fit: Literal["whole"] | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -77,6 +84,9 @@ class ModelConfig(Record):
     label_names: tuple[str, ...] | None = None
     preprocessing: Preprocessing
     license: str | None = None
+    # A soup's threshold, and the weights that it was picked for. No dump holds them, so no other model inherits them.
+    threshold: Threshold | None = Field(default=None, exclude=True)
+    threshold_digest: Digest | None = Field(default=None, exclude=True)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -107,7 +117,8 @@ def parse_config(content: bytes, *, headless: bool = False) -> ModelConfig:
     with parsing(CONFIG, content) as root:
         if "architecture" not in root:
             raise SoupError(f"{CONFIG} names no architecture, so this is not a timm model")
-        check_format(root.get("soup_hub", {}), CONFIG, _FORMAT_VERSION)
+        ours = root.get("soup_hub", {})
+        check_format(ours, CONFIG, _FORMAT_VERSION)
         pretrained, arguments = _pretrained(root), root.get("model_args") or {}
         counts = [part["num_classes"] for part in (root, arguments, pretrained) if "num_classes" in part]
         classes: Any = counts[0] if counts else len(root.get("id2label") or ()) or None
@@ -123,6 +134,8 @@ def parse_config(content: bytes, *, headless: bool = False) -> ModelConfig:
             label_names=_label_names(root, classes) if classes else None,
             preprocessing=Preprocessing.model_validate(_TIMM_DEFAULTS | stated_preprocessing(root)),
             license=pretrained.get("license"),
+            threshold=ours.get("threshold"),
+            threshold_digest=ours.get("threshold_digest"),
         )
 
 
@@ -156,7 +169,19 @@ def _label_names(root: Mapping[str, Any], classes: int) -> tuple[str, ...] | Non
     return None
 
 
-def dump_config(config: ModelConfig) -> bytes:
+def dump_soup_config(config: ModelConfig, threshold: Threshold | None, digest: str) -> bytes:
+    """With the threshold for the weights of this digest, and any input that transformers would not build for."""
+    channels, *size = config.preprocessing.input_size
+    own, needed = timm.get_pretrained_cfg(config.architecture), dict[str, JsonValue]()
+    if own and channels != own.input_size[0]:
+        needed["in_chans"] = channels
+    if own and own.fixed_input_size and tuple(size) != tuple(own.input_size[1:]):
+        needed["img_size"] = size[0] if len(set(size)) == 1 else list(size)
+    decision = {"threshold": threshold.model_dump(mode="json"), "threshold_digest": digest} if threshold else {}
+    return dump_config(config.model_copy(update={"model_args": needed | config.model_args}), **decision)
+
+
+def dump_config(config: ModelConfig, **added: Any) -> bytes:
     """The `config.json` that plain timm and transformers both load, with the preprocessing really used."""
     registered = timm.get_pretrained_cfg(config.architecture)
     preprocessing = config.preprocessing.model_dump(mode="json")
@@ -164,13 +189,13 @@ def dump_config(config: ModelConfig) -> bytes:
     pretrained |= {key: getattr(registered, key, None) for key in ("first_conv", "classifier", "fixed_input_size")}
     pretrained |= {"num_classes": config.num_classes} | ({"license": config.license} if config.license else {})
     pretrained["input_size"] = pretrained["input_size"][:3]  # timm refuses a volume's fourth number
-    ours = {key: preprocessing[key] for key in _OUR_FIELDS if key in preprocessing}
+    ours = {key: preprocessing[key] for key in _OUR_FIELDS if key in preprocessing} | added
     root = {
         "architecture": config.architecture,
         "num_classes": config.num_classes,
         "label_names": config.label_names,
         "model_args": config.model_args,
         "pretrained_cfg": pretrained,
-        "soup_hub": {"format_version": _FORMAT_VERSION if "voxel_size" in ours else 1} | ours,
+        "soup_hub": {"format_version": max(_ADDED_IN.get(key, 1) for key in ours)} | ours,
     }
     return json.dumps(root, indent=2).encode() + b"\n"

@@ -46,7 +46,7 @@ def test_a_config_survives_writing_and_builds_what_timm_builds(tmp_path):
         ({"num_classes": 10**9, "label_names": None}, "less than or equal to 100000"),
         ({"model_args": {"layers": [1, 200_000, 1, 1]}}, "none above 100,000"),
         ({"model_args": {"layers": [1] * 2000}}, "limit of 1,000 values"),
-        ({"soup_hub": {"format_version": 3}}, "format_version 3"),
+        ({"soup_hub": {"format_version": 4}}, "format_version 4"),
         ({"soup_hub": {"voxel_size": [1, 1, 1]}}, "needs the input size of a volume"),
     ],
 )

@@ -1,7 +1,7 @@
 """The grid of voxels that a 3D model takes: choosing it from scans, and resampling a scan to it.
 
 A grid's axes point right, forward and up. It has no place of its own, since scanners put their origins anywhere: it is
-laid on each scan. The card's snippet repeats `on_grid`.
+laid on each scan. The card's snippet repeats `decode_volume`.
 """
 
 import math
@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import uniform_filter
 
-from soup_hub.data.nifti import MAX_VOXELS, Geometry, require_nibabel
+from soup_hub.data.nifti import MAX_VOXELS, Geometry, read_volume, require_nibabel, without_spikes, z_score
 from soup_hub.errors import SoupError
 from soup_hub.records.config import Preprocessing
 
@@ -39,9 +40,9 @@ def grid_of(preprocessing: Preprocessing) -> Grid | None:
 
 
 def choose_grid(scans: Sequence[Geometry]) -> Grid:
-    """The median voxel size, and along each axis the longest field of view that is no outlier."""
+    """The median voxel size, and along each axis the longest upright field of view that is no outlier."""
     voxel_size = np.quantile([scan.voxel_size for scan in scans], 0.5, axis=0, method="lower")
-    extent = np.array([_longest(lengths) for lengths in np.transpose([scan.extent for scan in scans])])
+    extent = np.array([_longest(lengths) for lengths in np.transpose([scan.upright_extent for scan in scans])])
     while math.prod(np.rint(extent / voxel_size)) > MAX_CHOSEN_VOXELS:
         voxel_size = np.maximum(voxel_size, voxel_size.min() * 1.05)  # thick slices are coarse enough
     return _covering(extent, voxel_size)
@@ -49,6 +50,7 @@ def choose_grid(scans: Sequence[Geometry]) -> Grid:
 
 def _longest(lengths: NDArray[np.float64]) -> float:
     plausible = lengths[lengths <= _MOST_RATIO * np.quantile(lengths, 0.5, method="lower")]
+    plausible = np.sort(plausible)[: max(1, len(plausible) - 1)]  # no one scan decides
     return float(plausible[plausible <= 1.25 * np.quantile(plausible, 0.9, method="higher")].max())
 
 
@@ -71,7 +73,7 @@ def objection(scan: Geometry, grid: Grid) -> str | None:
     """Why a scan cannot be put on the grid."""
     if scan.doubt:
         return scan.doubt
-    if max(*(scan.extent / grid.extent), *(grid.extent / scan.extent)) > _MOST_RATIO:
+    if max(*(scan.extent / grid.extent), *(grid.extent / np.maximum(scan.extent, scan.upright_extent))) > _MOST_RATIO:
         return (
             f"its field of view is {_by(scan.extent, 3)} mm, and the model's {_by(grid.extent, 3)} mm, so they hardly "
             "overlap; check its header's voxel size and units, and that it shows the same part of the body"
@@ -79,37 +81,87 @@ def objection(scan: Geometry, grid: Grid) -> str | None:
     return None
 
 
-def overlap(scan: Geometry, grid: Grid) -> float:
-    """The share of the grid that the scan fills, or of the scan that the grid holds, whichever is less."""
-    return float(np.minimum(scan.extent, grid.extent).prod() / max(scan.extent.prod(), grid.extent.prod()))
-
-
 def has_voxels_of(scan: Geometry, grid: Grid) -> bool:
     """Whether it needs no interpolation."""
     return np.allclose(np.linalg.solve(scan.axes, np.diag(grid.voxel_size)), np.eye(3), rtol=0, atol=_SAME)
 
 
-def on_grid(voxels: NDArray[np.float32], scan: Geometry, grid: Grid) -> NDArray[np.float32]:
-    """Finite `voxels`, upright and at their true size."""
-    if scan.shape == grid.shape and has_voxels_of(scan, grid):
-        return voxels
-    centre = np.subtract(scan.shape, 1) / 2
+def decode_volume(content: bytes, preprocessing: Preprocessing) -> tuple[NDArray[np.float32], list[str]]:
+    """A model's input, and what the user should know about it."""
+    (voxels, scan), grid = read_volume(content), grid_of(preprocessing)
+    if cause := objection(scan, grid) if grid else scan.misfit(preprocessing.input_size[1:]):
+        raise SoupError(cause)
+    notes = [] if np.isfinite(voxels).all() else ["NaN or infinite voxels are set to 0"]
+    voxels = np.nan_to_num(np.ascontiguousarray(voxels), nan=0.0, posinf=0.0, neginf=0.0)
+    if (clipped := without_spikes(voxels)) is not voxels:
+        clips = preprocessing.volume_normalization == "clipped z-score"
+        result = "are clipped" if clips else "cost the scan contrast. A newly trained model would clip them"
+        voxels, notes = clipped if clips else voxels, [*notes, f"A few voxels lie far beyond all others, and {result}"]
+    if grid is None:
+        return z_score(voxels), notes + [f"The model may see it mirrored, as {scan.doubt}"] * bool(scan.doubt)
+    if np.minimum(scan.upright_extent / grid.extent, 1).prod() < 0.5:
+        notes.append(f"Over half of the grid ({grid}) is padding")
+    whole = preprocessing.volume_fit == "whole"
+    voxels, fits = on_grid(voxels, scan, grid, whole=whole)
+    if not fits:
+        result = "is squeezed to fit" if whole else "is cut off. A newly trained model would see all of it"
+        notes.append(f"The anatomy reaches past the grid of {_by(grid.extent, 3)} mm, and {result}")
+    return z_score(voxels), notes
+
+
+def on_grid(
+    voxels: NDArray[np.float32], scan: Geometry, grid: Grid, *, whole: bool = True
+) -> tuple[NDArray[np.float32], bool]:
+    """Finite `voxels`, upright; and whether their anatomy is on the grid at its true size, to within a voxel.
+
+    With `whole`, anatomy that is longer than the grid is squeezed along that axis. Otherwise it is cut off.
+    """
+    aligned = has_voxels_of(scan, grid)
+    if aligned and scan.shape == grid.shape:
+        return voxels, True
+    centre, half = np.subtract(scan.shape, 1) / 2, np.subtract(grid.shape, 1) / 2
     room = np.maximum(scan.extent - grid.extent, 0) / scan.voxel_size / 2
     if room.any():  # what has to be cut off should be margin, and a head is seldom in the middle
         centre = moments(voxels)[0].clip(centre - room, centre + room)
-    half = np.subtract(grid.shape, 1) / 2
-    if has_voxels_of(scan, grid):  # whole voxels; rounding at a quarter is not upset by an odd difference in length
-        return resample(voxels, np.eye(3), np.floor(centre - half + 0.25), grid.shape)
-    steps = np.linalg.solve(scan.axes, np.diag(grid.voxel_size))
-    return resample(voxels, steps, centre - steps @ half, grid.shape)
+    steps = np.eye(3) if aligned else np.linalg.solve(scan.axes, np.diag(grid.voxel_size))
+
+    low, high = _anatomy(voxels, centre, np.linalg.inv(steps))
+    below, above = -half - low, high - half  # by how many of the grid's voxels it sticks out
+    excess = np.round(below + above if whole else np.maximum(below, above), 6)
+    if whole:  # slide no further than it takes; and where no place holds it, centre it and take longer steps
+        centre = centre + steps @ np.where(excess > 0, (low + high) / 2, np.clip(0, above, -below))
+        steps = steps * (1 + np.maximum(excess, 0) / grid.shape)
+    first = centre - steps @ half
+    if np.array_equal(steps, np.eye(3)):  # whole voxels; rounding at a quarter is not upset by an odd difference
+        first = np.floor(first + 0.25)
+    return resample(voxels, steps, first, grid.shape), bool(excess.max() <= 1)
+
+
+def _anatomy(
+    voxels: NDArray[np.float32], centre: NDArray[np.float64], to_grid: NDArray[np.floating]
+) -> NDArray[np.float64]:
+    """(2, 3): the least and the greatest place of what differs from the background, in grid voxels from `centre`."""
+    contrast = np.abs(voxels - _background(voxels))
+    typical = _typical(contrast)
+    # Among its neighbours, a speck of noise fades, however bright.
+    found = (contrast > _NOISE * typical) & (uniform_filter(np.minimum(contrast, typical), 3) > _NOISE * typical)
+    if not found.any():
+        return np.zeros((2, 3))
+    x, y = np.nonzero(found.any(axis=2))  # the extremes lie at the ends of the columns
+    ends = found.argmax(axis=2), found.shape[2] - 1 - found[..., ::-1].argmax(axis=2)
+    places = (np.concatenate([np.stack([x, y, z[x, y]], axis=1) for z in ends]) - centre) @ to_grid.T
+    return np.stack([places.min(axis=0), places.max(axis=0)])
+
+
+def _typical(contrast: NDArray[np.float32]) -> float:
+    """The mean of the values, weighted by themselves, so that margins do not count."""
+    return float(np.square(contrast, dtype=np.float64).sum() / (contrast.sum(dtype=np.float64) or 1))
 
 
 def moments(voxels: NDArray[np.float32]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The centre (3,) and the covariance (3, 3), in voxels, of what stands out from the background."""
     mass = np.maximum(voxels - _background(voxels), 0)
-    if mass.any():
-        typical = np.square(mass, dtype=np.float64).sum() / mass.sum(dtype=np.float64)
-        mass = np.maximum(mass - np.float32(_NOISE * typical), 0)
+    mass = np.maximum(mass - np.float32(_NOISE * _typical(mass)), 0)
     centre, covariance = np.zeros(3), np.zeros((3, 3))
     for axis in range(3):
         plane, others = mass.sum(axis=axis, dtype=np.float64), np.delete(np.arange(3), axis)

@@ -33,6 +33,11 @@ class Geometry(NamedTuple):
     def extent(self) -> NDArray[np.float64]:
         return self.voxel_size * self.shape
 
+    @property
+    def upright_extent(self) -> NDArray[np.float64]:
+        """Of the upright box around it, which is larger if it is tilted."""
+        return np.abs(self.axes) @ self.shape
+
     def misfit(self, shape: tuple[int, ...]) -> str | None:
         """Why a model that stores a shape and no grid cannot take it."""
         cause = f"its shape is {self.shape}, but the model takes {shape} and stores no voxel size; resample it"
@@ -100,6 +105,14 @@ def _check_size(image: Any, content: bytes) -> None:
         raise SoupError(f"{sizes}: it is truncated; copy or export it again")
     if voxels > _BLANK_VOXELS and claimed > len(content) * _BLANK_COMPRESSION:
         raise SoupError(f"{sizes}: it is truncated or nearly blank; export it again, or crop it")
+
+
+def without_spikes(voxels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Clips a few voxels that lie beyond the others' range by more than its length. With none, it is `voxels`."""
+    few = min(max(8, voxels.size // 10_000), voxels.size // 2)
+    low, high = np.partition(voxels, [few, -few - 1], axis=None)[[few, -few - 1]].tolist()
+    least, most = 2 * low - high, 2 * high - low
+    return voxels.clip(least, most) if low < high and (voxels.min() < least or voxels.max() > most) else voxels
 
 
 def z_score(voxels: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -17,6 +17,7 @@ from tests.data.scans import coded
 from tests.training.runs import digests, exit_code
 
 FINE, COARSE = ((12, 12, 12), (2, 2, 2)), ((8, 8, 8), (3, 3, 3))
+OLD = {"volume_fit": None, "volume_normalization": "z-score"}
 
 
 def write_scans(folder, grids, seed=0):
@@ -61,7 +62,8 @@ def test_the_training_scans_alone_choose_the_grid_and_older_readers_refuse_it(mi
     assert grid(run) == found.grid == FINE
     assert "12 x 12 x 12 voxels of 2 mm (from the training scans); 14 of 18 scans" in found.reading[-1]
     stored = json.loads((run.folder / "cycle-001" / "config.json").read_text())["soup_hub"]
-    assert (stored["format_version"], stored["voxel_size"]) == (2, [2, 2, 2])
+    assert (stored["format_version"], stored["voxel_size"]) == (3, [2, 2, 2])
+    assert (stored["volume_fit"], stored["volume_normalization"]) == ("whole", "clipped z-score")
 
 
 def test_a_snapshot_and_an_encoder_pass_their_grid_on(coarse, run, tmp_path):
@@ -84,10 +86,24 @@ def test_image_size_is_the_longest_side(coarse, tmp_path):
     assert grid(train(coarse, tmp_path, image_size=6)) == ((6, 6, 6), (4, 4, 4))
 
 
+def test_a_stored_run_goes_on_with_its_own_grid_and_rules(coarse, tmp_path):
+    run = train(coarse, tmp_path, voxel_size=3.0)
+    config = open_model(run).config
+    old = config.preprocessing.model_copy(update=OLD | {"input_size": (1, 8, 8, 10)})
+    stored = dump_config(config.model_copy(update={"preprocessing": old}))
+    assert json.loads(stored)["soup_hub"]["format_version"] == 2 and b"volume_fit" not in stored
+    for name in digests(run):
+        (run.folder / name / "config.json").write_bytes(stored)
+    train(coarse, tmp_path, voxel_size=3.0, cycles=2)
+    assert (tmp_path / "cycle-002" / "config.json").read_bytes() == stored
+
+
 def test_a_run_without_a_grid_goes_on_without_one(coarse, mixed, tmp_path):
     run = train(coarse, tmp_path / "old")
     config = open_model(run).config
-    config = config.model_copy(update={"preprocessing": config.preprocessing.model_copy(update={"voxel_size": None})})
+    config = config.model_copy(
+        update={"preprocessing": config.preprocessing.model_copy(update=OLD | {"voxel_size": None})}
+    )
     stored = dump_config(config)
     assert json.loads(stored)["soup_hub"]["format_version"] == 1 and b"voxel_size" not in stored
     for name in digests(run):

@@ -21,6 +21,8 @@ def usage_snippet(
         model=Verbatim(f'"hf-hub:{repo}"' if repo else '"local-dir:."'),
         volume=len(preprocessing.input_size) == 4,
         grid=preprocessing.voxel_size and Verbatim(f"{preprocessing.input_size[1:]}, {preprocessing.voxel_size}"),
+        whole=preprocessing.volume_fit == "whole",
+        clipped=preprocessing.volume_normalization == "clipped z-score",
         grey=preprocessing.input_size[0] == 1,
         integer_scale=scale.integer,
         float_scale=scale.floating,

@@ -14,10 +14,10 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from soup_hub.data.inputs import EvalSet
-from soup_hub.records.config import Preprocessing, dump_config
+from soup_hub.records.config import NEW_VOLUME_RULES, Preprocessing, dump_config
 from soup_hub.report.cards import run_card
 from tests.data.samples import cohort_of
-from tests.data.scans import SAME_HEAD, head
+from tests.data.scans import ODD, SAME_HEAD, head
 from tests.report.samples import LABELS, blocks, change, model_config, run_record
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8)
@@ -84,6 +84,12 @@ def test_a_depth_that_training_never_saw_is_not_guessed(run):
         run(intensity_scale={"integer": 4095})
 
 
+def test_nor_is_any_depth_by_a_model_of_8_bits(run):
+    imagecodecs.imwrite("image.png", TWELVE_BIT[..., 0].copy())
+    with pytest.raises(AssertionError, match="deeper than 8 bits"):
+        run()
+
+
 def test_an_encoder_prints_features_and_no_label(run, capsys):
     Image.fromarray(PIXELS).save("image.png")
     names = run(record=run_record(settings=change(run_record().settings, objective="contrastive")))
@@ -103,10 +109,15 @@ def test_a_volume_is_reoriented_cleaned_and_z_scored(run, capsys):
     assert capsys.readouterr().out == f"{LABELS[1]}\n"
 
 
-@pytest.mark.parametrize("case", [*SAME_HEAD, "on the grid", "blank"])
-def test_a_scan_is_resampled_as_the_product_does_it(run, case):
-    content = {**SAME_HEAD, "on the grid": head, "blank": lambda: head(shape=(30, 30, 30), radius=0)}[case]().to_bytes()
+SCANS = {**SAME_HEAD, **ODD, "on the grid": head, "blank": lambda: head(shape=(30, 30, 30), radius=0)}
+
+
+@pytest.mark.parametrize(
+    ("case", "rules"), [*((case, NEW_VOLUME_RULES) for case in SCANS), *((case, {}) for case in ODD)], ids=str
+)
+def test_a_scan_is_resampled_as_the_product_does_it(run, case, rules):
+    content = SCANS[case]().to_bytes()
     Path("scan.nii.gz").write_bytes(gzip.compress(content))
-    grid = {"input_size": (1, 20, 24, 20), "voxel_size": (3, 3, 3), "mean": (0,), "std": (1,)}
+    grid = {"input_size": (1, 20, 24, 20), "voxel_size": (3, 3, 3), "mean": (0,), "std": (1,)} | rules
     batch = run(architecture="densenet_tiny_3d", **grid)["batch"]
     torch.testing.assert_close(batch, EvalSet(cohort_of([content], volumes=True), Preprocessing(**grid)).batch([0]))

@@ -20,6 +20,7 @@ from soup_hub.records.results import Threshold
 
 FILE, INPUT, OUTPUT = "model.onnx", "input", "logits"
 OPSET = 18  # the oldest that torch writes without converting, so that old runtimes can read it
+IR_VERSION = 8  # the one that came with that opset. Runtimes refuse a newer one, whatever the file holds
 
 
 class Onnx:
@@ -50,6 +51,14 @@ class Onnx:
             )
         assert program is not None
         ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
+        graph = program.model.graph
+        for value in (
+            *graph.inputs,
+            *graph.initializers.values(),
+            *(value for node in graph for value in node.outputs),
+        ):
+            value.metadata_props.clear()  # which that IR version lacks
+        program.model.ir_version = IR_VERSION
         program.model.metadata_props.update(
             architecture=config.architecture,
             label_names=json.dumps(config.label_names),

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import timm
@@ -59,6 +60,9 @@ def test_onnxruntime_needs_nothing_but_the_file(command, brewed, patches, tmp_pa
     expected = soup_hub.predict(brewed, patches).probabilities
     assert torch.tensor(logits).softmax(dim=1).numpy() == pytest.approx(expected, abs=1e-5)
     assert LIBRARIES not in (tmp_path / "onnx" / "model.onnx").read_bytes()
+    onnx.checker.check_model(written := onnx.load(tmp_path / "onnx" / "model.onnx"), full_check=True)
+    values = (*written.graph.input, *written.graph.output, *written.graph.value_info, *written.graph.initializer)
+    assert (written.ir_version, any(value.metadata_props for value in values)) == (8, False)
 
 
 def test_a_model_of_volumes_as_onnx(tmp_path):
@@ -95,10 +99,69 @@ def test_the_crop_of_a_transformer_is_part_of_the_program(zoo, patches, tmp_path
     assert probabilities == pytest.approx(soup_hub.predict(network, patches, **flags).probabilities, abs=1e-5)
 
 
+class Constants(torch.nn.Module):
+    """Each way in which a device gets into a trace."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner, self.table = torch.nn.Linear(8, 2), torch.arange(8.0)  # no buffer, so the trace holds a constant
+
+    def forward(self, x):
+        made = torch.arange(8, device=x.device) + torch.ones(8).to(x) + self.table.to(x.dtype)
+        return self.inner(x.mean(dim=(1, 2)) + made)
+
+
+MAKE_TENSORS = {
+    "vit_small_patch16_dinov3": {"depth": 1, "embed_dim": 48},
+    "xcit_nano_12_p16_224": {"depth": 1, "embed_dim": 32, "cls_attn_layers": 1},
+    "edgenext_xx_small": {"depths": [1, 1, 1, 1], "dims": [8, 16, 16, 16]},
+}
+
+
+@pytest.fixture(scope="module", params=MAKE_TENSORS)
+def traced(request, tmp_path_factory):
+    folder, arguments = tmp_path_factory.mktemp("traced"), MAKE_TENSORS[request.param]
+    flags = {"model": request.param, "model_args": arguments, "labels": ["a", "b"], "mean": 0.5, "std": 0.5}
+    network = timm.create_model(request.param, num_classes=2, **arguments)
+    soup_hub.export(network, "wsinfer", folder, image_size=32, **flags, **TILES)
+    return folder / "torchscript_model.pt"
+
+
+def on_meta(program):
+    """As `.to()` would: it moves tensors that are attributes, and no constants."""
+    for name, tensor in (*program.named_parameters(), *program.named_buffers()):
+        program._c.setattr(name, tensor.to("meta"))
+    return program
+
+
+def test_a_trace_names_no_device(traced):
+    with zipfile.ZipFile(traced) as archive:
+        assert not [name for name in archive.namelist() if name.endswith(".py") and b"cpu" in archive.read(name)]
+    assert on_meta(torch.jit.load(traced))(torch.zeros(3, 3, 40, 40, device="meta")).shape == (3, 2)
+
+
+def test_the_constants_of_a_trace_follow_its_input():
+    network, inputs = Constants(), torch.rand(3, 3, 8, 8)
+    program = torch.jit.trace(for_wsinfer._Program(network, 8, crops=False), inputs, check_trace=False)
+    for_wsinfer._follow_the_input(program.graph)
+    assert torch.equal(program(inputs), network(inputs))
+    assert on_meta(program)(inputs.to("meta")).is_meta
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@torch.no_grad()
+def test_a_trace_runs_on_cuda(traced):
+    side = json.loads(traced.with_name("config.json").read_text())["transform"][0]["arguments"]["size"]
+    inputs = torch.rand(3, 3, side, side)
+    expected = torch.jit.load(traced)(inputs)
+    for program in (torch.jit.load(traced).to("cuda"), torch.jit.load(traced, map_location="cuda")):
+        torch.testing.assert_close(program(inputs.cuda()).cpu(), expected, atol=5e-3, rtol=5e-3)  # TF32
+
+
 @pytest.mark.parametrize(
     ("section", "change", "message"),
     [
-        ("pretrained_cfg", {"input_size": [3, 32, 48]}, "takes 32 x 48 pixels"),
+        ("pretrained_cfg", {"input_size": [3, 32, 48]}, "takes 32 x 48 pixels.*--image-size 39"),
         ("pretrained_cfg", {"crop_pct": 1.15}, "pads its images"),
         ("soup_hub", {"intensity_scale": {"integer": 4095}}, "deeper images"),
     ],

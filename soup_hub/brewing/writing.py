@@ -13,7 +13,7 @@ from soup_hub.keywords import several
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import State
 from soup_hub.models.building import load_with_timm
-from soup_hub.models.weights import file_digest, write_model
+from soup_hub.models.weights import file_digest, write_soup_model
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.processes import on_main
 from soup_hub.publishing.terms import choose_terms
@@ -63,7 +63,7 @@ def write_soup(
 
     def write() -> SoupRecord:
         with atomic(folder) as draft:
-            digest = write_model(draft, config, weights)
+            digest = write_soup_model(draft, config, weights, calibration.threshold)
             scorer = Scorer(config, alone=True)
             shipped = load_with_timm(draft).to(scorer.device)
             soup = probabilities(scorer.run(shipped, inputs))

@@ -16,9 +16,9 @@ from torchvision.transforms import Compose
 from soup_hub.data.augmenting import ImageAugmenter, augment_volume
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import decode_with_notes, read_image, upright_size
-from soup_hub.data.grids import grid_of, objection, on_grid, overlap
+from soup_hub.data.grids import decode_volume
 from soup_hub.data.naming import first_few
-from soup_hub.data.nifti import Geometry, read_volume, require_nibabel, z_score
+from soup_hub.data.nifti import Geometry, read_volume, require_nibabel
 from soup_hub.data.scanning import raise_faults, scan
 from soup_hub.data.spool import Decodings
 from soup_hub.errors import SoupError
@@ -26,6 +26,8 @@ from soup_hub.records.config import Preprocessing
 from soup_hub.records.runs import Augmentation
 
 logger = logging.getLogger("soup_hub")
+
+_MOST_NOTES = 10  # batches whose odd samples are named, for each kind of oddity
 
 Geometries = Mapping[int, Geometry]  # by sample id
 
@@ -48,20 +50,6 @@ def check_readable(cohort: Cohort) -> Geometries | None:
     faults = scan(cohort, rows, lambda content: read_volume(content)[1], found.__setitem__, "Checking volumes")
     raise_faults(cohort, faults)
     return {int(cohort.ids[row]): geometry for row, geometry in found.items()}
-
-
-def _decode_volume(content: bytes, preprocessing: Preprocessing) -> tuple[NDArray[np.float32], list[str]]:
-    """A model's input, and what the user should know about it."""
-    (voxels, geometry), grid = read_volume(content), grid_of(preprocessing)
-    if cause := objection(geometry, grid) if grid else geometry.misfit(preprocessing.input_size[1:]):
-        raise SoupError(cause)
-    notes = [] if np.isfinite(voxels).all() else ["NaN or infinite voxels are set to 0"]
-    voxels = np.nan_to_num(np.ascontiguousarray(voxels), nan=0.0, posinf=0.0, neginf=0.0)
-    if grid is None:
-        return z_score(voxels), notes + [f"The model may see it mirrored, as {geometry.doubt}"] * bool(geometry.doubt)
-    if overlap(geometry, grid) < 0.5:
-        notes.append(f"Over half of the scan is cut off, or over half of the grid ({grid}) is padding")
-    return z_score(on_grid(voxels, geometry, grid)), notes
 
 
 class _Decoded:
@@ -95,10 +83,11 @@ class _Decoded:
             # Go through the rest too, so that one run names every faulty file.
             rest = [row for row in range(len(self._cohort)) if self._lacks(row) and row not in faults]
             raise_faults(self._cohort, faults | scan(self._cohort, rest, self._decode, keep, "Checking samples"))
-        others = "" if len(missing) == len(self._cohort) else ", and perhaps others"
-        for note in sorted(noted.keys() - self._noted):  # once, not for every batch
-            logger.warning("%s: %s%s.", note, first_few(sorted(noted[note])), others)
-        self._noted.update(noted)
+        for note, names in sorted(noted.items()):
+            self._noted[note] += 1
+            if self._noted[note] <= _MOST_NOTES:
+                others = ", and perhaps others" * (self._noted[note] == _MOST_NOTES)
+                logger.warning("%s: %s%s.", note, first_few(sorted(names)), others)
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         dtype = np.float32 if self._cohort.volumes else np.uint8
@@ -110,7 +99,7 @@ class _Decoded:
 
     def _decode(self, content: bytes) -> tuple[NDArray[Any], list[str]]:
         if self._cohort.volumes:
-            return _decode_volume(content, self._preprocessing)
+            return decode_volume(content, self._preprocessing)
         channels = self._preprocessing.input_size[0]
         image, notes = decode_with_notes(content, self._preprocessing.intensity_scale)
         return np.atleast_3d(np.asarray(self._resize(image.convert("L") if channels == 1 else image))), notes

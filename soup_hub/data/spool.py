@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Hashable
 
 import numpy as np
@@ -57,7 +58,7 @@ class Decodings:
     def __init__(self, slots: int) -> None:
         self.spool = Spool(slots)
         self.shapes = np.zeros((slots, 3), dtype=np.int64)
-        self.noted: set[str] = set()
+        self.noted: Counter[str] = Counter()
 
 
 class SharedDecodings:

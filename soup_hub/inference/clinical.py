@@ -31,15 +31,18 @@ def as_soup(models: Sequence[Ingredient]) -> SoupRecord | None:
 
 def decision_rule(models: Sequence[Ingredient]) -> Threshold | None:
     """For `decide`. None is the arg max. A threshold holds only for the very model that it was picked for."""
-    soup = as_soup(models)
-    if soup is None or soup.threshold is None:
-        if any(isinstance(record := model.origin.record, SoupRecord) and record.threshold for model in models):
+    soup, config = as_soup(models), models[0].config
+    own = config.threshold if len(models) == 1 and config.threshold_digest == models[0].digest else None
+    if soup and own and own != soup.threshold:
+        log.warning("The threshold in config.json is not used, as soup.json states another. `brew` sets both.")
+    if (threshold := soup.threshold if soup else own) is None:
+        if not soup and any(each.config.threshold or getattr(each.origin.record, "threshold", None) for each in models):
             log.warning("A stored threshold is not used, as it was picked for other weights or for one model alone.")
         return None
-    names = models[0].config.label_names or ()
-    if len(names) != 2 or soup.threshold.positive not in names:
+    names = config.label_names or ()
+    if len(names) != 2 or threshold.positive not in names:
         raise SoupError(f"The threshold of {models[0].shown} does not fit the classes in its config. Brew it again.")
-    return soup.threshold
+    return threshold
 
 
 def check_clinical(options: ClinicalOptions, cohort: Cohort, stored: str | None = None) -> str | None:

@@ -73,6 +73,8 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         )
     data, part = unseen_part(members, options.dataset, options, options.split, options.keep_leaked)
     stored = soup.evaluation.clinical.positive if soup and soup.evaluation.clinical else None
+    if not soup and len(members) == 1 and (own := members[0].config.threshold):
+        stored = own.positive
     positive = check_clinical(options, part.cohort, stored if stored in part.cohort.label_names else None)
 
     scores = _probabilities(members, part.cohort, data, options)

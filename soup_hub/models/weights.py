@@ -12,8 +12,9 @@ from safetensors.torch import load_file, save
 from soup_hub.disk import is_utf8
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
-from soup_hub.records.config import ModelConfig, dump_config
+from soup_hub.records.config import ModelConfig, dump_config, dump_soup_config
 from soup_hub.records.files import CONFIG, WEIGHTS
+from soup_hub.records.results import Threshold
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -96,3 +97,10 @@ def write_model(folder: Path, config: ModelConfig, state: State) -> str:
     (folder / CONFIG).write_bytes(dump_config(config))
     write_safetensors(folder / WEIGHTS, state)
     return file_digest(folder / WEIGHTS)
+
+
+def write_soup_model(folder: Path, config: ModelConfig, state: State, threshold: Threshold | None) -> str:
+    """As `write_model`, with a config that needs no record beside it."""
+    digest = write_model(folder, config, state)
+    (folder / CONFIG).write_bytes(dump_soup_config(config, threshold, digest))
+    return digest

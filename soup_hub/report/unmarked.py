@@ -207,8 +207,9 @@ Pinned to |
 | {Soup;Ensemble} | {estimates}
 
 | Step | Value |
+| {Fit;Grid;Shape;Resampling;Intensity;Voxels that are not finite;A few voxels far beyond all others} | {text} |
 | Decoding | EXIF rotation applied, transparency laid on white, 8 bits a channel |
-| White, in {integer images deeper than 8 bits;floating-point images} | {n} |
+| White, in {integer images deeper than 8 bits;floating-point images} | {text} |
 | {Input (channels x height x width);Mean;Standard deviation} | {numbers} |
 | Resizing | {word}, crop mode {word}, crop fraction {n} |
 
@@ -235,6 +236,7 @@ evaluation: {split;samples;status;split_by;used_for_selection}
 _SNIPPETS = """
 25dj7jt 3e5jcnn 42dztmn 4xtv64x 5ju4d5d aywhonj bdu2z7x cnosqid degrbco dvpkeye fgmi62h fukme3g gr2vi4g h542e7d
 jdnhxus jo3na2q kf4x43y l5yk52f lj72plw or7jyjo palw6gr qrmbxpq ra3lew5 u6uxu2r yb5ap6p z42iqxd zjogbcp
+6dzhtcn 6vpsjbo hgxyl6p jf3szzt kph7n6f pdi3qu5
 """
 _VARIABLE = re.compile(r'"(local-dir:\.|hf-hub:[^"]+)"|(?<=white = )\S+|(?<="f" else )\S+')
 

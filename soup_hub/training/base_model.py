@@ -20,7 +20,7 @@ from soup_hub.models.encoder import load_encoder
 from soup_hub.models.weights import check_finite, file_digest
 from soup_hub.options.shared import Source
 from soup_hub.options.training import TrainOptions
-from soup_hub.records.config import ModelConfig, Preprocessing
+from soup_hub.records.config import NEW_VOLUME_RULES, ModelConfig, Preprocessing
 from soup_hub.records.sizes import sides
 from soup_hub.sources.addresses import LocalAddress, parse_source
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
@@ -67,7 +67,7 @@ class Base:
         preprocessing = old.model_dump()
         if not self.keeps_head(label_names):  # else stay fit to mix with the snapshot's own run
             preprocessing = old.model_dump(include=set(_NORMALISATION))
-            preprocessing["volume_normalization"] = "z-score" if len(size) == 3 else None
+            preprocessing |= NEW_VOLUME_RULES if len(size) == 3 else {}
         preprocessing["voxel_size"] = voxel_size
         model_args = dict(self.config.model_args)
         registered = timm.get_pretrained_cfg(self.config.architecture)

@@ -42,6 +42,7 @@ def adapt_to_data(
     kept = stored or (base.config if base.keeps_head(label_names) and not base.size_given else None)
     if volumes is not None:
         side = sides(settings.image_size)[0] if settings.image_size else None
+        kept = stored if side or settings.voxel_size else kept  # a run that goes on has its grid, whatever chose it
         config = base.adapted(label_names, *_grid(base, cohort, volumes, side, settings.voxel_size, kept))
     elif settings.voxel_size:
         raise SoupError("--voxel-size is for volumes, and the data holds images. Use --image-size.")
@@ -65,7 +66,6 @@ def _grid(
     voxel_size: float | None,
     kept: ModelConfig | None,
 ) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
-    kept = None if image_size or voxel_size else kept
     adopted = grid_of((kept or base.config).preprocessing)
     if kept and adopted is None:
         check_shapes(cohort, volumes, kept.preprocessing.input_size[1:])

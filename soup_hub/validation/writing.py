@@ -15,7 +15,7 @@ from soup_hub.keywords import several
 from soup_hub.methods import METHODS
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.building import load_with_timm
-from soup_hub.models.weights import file_digest, write_model
+from soup_hub.models.weights import file_digest, write_soup_model
 from soup_hub.options.validation import CrossValidateOptions
 from soup_hub.publishing.terms import choose_terms
 from soup_hub.records.base import versions
@@ -47,7 +47,8 @@ def write_final(
     sites = plan.sites or [None] * len(pooled.folds)
     folds = tuple(fold.model_copy(update={"site": site}) for fold, site in zip(pooled.folds, sites, strict=True))
     with atomic(folder) as draft:
-        digest = write_model(draft, config, with_temperature(final.state, config, pooled.temperature))
+        state = with_temperature(final.state, config, pooled.temperature)
+        digest = write_soup_model(draft, config, state, pooled.threshold)
         scorer = Scorer(config, alone=True)
         shipped = load_with_timm(draft).to(scorer.device)
         inputs, test = EvalSet(plan.test.cohort if plan.test else pooled.cohort, config.preprocessing), None

@@ -41,3 +41,15 @@ SAME_HEAD = {
     "qform alone": lambda: coded(image := head(degrees=25), qform=image.affine.copy()),
     "stale qform": lambda: coded(image := head(degrees=25), qform=np.eye(4), sform=image.affine.copy()),
 }
+
+
+def _with(image, box, value):
+    image.dataobj[box] = value
+    return image
+
+
+ODD = {
+    "long neck": lambda: _with(head((20, 24, 40), offset=(0, 0, 30)), np.s_[6:14, 8:16, :26], 100),
+    "tilted neck": lambda: _with(head((30, 36, 50), (2, 2, 2), 25, offset=(0, 0, 20)), np.s_[9:20, 9:20, :30], 100),
+    "spike": lambda: _with(head((24, 24, 24)), (3, 4, 5), 32767),
+}

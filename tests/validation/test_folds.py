@@ -94,6 +94,8 @@ def test_the_final_model_has_learned_from_every_patient(done, cohort):
     card = (done.folder / "soup/README.md").read_text()
     assert "estimate the procedure, and are not a test of these weights" in card
     assert f"threshold = {record.threshold.value!r}" in card
+    stored = json.loads((done.folder / "soup/config.json").read_text())["soup_hub"]
+    assert (stored["threshold"], stored["threshold_digest"]) == (record.threshold.model_dump(), record.digest)
     with pytest.raises(SoupError, match="has leaked: 108 of its 108"):
         soup_hub.evaluate(done.result, cohort)
     assert soup_hub.evaluate(done.result, cohort, keep_leaked=True).status == "leaked"

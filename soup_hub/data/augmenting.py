@@ -38,6 +38,7 @@ _GLOBAL_RANDOM = threading.Lock()
 _VOLUME_SHIFT = 0.05  # of each side, at most
 _VOLUME_NOISE = 0.1  # standard deviations, at most
 _VOLUME_CUTOUT = 0.25  # of each side
+_ANATOMY = 0.5  # standard deviations from the background
 
 
 class ImageAugmenter:
@@ -122,21 +123,32 @@ def jitter_stains(pixels: NDArray[np.uint8], strength: float, rng: np.random.Gen
 
 
 def augment_volume(
-    voxels: NDArray[np.float32], augmentation: Augmentation, rng: np.random.Generator
+    voxels: NDArray[np.float32], augmentation: Augmentation, rng: np.random.Generator, *, whole: bool
 ) -> NDArray[np.float32]:
-    """A small shift; and half the time each, a swap of left and right if that is allowed, noise and a cutout."""
+    """A small shift; and half the time each, a swap of left and right if that is allowed, noise and a cutout.
+
+    A `whole` view loses nothing: it has no cutout, and shifts only into its margins.
+    """
     if augmentation.mirror and "left-right" not in augmentation.left_out and rng.random() < 0.5:
         voxels = voxels[::-1]
     shape = np.array(voxels.shape)
     reach = np.maximum(1, np.rint(shape * _VOLUME_SHIFT)).astype(int)
     padded = np.pad(voxels, np.stack([reach, reach], axis=1), mode="edge")
-    result = padded[_box(rng.integers(2 * reach + 1), shape)].copy()
+    before, after = np.minimum(_margins(voxels), reach) if whole else (reach, reach)
+    result = padded[_box(rng.integers(reach - after, reach + before + 1), shape)].copy()
     if rng.random() < 0.5:
         result += rng.uniform(0, _VOLUME_NOISE) * rng.standard_normal(result.shape, dtype=np.float32)
-    if rng.random() < 0.5:
+    if not whole and rng.random() < 0.5:
         size = (shape * _VOLUME_CUTOUT).astype(int)
         result[_box(rng.integers(shape - size + 1), size)] = 0
     return result
+
+
+def _margins(voxels: NDArray[np.float32]) -> NDArray[np.int64]:
+    """(2, 3): the empty slices before and after the anatomy of a z-scored scan, along each axis."""
+    found = np.abs(voxels - voxels[0, 0, 0]) > _ANATOMY
+    slices = [found.any(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
+    return np.array([[each[::step].argmax() for each in slices] for step in (1, -1)])
 
 
 def _box(corner: NDArray[np.int64], size: NDArray[np.int64]) -> tuple[slice, ...]:

@@ -189,7 +189,8 @@ class TrainSet(torch.utils.data.Dataset[tuple[NDArray[Any], int]]):
 
     def _view(self, sample: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
         if self._augment is None:
-            return augment_volume(sample, self._augmentation, rng)[None]
+            whole = self.preprocessing.volume_fit == "whole" and self.views == 1  # pretraining has no finding to lose
+            return augment_volume(sample, self._augmentation, rng, whole=whole)[None]
         return np.atleast_3d(np.asarray(self._augment(as_image(sample), rng)))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from soup_hub.data.augmenting import augment_volume
 from soup_hub.data.inputs import EvalSet, TrainSet, check_readable
 from soup_hub.data.nifti import read_volume
 from soup_hub.data.opening import open_cohort
@@ -66,7 +67,7 @@ def test_odd_volumes_are_all_named():
     with pytest.raises(SoupError, match=r"(?s)2 of 5.*s3: .*not one 3D volume.*s4"):
         check_readable(cohort)
     with pytest.raises(SoupError, match=r"(?s)3 of 5.*s2: its shape is \(5, 7, 8\).*s3: .*not one 3D volume.*s4"):
-        TrainSet(cohort, SETTINGS, Augmentation())
+        TrainSet(cohort, SETTINGS, Augmentation(), crops=True)
 
 
 def header(shape, dtype):
@@ -127,10 +128,18 @@ def test_missing_nibabel_is_one_line(monkeypatch):
 
 def test_training_views_differ_but_are_never_mirrored():
     ramp = np.indices((6, 7, 8)).sum(axis=0).astype(np.float32)
-    train = TrainSet(cohort_of([nifti(ramp)], volumes=True), SETTINGS, Augmentation(dihedral=True), views=2)
-    views = torch.stack([train[0, seed][0] for seed in range(20)])
+    train = TrainSet(cohort_of([nifti(ramp)], volumes=True), SETTINGS, Augmentation(dihedral=True), crops=True, views=2)
+    views = torch.from_numpy(np.stack([train[0, seed][0] for seed in range(20)]))
     assert views.shape == (20, 2, 1, 6, 7, 8)
     assert not torch.equal(views[:, 0], views[:, 1])
-    assert torch.equal(train[0, 3][0], views[3])
+    assert np.array_equal(train[0, 3][0], views[3])
     for axis in (3, 4, 5):
         assert (views.diff(dim=axis).mean(dim=(3, 4, 5)) > 0).all()
+
+
+def test_a_whole_view_shifts_and_keeps_all_of_the_anatomy():
+    voxels, random = np.zeros((40, 40, 40), np.float32), np.random.default_rng(0)
+    voxels[1:30, 10:40, 5:35] = 3
+    views = np.stack([augment_volume(voxels, Augmentation(), random, whole=True) > 1.5 for _ in range(60)])
+    assert len(np.unique(views.reshape(60, -1), axis=0)) > 20
+    assert views.sum(axis=(1, 2, 3)).min() == (voxels > 0).sum()

@@ -148,7 +148,7 @@ def test_the_constants_of_a_trace_follow_its_input():
     assert on_meta(program)(inputs.to("meta")).is_meta
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 @torch.no_grad()
 def test_a_trace_runs_on_cuda(traced):
     side = json.loads(traced.with_name("config.json").read_text())["transform"][0]["arguments"]["size"]

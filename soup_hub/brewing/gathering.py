@@ -19,7 +19,7 @@ from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
 from soup_hub.sources.matching import match_header
 from soup_hub.sources.opening import open_source
-from soup_hub.sources.review import review
+from soup_hub.sources.review import review, unknown_preprocessing
 
 
 class NoneLeft(SoupError):
@@ -71,7 +71,7 @@ def gather(options: BrewOptions, label_names: Sequence[str] = (), publishing: De
         )
         for repo in listed:
             try:
-                found += open_source(f"hf-hub:{repo}", discovered=True) if repo.lower() not in named else ()
+                found += open_source(f"hf-hub:{repo}", given, discovered=True) if repo.lower() not in named else ()
             except Unusable as error:
                 skipped.append(Rejection(Candidate(name=repo, repo=repo), repo, error, repos.is_public(repo), True))
 
@@ -98,6 +98,8 @@ def _objection(
         raise SoupError(
             f"{ingredient.shown} stores no label names. Pass --labels FILE, with one a line in its head's order."
         )
+    if lack := unknown_preprocessing(ingredient):
+        return Unusable(ingredient.name, ingredient.shown, lack)
     if first is not None and (reason := mismatch(config, first.config)):
         return reason
     if discovered and (missing := set(label_names) - set(config.label_names)):

@@ -24,6 +24,7 @@ def against_probe(choice: Choice, *, competes: bool) -> Choice:
         return choice
     choice = replace(choice, probe=probe, soup_score=validation.criterion.score(choice.winner.logits))
     groups = validation.inputs.cohort.groups
+    competes = competes and probe.ingredient.origin.whole_run  # whoever names a snapshot gets that snapshot
     if competes and validation.criterion.probably_better(probe.logits, choice.winner.logits, groups):
         return replace(choice, winner=Tried(Blend.uniform([PROBE]), {}, probe.logits))
     return choice
@@ -46,7 +47,8 @@ def _best_probe(scored: Scored, validation: Evaluator) -> Treated | None:
 def _probes(scored: Scored) -> tuple[Ingredient, ...]:
     """Those of the runs that passed screening: only their histories decide what the soup may be scored on."""
     ingredients, probes = {item.digest for item in scored.ingredients}, dict[str, Ingredient]()
-    for probe in dict.fromkeys(item.probe for item in scored.ingredients if item.probe):
+    offered = dict.fromkeys(item.probe for item in scored.ingredients if item.probe)
+    for probe in [probe for probe in offered if probe.origin.whole_run] or offered:  # those that may compete, if any
         run = probe.origin.record
         listed = isinstance(run, RunRecord) and any(snapshot.digest == probe.digest for snapshot in run.snapshots)
         if not listed or mismatch(probe.config, scored.ingredients[0].config):

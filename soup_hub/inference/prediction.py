@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,16 +24,13 @@ from soup_hub.progress import bar
 from soup_hub.records.results import Threshold
 from soup_hub.records.shown import Shown
 from soup_hub.report.text import write_csv
-from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.decisions import decide, pool_patients
+from soup_hub.scoring.logits import Logits
 from soup_hub.sources.given import GivenSettings
 
 log = logging.getLogger("soup_hub")
 
-Result = TypeVar("Result")
-
 PART_IMAGES, PART_VOLUMES = 1024, 64  # decoded at a time
-_DRAWN = 128  # samples on which assumed preprocessing is tested
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,8 +94,6 @@ def _parts(options: PredictOptions) -> Iterator[Predictions]:
     patients = None if options.group_pattern is None else _patients(options.group_pattern, cohort.names.tolist())
     if threshold := decision_rule(models):
         log.info("The label is %s where its probability is at least %r.", threshold.positive, threshold.value)
-    drawn = cohort.take(np.random.default_rng(0).permutation(len(cohort))[:_DRAWN])
-    _on_readable(lambda samples: check_assumptions(models, samples), drawn)
 
     members, size = Members(models, cohort), PART_VOLUMES if cohort.volumes else PART_IMAGES
     held = []
@@ -152,7 +147,7 @@ def _diagnoses(images: Predictions, patients: Sequence[str]) -> Predictions:
     return replace(images, files=tuple(ids.tolist()), probabilities=pooled, failures=failures, by_patient=True)
 
 
-def _on_readable(work: Callable[[Cohort], Result], samples: Cohort) -> tuple[Result | None, dict[str, str]]:
+def _on_readable(work: Callable[[Cohort], Logits], samples: Cohort) -> tuple[Logits | None, dict[str, str]]:
     """The result for the samples that can be read, if there are any; and why the others cannot."""
     failures: dict[str, str] = {}
     while len(readable := samples.take([name not in failures for name in samples.names])):

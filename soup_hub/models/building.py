@@ -75,6 +75,10 @@ def resampled(state: State, config: ModelConfig, trained_on: tuple[int, ...]) ->
     overlay = {"state_dict": dict(state), "num_classes": config.num_classes, "input_size": trained_on[:3]}
     wanted = shapes(config)
     unfit = [key for key in wanted if key in state and state[key].shape != wanted[key]]
+    (rows, columns), (height, width) = trained_on[1:3], config.preprocessing.input_size[1:3]
+    # A grid of another shape may have as many patches, and then no tensor's shape shows the change.
+    if not unfit and ("img_size" not in arguments or rows * width == columns * height):
+        return state
     try:
         if trained_on[0] != arguments["in_chans"] and not any(state[key].ndim == 4 for key in unfit):
             raise ValueError("its first layer is no 2D convolution")  # timm would leave that layer random

@@ -46,6 +46,6 @@ def mismatch(config: ModelConfig, first: ModelConfig) -> Mismatch | None:
 
 
 def _same(first: object, second: object) -> bool:
-    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
-        return bool(np.allclose(first, second, rtol=0, atol=1e-6))  # a mean that went through float32
+    if isinstance(first, tuple) and isinstance(second, tuple) and len({len(first), len(second)} - {1}) < 2:
+        return bool(np.allclose(first, second, rtol=0, atol=1e-6))  # one mean for all channels; float32
     return first == second

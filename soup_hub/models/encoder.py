@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,8 @@ from soup_hub.data.naming import first_few
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 
-_WRAPPERS = re.compile(r"^((module|_orig_mod|model|backbone|encoder)\.)+")
-_DOTTED_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")  # early torchvision wrote norm.1 for norm1
+_LAST_NORM = re.compile(r"(\w+\.)?\w*norm\w*\.(weight|bias|running_mean|running_var)")  # not one inside a block
+_TABLE = re.compile(r"index$|mask$|^total_")  # rebuilt by timm, or left by a profiler
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,17 @@ def classifier_modules(model: Any) -> list[nn.Module]:
     return list(classifier) if isinstance(classifier, tuple) else [classifier]
 
 
-def load_encoder(model: nn.Module, state: State, resample: Callable[[State], State]) -> Transfer:
-    """Copy into a timm model the tensors that it has names for, except its classifier's.
+def load_encoder(
+    model: nn.Module, offered: State, resample: Callable[[State], State], with_head: Collection[str] = ()
+) -> Transfer:
+    """Copy a whole backbone, under timm's names, into a timm model. The classifier stays as it is.
 
-    `resample` gives a whole state dict the model's shapes, or raises.
+    `resample` fits a whole state dict to the model's input, or raises. `with_head` are the tensors that only a model
+    with a classifier has.
     """
     own = model.state_dict()
     heads = classifier_modules(model)
     head_prefixes = tuple(f"{name}." for name, module in model.named_modules() if module in heads)
-    offered = {
-        key if key in own else _DOTTED_LAYER.sub(r"\1\2", _WRAPPERS.sub("", key)): tensor
-        for key, tensor in state.items()
-    }
-    if len(offered) < len(state):
-        raise SoupError("The encoder checkpoint holds several networks. Save the one you mean to a file of its own.")
     loaded = {key: offered[key] for key in own if key in offered and not key.startswith(head_prefixes)}
     misshaped = tuple(key for key, tensor in loaded.items() if tensor.shape != own[key].shape)
     # Counters and norm vectors are no evidence: a 2D DenseNet shares all of them with the 3D one.
@@ -72,7 +69,16 @@ def load_encoder(model: nn.Module, state: State, resample: Callable[[State], Sta
             f"The encoder has {first_few(unused, 3)}, but the model is built without, so it would compute other "
             "features. Give the encoder's constructor arguments with --model-args, such as init_values=1e-5."
         )
-    model.load_state_dict(resample(own | loaded) if misshaped else own | loaded)
+    backbone = {key: own[key] for key in own if not key.startswith(head_prefixes) and key not in with_head}
+    if lacking := left_random(backbone, loaded):
+        spare = [key for key in offered if key not in own]
+        raise SoupError(
+            f"The encoder lacks {len(lacking)} of the backbone's {len(backbone)} tensors, which would stay as "
+            f"initialised: {first_few(lacking, 4)}. "
+            + f"It has {len(spare)} that the model has no place for: {first_few(spare, 4)}. " * bool(spare)
+            + "Check that --model and --model-args build the network that was pretrained."
+        )
+    model.load_state_dict(resample(own | loaded))
     return Transfer(
         loaded=tuple(loaded),
         dropped=tuple(key for key in offered if key not in loaded),
@@ -81,13 +87,24 @@ def load_encoder(model: nn.Module, state: State, resample: Callable[[State], Sta
     )
 
 
+def left_random(backbone: State, loaded: Collection[str]) -> list[str]:
+    """The tensors that pretrained weights may not lack: all but counters, and the constants of a last norm."""
+    keys = list(backbone)
+    last_layer = max((place for place, key in enumerate(keys) if backbone[key].ndim > 1), default=0)
+    last_norm = {key for key in keys[last_layer:] if _LAST_NORM.fullmatch(key)}
+    return [key for key in keys if key not in loaded and key not in last_norm and backbone[key].is_floating_point()]
+
+
 def _is_switched_off(model: nn.Module, key: str) -> bool:
-    """Whether the model has an empty place for this tensor, as for layer scales, biases and register tokens."""
+    """Whether the model has no place for a tensor of its own layers: a layer scale, a bias or register tokens."""
     path, _, name = key.rpartition(".")
     parent = dict(model.named_modules()).get(path)
     if isinstance(parent, nn.Identity):
         return "." in path  # a final norm may well go when the pooling changes
-    return parent is not None and getattr(parent, name, False) is None and name not in parent._buffers
+    if parent is None or name in parent._buffers:
+        return False
+    in_block, is_token = bool(re.search(r"\.\d+\b", path)), "token" in name and name != "mask_token"
+    return getattr(parent, name, False) is None or is_token or (in_block and not _TABLE.search(name))
 
 
 def _example(state: State) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -34,6 +34,8 @@ class Outline:
     kind: type[nn.Module]
     patch: int | None  # the side of the patches into which the first layer cuts an image, if it does
     linear_head: bool  # its classifiers are single layers
+    model: nn.Module  # on the meta device
+    checkpoint_filter: Callable[..., Any] | None  # timm's, for the files of the architecture's authors
 
 
 def outline(config: ModelConfig) -> Outline:
@@ -78,10 +80,10 @@ def _outline(key: str) -> Outline:
 
 def _outline_within_limits(key: str) -> Outline:
     """Counting the constructor's calls bounds layers, stages and tables alike, whichever argument asks for them."""
-    steps, arguments = 0, dict[str, Any]()
+    steps, arguments, checkpoint_filter = 0, dict[str, Any](), None
 
     def count(frame: Any, event: str, argument: Any) -> None:
-        nonlocal steps
+        nonlocal steps, checkpoint_filter
         steps += _STEPS.get(event, 0)
         if (
             event == "call"
@@ -91,6 +93,7 @@ def _outline_within_limits(key: str) -> Outline:
             code = frame.f_code
             names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
             arguments.update((name, frame.f_locals[name]) for name in names)
+            checkpoint_filter = frame.f_back.f_locals["pretrained_filter_fn"]
         if steps > _MAX_STEPS:
             raise SoupError("it is too large; the limit is a few times the layers of timm's deepest model")
 
@@ -103,9 +106,10 @@ def _outline_within_limits(key: str) -> Outline:
         if (size := sum(tensor.numel() for tensor in tensors)) > limit:
             raise SoupError(f"the model would have {size:,} {what}, and the limit is {limit:,}; check its arguments")
     shapes = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
-    linear = all(isinstance(layer, nn.Linear | nn.Conv2d) for layer in classifier_modules(model))
+    heads = classifier_modules(model) if model.num_classes else []  # some cannot be asked for a head that they lack
+    linear = bool(heads) and all(isinstance(layer, nn.Linear | nn.Conv2d) for layer in heads)
     parameters = tuple(name for name, _ in model.named_parameters())
-    return Outline(shapes, parameters, arguments, type(model), _patch(model), linear)
+    return Outline(shapes, parameters, arguments, type(model), _patch(model), linear, model, checkpoint_filter)
 
 
 def _patch(model: nn.Module) -> int | None:

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import JsonValue, PositiveInt
+from pydantic import JsonValue
 
 from soup_hub.keywords import Help
 from soup_hub.options.shared import Source
+from soup_hub.records.sizes import Fit, ImageSize
 
 _checkpoint = partial(Help, panel="Checkpoints that do not describe themselves")
-_normalisation = partial(_checkpoint, default="timm's, for the architecture", metavar="X|R,G,B")
+_normalisation = partial(_checkpoint, metavar="X|R,G,B")
 _Channels = float | Sequence[float] | None
 
 
@@ -24,13 +25,18 @@ class CheckpointOptions:
         Source | Iterable[str | int] | None,
         _checkpoint("A text file with one class name a line, in the head's order. In Python, also a list."),
     ] = None
-    image_size: Annotated[PositiveInt | None, _checkpoint("The image size that the checkpoints were trained at.")] = (
-        None
-    )
+    image_size: Annotated[
+        ImageSize | None, _checkpoint("The image size that the checkpoints were trained at.", metavar="N|HxW")
+    ] = None
+    fit: Annotated[Fit | None, _checkpoint("How their images were brought to that size.", "squash")] = None
     mean: Annotated[_Channels, _normalisation("What the checkpoints' training subtracted from pixels of 0 to 1.")] = (
         None
     )
     std: Annotated[_Channels, _normalisation("What their training then divided pixels by.")] = None
+    preprocessing: Annotated[
+        Literal["base"] | None,
+        _checkpoint("base: what is neither stored nor given is the base model's size, crop and normalisation."),
+    ] = None
     model_args: Annotated[
         Mapping[str, JsonValue] | None, _checkpoint("Arguments for timm's constructor.", metavar="KEY=VALUE")
     ] = None

@@ -1,7 +1,7 @@
 """Checkpoint files from timm's train.py, Lightning and plain torch, turned into a config and a state dict."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,16 +17,22 @@ from soup_hub.models.building import head_keys, shapes
 from soup_hub.models.weights import read_safetensors, read_ties
 from soup_hub.records.config import ModelConfig
 from soup_hub.sources.contents import NoModel, choose_weights
-from soup_hub.sources.given import GivenSettings, Layer, Provenance, Provenances, fields_of, settle, typed
-from soup_hub.sources.heads import place_head
-from soup_hub.sources.matching import Misfit, find_prefix, match_state, surplus
+from soup_hub.sources.given import Fields, GivenSettings, Provenance, Provenances, fields_of, settle, typed
+from soup_hub.sources.heads import one_logit_note, place_head, with_two_logits
+from soup_hub.sources.matching import Misfit, find_prefix, header_of, is_grey, match_state, surplus
 from soup_hub.sources.names import input_statistic
 from soup_hub.sources.pickles import read_pickle
 from soup_hub.sources.saved_settings import SavedSettings, read_saved_settings, timm_name
 
 SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".bin", ".safetensors")
+ONE_LOGIT = (
+    "the model's head has a single output. If that is a logit, pass --labels with two classes: "
+    "first the one that was 0 in training, then the one that was 1"
+)
 
 _PREPROCESSING = ("interpolation", "crop_pct", "crop_mode", "mean", "std")
+
+Conversion = Callable[[State, ModelConfig], State]  # from a file's tensors to those that a config describes
 
 
 @dataclass(frozen=True)
@@ -35,16 +41,18 @@ class Checkpoint:
     saved: SavedSettings = field(default_factory=SavedSettings)
     notes: tuple[str, ...] = ()  # on what else the file holds
 
-    def weights(self, config: ModelConfig) -> State:
+    def weights(self, config: ModelConfig, convert: Conversion | None = None) -> State:
         """Under timm's keys, as `match_state` gives them."""
         expected = shapes(config)
-        return match_state(place_head(self.state, expected, head_keys(config)).state, expected)
+        state = place_head(self.state, expected, head_keys(config)).state
+        return match_state(convert(state, config) if convert else state, expected)
 
 
 class Described(NamedTuple):
     config: ModelConfig
     provenances: Provenances
     notes: tuple[str, ...] = ()
+    convert: Conversion | None = None
 
 
 def read_checkpoint(path: Path | Mapping[str, Any], *, ema: bool = False) -> Checkpoint:
@@ -88,7 +96,7 @@ def _with_own_normalisation(state: State, saved: SavedSettings) -> tuple[State, 
 
 
 def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Described:
-    """What the file stores, then the flags, then the template, then the defaults that timm has for the model."""
+    """What the file stores, then the flags, then the template, then what is known of the base model."""
     saved = checkpoint.saved
     if given.start is not None and not saved.model:
         raise SoupError("the file does not name a timm architecture. Pass that as --model, and the file as --encoder")
@@ -97,14 +105,19 @@ def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Describ
     arguments: dict[str, Any] = {**(template.model_args if template else {}), **given.model_args, **saved.model_args}
     arguments.pop("num_classes", None)
 
-    told = given.layers(architecture)
-    defaults = fields_of({key: getattr(registered, key) for key in ("input_size", *_PREPROCESSING)})
+    # A single name is that of one logit's finding, which says too little.
+    named = {"the file": saved.labels, "--labels": given.labels, "--model": template and template.label_names}
+    origin = max(named, key=lambda each: min(len(named[each] or ()), 2))
+    names = tuple(unicodedata.normalize("NFC", name) for name in named[origin] or ())
+
+    told = given.layers(architecture, len(names) or None)
     by_train_py = saved.from_timm and saved.model
     if by_train_py:  # where it is silent, it used the model's own preprocessing, whatever the template's is
         told = [layer for layer in told if layer[0] is Provenance.FLAG]
-    layers = [_stored(saved, told), *told, (Provenance.TRAIN_PY if by_train_py else Provenance.DEFAULT, defaults)]
+    base = registered_fields(registered) | ({"size": arguments["img_size"]} if "img_size" in arguments else {})
+    layers = [_stored(saved, told), *told, (Provenance.TRAIN_PY if by_train_py else given.of_base, base)]
     channels, *size = template.preprocessing.input_size if template and not by_train_py else registered.input_size
-    channels = arguments.pop("in_chans", channels)
+    channels = arguments.pop("in_chans", 1 if is_grey(header_of(checkpoint.state), architecture) else channels)
     try:
         preprocessing, provenances = settle(layers, channels, len(size))
         size = list(preprocessing.input_size[1:])
@@ -113,23 +126,25 @@ def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Describ
         if channels != registered.input_size[0]:
             arguments["in_chans"] = channels
         fields: dict[str, Any] = {"architecture": architecture, "model_args": arguments, "preprocessing": preprocessing}
-        classes, note = _check_tensors(checkpoint.state, ModelConfig(**fields, num_classes=2))
-        names = saved.labels or given.labels or (template.label_names if template else None)
-        if names and len(names) != classes:
-            origin = "the file" if saved.labels else "--labels" if given.labels else "--model"
+        outputs, note = _check_tensors(checkpoint.state, ModelConfig(**fields, num_classes=2), given)
+        binary = (outputs, len(names)) == (1, 2)
+        if outputs == 1 and not binary and given.start is None:
+            raise SoupError(ONE_LOGIT + (f" ({note})" if note else ""))
+        if names and len(names) != outputs and not binary:
             raise SoupError(
-                f"the model's head has {classes} outputs, but {origin} names {len(names)} classes"
+                f"the model's head has {outputs} outputs, but {origin} names {len(names)} classes"
                 + (f" ({note})" if note else "")
             )
         config = ModelConfig(
             **fields,
-            num_classes=classes,
-            label_names=tuple(unicodedata.normalize("NFC", name) for name in names) if names else None,
+            num_classes=len(names) or outputs,
+            label_names=names or None,
             license=template.license if template else None,
         )
     except ValidationError as error:
         raise SoupError(f"the model's settings are not valid: {describe_invalid(error)}") from error
-    return Described(config, provenances, (*checkpoint.notes, *filter(None, [note])))
+    notes = (*checkpoint.notes, *filter(None, [note, one_logit_note(names) if binary else None]))
+    return Described(config, provenances, notes, with_two_logits if binary else None)
 
 
 def saved_preprocessing(saved: SavedSettings) -> dict[str, Any]:
@@ -144,11 +159,12 @@ def saved_preprocessing(saved: SavedSettings) -> dict[str, Any]:
     return fields
 
 
-def _stored(saved: SavedSettings, told: list[Layer]) -> Layer:
+def _stored(saved: SavedSettings, told: list[tuple[Provenance, Fields]]) -> tuple[Provenance, Fields]:
     """Settings that could be read in two ways give way to what the user says, and stop the command otherwise."""
     fields = saved.model_dump(include={"size", *_PREPROCESSING})
-    fields["size"] = saved.size or saved.model_args.get("img_size")
-    said = {name for provenance, layer in told if not provenance.assumed for name, value in layer.items() if value}
+    fields["size"] = saved.size or fixed_size(saved.model_args)
+    explicit = (layer for provenance, layer in told if provenance in (Provenance.FLAG, Provenance.TEMPLATE))
+    said = {name for layer in explicit for name, value in layer.items() if value}
     if saved.size and saved.other_size:
         if "size" not in said:
             raise SoupError(
@@ -167,6 +183,15 @@ def _stored(saved: SavedSettings, told: list[Layer]) -> Layer:
     return Provenance.STORED, fields
 
 
+def fixed_size(arguments: Mapping[str, Any]) -> Any:
+    """The one size that a model with these constructor arguments takes, if they say."""
+    return None if arguments.get("dynamic_img_size") else arguments.get("img_size")
+
+
+def registered_fields(registered: PretrainedCfg) -> dict[str, Any]:
+    return fields_of({key: getattr(registered, key) for key in ("input_size", *_PREPROCESSING)})
+
+
 def _resolve_model(saved: SavedSettings, given: str | None) -> tuple[str, PretrainedCfg]:
     """The architecture without a tag, and the pretrained config that gives its default preprocessing."""
     name = saved.model or timm_name(given)
@@ -183,8 +208,8 @@ def _resolve_model(saved: SavedSettings, given: str | None) -> tuple[str, Pretra
         raise SoupError(f"timm {timm.__version__} knows no pretrained tag {tag!r} for {architecture}") from error
 
 
-def _check_tensors(state: State, two_classes: ModelConfig) -> tuple[int, str | None]:
-    """Returns the number of classes, and a note if the head is the owner's."""
+def _check_tensors(state: State, two_classes: ModelConfig, given: GivenSettings) -> tuple[int, str | None]:
+    """Returns the number of outputs, and a note if the head is the owner's."""
     expected, head = shapes(two_classes), head_keys(two_classes)
     if not head:
         raise SoupError(f"{two_classes.architecture} has no classifier head")
@@ -194,16 +219,14 @@ def _check_tensors(state: State, two_classes: ModelConfig) -> tuple[int, str | N
         headless = classes is None and not surplus(state, body, find_prefix(state, body))
         match_state(state, body if headless else expected | {key: (classes or 2, *expected[key][1:]) for key in head})
     except SoupError as error:
-        advice = ". Check --model, --image-size and --model-args" * isinstance(error, Misfit)
-        raise SoupError(f"read as {two_classes.architecture}, {error}{advice}") from error
-    if headless:
+        advice = "Check --model, --image-size and --model-args"
+        if given.start is not None:
+            advice = f"If its tensors have its authors' names, pass --model {two_classes.architecture} --encoder FILE"
+        fault = f"{error}. {advice}" if isinstance(error, Misfit) else error
+        raise SoupError(f"read as {two_classes.architecture}, {fault}") from error
+    if headless or not classes:
         raise SoupError(
             "it is an encoder without a classifier head, so it predicts no classes. "
             f"Train a head on it first, with soup-hub train --model {two_classes.architecture} --encoder FILE"
-        )
-    if not classes or classes < 2:
-        raise SoupError(
-            "the model's head has a single output, and soup_hub needs one output for each class"
-            + (f" ({note})" if note else "")
         )
     return classes, note

@@ -1,19 +1,22 @@
 """A model folder's or a repo's config, with what transformers keeps beside it and what the user adds."""
 
-from collections.abc import Mapping
-from statistics import StatisticsError
+import json
+from collections.abc import Callable, Mapping
+from statistics import StatisticsError, fmean
 from typing import Any
 
+import timm
 from pydantic import ValidationError
+from timm.models import PretrainedCfg
 
 from soup_hub.errors import SoupError, describe_invalid
 from soup_hub.records.config import ModelConfig, by_transformers, parse_config, stated_preprocessing
-from soup_hub.records.files import CONFIG, PICKLED_WEIGHTS, WEIGHTS, parsing
-from soup_hub.sources.checkpoints import Described, read_checkpoint
-from soup_hub.sources.folders import checkpoints_in
-from soup_hub.sources.given import ALL_STORED, GivenSettings, Provenance, Provenances, fields_of, settle
-from soup_hub.sources.locations import Location, Repo
-from soup_hub.sources.matching import Shapes
+from soup_hub.records.files import CONFIG, parsing
+from soup_hub.sources.checkpoints import ONE_LOGIT, Described, fixed_size, registered_fields
+from soup_hub.sources.given import ALL_STORED, GivenSettings, Provenance, fields_of, settle
+from soup_hub.sources.heads import one_logit_note, with_two_logits
+from soup_hub.sources.locations import Location
+from soup_hub.sources.matching import Shapes, is_grey
 from soup_hub.sources.saved_settings import crop_share
 from soup_hub.sources.starts import fit_to_weights
 
@@ -21,49 +24,96 @@ PREPROCESSOR = "preprocessor_config.json"
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
 
 
-def describe_model(place: Location, given: GivenSettings) -> Described:
-    """What the config states wins. The flags and the template fill in what it leaves to a default."""
+def describe_model(place: Location, header: Callable[[], Shapes], given: GivenSettings) -> Described:
+    """What the config states of the training wins. The flags and the template fill in the rest."""
     content = place.file(CONFIG).read_bytes()
-    described = _describe(place, content, given)
+    with parsing(CONFIG, content) as root:
+        ours = "soup_hub" in root and not by_transformers(root)
+        if pair := None if ours else _two_labels(root, given):
+            content = json.dumps({**root, "num_classes": 2, "label_names": pair}).encode()
+    config = parse_config(content, headless=given.start is not None)
+    if config.num_classes == 1 and not ours and given.start is None:
+        raise SoupError(ONE_LOGIT)
+    described = Described(_labelled(config, given.labels), ALL_STORED)
+    if not ours:
+        try:
+            described = _of_others(place, root, described.config, header(), given)
+        except (ValidationError, TypeError, StatisticsError) as error:
+            fault = describe_invalid(error) if isinstance(error, ValidationError) else error
+            raise SoupError(f"the model's settings are not valid: {fault}") from error
+    if pair:
+        described = described._replace(notes=(one_logit_note(pair),), convert=with_two_logits)
     if given.start is None:
         return described
-    header = _header(place)
-    with parsing(CONFIG, content) as root:
-        return described._replace(config=fit_to_weights(described.config, root, given.start, header))
+    with parsing(CONFIG, content):
+        return fit_to_weights(described, root, given.start, header())
 
 
-def _header(place: Location) -> Shapes:
-    if isinstance(place, Repo) or place.has(WEIGHTS):
-        return place.shapes()
-    file = place.path / PICKLED_WEIGHTS if place.has(PICKLED_WEIGHTS) else checkpoints_in(place.path)[0]
-    return {key: tuple(tensor.shape) for key, tensor in read_checkpoint(file).state.items()}
+def _two_labels(root: Mapping[str, Any], given: GivenSettings) -> list[str] | None:
+    """The classes of a head with one logit."""
+    if root.get("num_classes", len(root.get("id2label") or ())) != 1:
+        return None
+    recorded = given.template.label_names if given.template and given.recorded else None
+    offered = (root.get("label_names"), given.labels, recorded)
+    return next((list(names) for names in offered if isinstance(names, list | tuple) and len(names) == 2), None)
 
 
-def _describe(place: Location, content: bytes, given: GivenSettings) -> Described:
-    config = _labelled(parse_config(content, headless=given.start is not None), given.labels)
-    with parsing(CONFIG, content) as root:
-        stored, unstated = fields_of(stated_preprocessing(root)), Provenance.DEFAULT
-    if by_transformers(root):  # it copies the base model's preprocessing, whatever the training used
-        stored, unstated = {}, Provenance.BASE
-        if place.has(PREPROCESSOR):
-            with parsing(PREPROCESSOR, place.file(PREPROCESSOR).read_bytes()) as processor:
-                stored = _processor_fields(processor)
-    elif stored.keys() >= set(Provenances._fields):
-        return Described(config, ALL_STORED)
+def _of_others(
+    place: Location, root: Mapping[str, Any], config: ModelConfig, header: Shapes, given: GivenSettings
+) -> Described:
+    """A config that soup_hub did not write may be its base model's in all but the classes."""
+    stated = fields_of(stated_preprocessing(root))
+    stored = {} if by_transformers(root) or _copies_its_base(root, config) else stated
+    if by_transformers(root) and place.has(PREPROCESSOR):
+        with parsing(PREPROCESSOR, place.file(PREPROCESSOR).read_bytes()) as processor:
+            stored = _processor_fields(processor)
+    if "crop_pct" in stored and not by_transformers(root):
+        stored = {"crop_mode": "center", "interpolation": config.preprocessing.interpolation, **stored}  # as in timm
 
-    told = [
-        (provenance, {k: layer.get(k) for k in Provenances._fields})
-        for provenance, layer in given.layers(config.architecture)
-    ]
-    known = [(Provenance.STORED, stored), (Provenance.STORED, {"size": config.model_args.get("img_size")}), *told]
+    arguments = _arguments(root, config, header, given)
     channels, *size = config.preprocessing.input_size
-    try:
-        layers = [*known, (unstated, fields_of(config.preprocessing.model_dump()))]
-        preprocessing, provenances = settle(layers, config.model_args.get("in_chans", channels), len(size))
-    except (ValidationError, TypeError, StatisticsError) as error:
-        fault = describe_invalid(error) if isinstance(error, ValidationError) else error
-        raise SoupError(f"the model's settings are not valid: {fault}") from error
-    return Described(config.model_copy(update={"preprocessing": preprocessing}), provenances)
+    base = fields_of(config.preprocessing.model_dump())
+    registered = timm.get_pretrained_cfg(config.architecture) or PretrainedCfg()
+    if given.start is None and len(size) == 2:
+        base |= registered_fields(registered) | stated
+    known = [(Provenance.STORED, stored), (Provenance.STORED, {"size": fixed_size(config.model_args)})]
+    layers = [*known, *given.layers(config.architecture, config.num_classes), (given.of_base, base)]
+    preprocessing, provenances = settle(layers, arguments.get("in_chans", channels), len(size))
+    used = preprocessing.input_size[1:]
+    resized = by_transformers(root) and registered.fixed_input_size and used != tuple(registered.input_size[1:])
+    if "img_size" not in config.model_args and ("img_size" in arguments or resized):
+        arguments["img_size"] = used[0] if len(set(used)) == 1 else [*used]
+    fields = config.model_dump() | {"model_args": arguments, "preprocessing": preprocessing}
+    return Described(ModelConfig.model_validate(fields), provenances)
+
+
+def _copies_its_base(root: Mapping[str, Any], config: ModelConfig) -> bool:
+    """timm saves a fine-tuned model with the preprocessing of the weights that it left from, unless told otherwise."""
+    name = f"{config.architecture}.{root.get('pretrained_cfg', {}).get('tag')}"
+    base = timm.get_pretrained_cfg(name) if name in timm.list_pretrained(f"{config.architecture}.*") else None
+    if base is None or base.num_classes == config.num_classes:
+        return False
+    used = config.preprocessing
+    same_size = "img_size" in config.model_args or used.input_size[1:] == tuple(base.input_size[1:])
+    ours = (used.crop_pct, used.crop_mode, used.interpolation, fmean(used.mean), fmean(used.std))
+    theirs = (base.crop_pct, base.crop_mode, base.interpolation, fmean(base.mean), fmean(base.std))
+    return same_size and ours == theirs
+
+
+def _arguments(root: Mapping[str, Any], config: ModelConfig, header: Shapes, given: GivenSettings) -> dict[str, Any]:
+    """transformers and earlier versions of timm save none, so the tensors and the user have to say."""
+    arguments: dict[str, Any] = dict(config.model_args)
+    if not root.get("model_args"):
+        pool = root.get("global_pool")
+        if pool in ("avg", "max", "avgmax") and any(key.endswith("fc_norm.weight") for key in header):
+            arguments["global_pool"] = pool
+        if (template := given.template_for(config.architecture)) and (given.recorded or by_transformers(root)):
+            arguments |= template.model_args
+        arguments |= given.model_args
+        arguments.pop("num_classes", None)
+    if config.preprocessing.input_size[0] == 3 and is_grey(header, config.architecture):
+        arguments.setdefault("in_chans", 1)
+    return arguments
 
 
 def _labelled(config: ModelConfig, labels: tuple[str, ...] | None) -> ModelConfig:

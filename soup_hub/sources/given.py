@@ -1,7 +1,7 @@
 """What the user says about checkpoints, and how it ranks against what they store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from statistics import fmean
@@ -14,6 +14,7 @@ from soup_hub.errors import SoupError
 from soup_hub.keywords import several
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.records.config import ModelConfig, Preprocessing
+from soup_hub.records.sizes import CROP_MODES, Fit, ImageSize
 from soup_hub.sources.labels import label_names
 
 
@@ -24,12 +25,8 @@ class Provenance(Enum):
     FLAG = "from the flag"
     TEMPLATE = "from --model's config"
     TRAIN_PY = "timm's default, which its train.py used"
-    BASE = "assumed from its base model's config"
-    DEFAULT = "assumed from timm's default"
-
-    @property
-    def assumed(self) -> bool:
-        return self in (Provenance.BASE, Provenance.DEFAULT)
+    BASE = "its base model's"
+    UNKNOWN = "not known"  # the base model's value stands in, and no command scores with it
 
 
 class Provenances(NamedTuple):
@@ -39,9 +36,7 @@ class Provenances(NamedTuple):
 
 
 ALL_STORED = Provenances()
-Layer = tuple[
-    Provenance, Mapping[str, Any]
-]  # fields of `Preprocessing`, with `size` for the input's without its channels
+Fields = Mapping[str, Any]  # of `Preprocessing`, with `size` for the input's without its channels
 
 
 @dataclass(frozen=True)
@@ -51,12 +46,14 @@ class GivenSettings:
     model: str | None = None
     template: ModelConfig | None = None
     labels: tuple[str, ...] | None = None
-    image_size: int | None = None
+    image_size: ImageSize | None = None
     model_args: Mapping[str, JsonValue] = field(default_factory=dict)
     ema: bool = False
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    template_provenances: Provenances = ALL_STORED
+    fit: Fit | None = None
+    base: bool = False  # the base model's preprocessing is right
+    template_known: bool = True  # False: the template holds only its own base model's preprocessing
     recorded: bool = False  # the template is the config of a soup of these very models, and stands for its flags
     start: Mapping[str, JsonValue] | None = None  # the constructor arguments for a model that training leaves from
 
@@ -68,29 +65,34 @@ class GivenSettings:
         mean, std = _shares(options.mean, "--mean"), _shares(options.std, "--std")
         if std and not all(std):
             raise SoupError("--std cannot be 0: pixels are divided by it. For none, pass --mean 0 --std 1.")
-        model, labels = options.model, label_names(options.labels)
-        name = model if isinstance(model, str) and timm.is_model(model) and not Path(model).exists() else None
-        template = open_model(model) if model is not None and name is None else None
-        config, provenances = (template.config, template.provenances) if template else (None, ALL_STORED)
-        return cls(
-            name, config, labels, options.image_size, options.model_args or {}, options.ema, mean, std, provenances
-        )
+        model, labels, base = options.model, label_names(options.labels), options.preprocessing == "base"
+        arguments = options.model_args or {}
+        given = cls(None, None, labels, options.image_size, arguments, options.ema, mean, std, options.fit, base)
+        if model is None or (isinstance(model, str) and timm.is_model(model) and not Path(model).exists()):
+            return replace(given, model=model)
+        template = open_model(model, cls(base=base))
+        return replace(given, template=template.config, template_known=Provenance.UNKNOWN not in template.provenances)
 
     def template_for(self, architecture: str) -> ModelConfig | None:
         """None if it describes some other model of the same command."""
         return self.template if self.template and self.template.architecture == architecture else None
 
-    def layers(self, architecture: str) -> list[Layer]:
-        """The flags, then the template. What the template only assumes stays assumed."""
-        size = self.image_size or self.model_args.get("img_size")
-        layers: list[Layer] = [(Provenance.FLAG, {"size": size, "mean": self.mean, "std": self.std})]
+    def layers(self, architecture: str, classes: int | None) -> list[tuple[Provenance, Fields]]:
+        """The flags, then the template. One with another number of classes is the checkpoint's base model."""
+        flags = {"size": self.image_size or self.model_args.get("img_size"), "mean": self.mean, "std": self.std}
+        if self.fit:
+            flags |= {"crop_mode": CROP_MODES[self.fit], "crop_pct": None if self.fit == "crop" else 1.0}
+        layers: list[tuple[Provenance, Fields]] = [(Provenance.FLAG, flags)]
         if template := self.template_for(architecture):
-            fields, provenances = fields_of(template.preprocessing.model_dump()), self.template_provenances._asdict()
-            layers += [
-                (provenance, {name: fields[name]}) for name, provenance in provenances.items() if provenance.assumed
-            ]
-            layers.append((Provenance.FLAG if self.recorded else Provenance.TEMPLATE, fields))
+            shared = self.template_known and classes in (None, template.num_classes)
+            provenance = Provenance.FLAG if self.recorded else Provenance.TEMPLATE if shared else self.of_base
+            layers.append((provenance, fields_of(template.preprocessing.model_dump())))
         return layers
+
+    @property
+    def of_base(self) -> Provenance:
+        """What a base model's setting is worth."""
+        return Provenance.BASE if self.base else Provenance.UNKNOWN
 
 
 def fields_of(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,8 +101,10 @@ def fields_of(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
     return fields | {"size": fields.pop("input_size")[1:]} if "input_size" in fields else fields
 
 
-def settle(layers: Sequence[Layer], channels: Any, dimensions: int) -> tuple[Preprocessing, Provenances]:
-    """Each setting comes from the first layer that has it."""
+def settle(
+    layers: Sequence[tuple[Provenance, Fields]], channels: Any, dimensions: int
+) -> tuple[Preprocessing, Provenances]:
+    """Each setting comes from the first layer that has it. Where no crop is known, none is made."""
     found = {
         name: (provenance, value)
         for provenance, layer in layers[::-1]
@@ -108,15 +112,22 @@ def settle(layers: Sequence[Layer], channels: Any, dimensions: int) -> tuple[Pre
         if value is not None
     }
     fields = {name: value for name, (_, value) in found.items()}
+    known = {name: value for name, (provenance, value) in found.items() if provenance is not Provenance.UNKNOWN}
+    if dimensions == 2:
+        fields["crop_pct"] = known.get("crop_pct", 1.0)
+        fields["crop_mode"] = known.get("crop_mode", "center" if "crop_pct" in known else "squash")
     size = fields.pop("size")
     fields["input_size"] = (channels, *(size if isinstance(size, list | tuple) else [size] * dimensions))
+    if len(fields["input_size"]) <= dimensions and found["size"][0] is Provenance.FLAG:
+        raise SoupError("it takes volumes, so --image-size is one number: the side of a cube")
     for name in ("mean", "std"):
         provenance, values = found[name]
         if channels in (1, 2, 3, 4) and len(values) != channels:
             if provenance is Provenance.FLAG and len(set(values)) > 1:
                 raise SoupError(f"--{name} has {len(values)} values, but the model's input has {channels} channels")
             fields[name] = (values[0] if len(set(values)) == 1 else fmean(values),) * channels  # as timm's loader does
-    return Preprocessing.model_validate(fields), Provenances(*(found[name][0] for name in Provenances._fields))
+    needed = Provenances._fields if dimensions == 2 else ["size"]  # volumes are z-scored
+    return Preprocessing.model_validate(fields), Provenances(*(found[name][0] for name in needed))
 
 
 def _shares(given: float | Sequence[float] | None, flag: str) -> tuple[float, ...] | None:

@@ -1,4 +1,4 @@
-"""A linear head that a model's owner put on a timm backbone, moved to where timm keeps its own."""
+"""A linear head that a model's owner put on a timm backbone, moved to where timm keeps its own; and one-logit heads."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ import torch
 
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
+from soup_hub.models.building import head_keys, shapes
+from soup_hub.records.config import ModelConfig
 from soup_hub.sources.matching import Shapes, find_prefix, surplus
 from soup_hub.sources.names import words
 
@@ -56,6 +58,18 @@ def place_head(state: State, expected: Shapes, head: Sequence[str]) -> Headed:
     moved = {weight_key: weight.reshape(len(weight), *expected[weight_key][1:])}
     moved |= {key: weight.new_zeros(len(weight)) if bias is None else bias for key in bias_key}
     return Headed(backbone | moved, len(weight), note)
+
+
+def with_two_logits(state: State, config: ModelConfig) -> State:
+    """A head with one logit z gets a first row of zeros: the softmax of (0, z) is the sigmoid of z."""
+    prefix = find_prefix(state, shapes(config))
+    keys = [prefix + key for key in head_keys(config)]
+    single = [key for key in keys if key in state and state[key].shape[:1] == (1,)]
+    return {**state, **{key: torch.cat([torch.zeros_like(state[key]), state[key]]) for key in single}}
+
+
+def one_logit_note(names: Sequence[str]) -> str:
+    return f"its one output is read as the logit of {names[1]!r} against {names[0]!r}"
 
 
 def _never_used(

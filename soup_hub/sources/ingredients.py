@@ -19,7 +19,7 @@ from soup_hub.records.files import WEIGHTS
 from soup_hub.records.hashes import StoredHashes
 from soup_hub.records.runs import RunRecord
 from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.sources.checkpoints import read_checkpoint
+from soup_hub.sources.checkpoints import Conversion, read_checkpoint
 from soup_hub.sources.given import ALL_STORED, Provenances
 from soup_hub.sources.matching import match_header, match_state
 
@@ -36,6 +36,7 @@ class Origin:
     discovered: bool = False
     private: bool = False  # a private repo
     picked_on_validation: bool = False  # as a run's @best is
+    whole_run: bool = False  # a run, and not one snapshot of it
 
     @property
     def base_models(self) -> tuple[str, ...]:
@@ -62,6 +63,7 @@ class Ingredient:
     probe: "Ingredient | None" = None  # of its run
     stored_logits: NDArray[np.float32] | None = None  # on the validation data of its run
     provenances: Provenances = ALL_STORED  # where its size and normalisation came from
+    convert: Conversion | None = None  # where its file does not hold the config's tensors as they are
     notes: tuple[str, ...] = ()  # on how its file was read; for the terminal only
     state: State | None = field(default=None, repr=False)  # of a model in memory; the tensors may be the user's own
 
@@ -103,8 +105,9 @@ class Ingredient:
         if self.file is None and _download_digest(file) != self.digest:
             raise SoupError("its weights are not those that its index lists")
         if self.is_checkpoint:
-            return read_checkpoint(file, ema=self.ema).weights(self.config)
-        return match_state(read_safetensors(file), shapes(self.config))
+            return read_checkpoint(file, ema=self.ema).weights(self.config, self.convert)
+        state = read_safetensors(file)
+        return match_state(self.convert(state, self.config) if self.convert else state, shapes(self.config))
 
 
 class Unusable(SoupError):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+import timm
 import torch
 
 from soup_hub.data.naming import first_few
@@ -31,7 +32,7 @@ def match_state(state: State, expected: Shapes) -> dict[str, torch.Tensor]:
     }
     listing = "; ".join(f"{len(keys)} {fault} ({first_few(keys, _SHOWN)})" for fault, keys in faults.items() if keys)
     if faults["missing"] or faults["of another shape"]:
-        raise Misfit(f"the tensors do not fit the architecture: {listing}")
+        raise Misfit(f"the tensors do not fit the architecture: {listing}{_on_pooling(faults)}")
     if faults["extra"]:
         raise SoupError(
             f"the tensors do not fit the architecture: {listing}. Leaving them out could change the outputs. "
@@ -43,15 +44,39 @@ def match_state(state: State, expected: Shapes) -> dict[str, torch.Tensor]:
     return matched
 
 
+def _on_pooling(faults: Mapping[str, list[str]]) -> str:
+    """A ViT's last norm is `fc_norm` if it follows the pooling. That shows that it pools, but not how."""
+    if "fc_norm.weight" in faults["extra"]:
+        return ". With fc_norm, it pools its patches. If it takes their mean, pass --model-args global_pool=avg"
+    if "fc_norm.weight" in faults["missing"] and "norm.weight" in faults["extra"]:
+        return ". If it predicts from its class token, pass --model-args global_pool=token"
+    return ""
+
+
 def match_header(header: Shapes, expected: Shapes) -> None:
     """What `match_state` can tell before the weights are read."""
+    match_state(without_values(header), expected)
+
+
+def without_values(header: Shapes) -> State:
     if len(header) > MAX_TENSORS or max(map(len, header), default=0) > MAX_NAME:
         raise SoupError(f"the weights are past the limit of {MAX_TENSORS:,} tensors, with names of {MAX_NAME} letters")
     try:
-        state = {key: torch.empty(shape, device="meta") for key, shape in header.items()}
+        return {key: torch.empty(shape, device="meta") for key, shape in header.items()}
     except (RuntimeError, TypeError) as error:
         raise SoupError("the weights' header holds a shape that no tensor can have") from error
-    match_state(state, expected)
+
+
+def header_of(state: State) -> Shapes:
+    return {key: tuple(tensor.shape) for key, tensor in state.items()}
+
+
+def is_grey(header: Shapes, architecture: str) -> bool:
+    """Whether the first layer takes images of one channel."""
+    first = getattr(timm.get_pretrained_cfg(architecture), "first_conv", None)
+    name = f".{first if isinstance(first, str | None) else first[0]}.weight"
+    stem = min((key for key in header if f".{key}".endswith(name)), key=len, default=None)
+    return stem is not None and len(header[stem]) == 4 and header[stem][1] == 1
 
 
 def find_prefix(state: State, expected: Shapes) -> str:

@@ -29,8 +29,8 @@ def open_object(source: Named, given: GivenSettings, alias: str) -> Ingredient:
     try:
         checkpoint = read_checkpoint(_contents(source.value, networks, given), ema=given.ema)
         _check_whole(checkpoint.state)
-        config, provenances, notes = describe_checkpoint(checkpoint, given)
-        state = {key: tensor.cpu() for key, tensor in checkpoint.weights(config).items()}
+        config, provenances, notes, convert = describe_checkpoint(checkpoint, given)
+        state = {key: tensor.cpu() for key, tensor in checkpoint.weights(config, convert).items()}
         notes += _compare(networks, config, state)
     except SoupError as error:
         raise Unusable(alias, source.name, _of_object(str(error))) from error

@@ -43,7 +43,7 @@ from soup_hub.sources.folders import checkpoints_in, has_timm_config, own_weight
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
 from soup_hub.sources.locations import Folder, Location, Repo
-from soup_hub.sources.matching import match_state
+from soup_hub.sources.matching import header_of, match_state, without_values
 from soup_hub.sources.objects import open_object
 
 log = logging.getLogger("soup_hub")
@@ -139,15 +139,13 @@ def _open_described(file: Path, given: GivenSettings, name: str, shown: str) -> 
     """Weights beside a config.json."""
     if file.name == WEIGHTS:
         return _open_single(Folder(file.parent), given, name, shown)
-    checkpoint, (config, provenances, _) = (
-        read_checkpoint(file, ema=given.ema),
-        describe_model(Folder(file.parent), given),
-    )
+    checkpoint = read_checkpoint(file, ema=given.ema)
+    described = describe_model(Folder(file.parent), lambda: header_of(checkpoint.state), given)
     if checkpoint.saved.mean or checkpoint.saved.labels or checkpoint.saved.size:
         raise SoupError(f"both the weights file and {CONFIG} hold settings. Move the file to a folder of its own")
-    match_state(checkpoint.state, shapes(config))
-    origin = Origin(shown)
-    return _of_checkpoint(file, Described(config, provenances, checkpoint.notes), origin, name, given)
+    config, _, notes, convert = described
+    match_state(convert(checkpoint.state, config) if convert else checkpoint.state, shapes(config))
+    return _of_checkpoint(file, described._replace(notes=checkpoint.notes + notes), Origin(shown), name, given)
 
 
 def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> tuple[Ingredient, ...]:
@@ -171,12 +169,12 @@ def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> t
 
 def _open_single(place: Location, given: GivenSettings, name: str, shown: str, discovered: bool = False) -> Ingredient:
     origin = _origin(place, shown, discovered)
-    config, provenances, _ = describe_model(place, GivenSettings() if discovered else given)
-    digest = place.digest()
-    origin = _covering(origin, [digest])
-    return Ingredient(
-        origin, name, shown, config, digest, place.shapes(), place.weights, place.commit, provenances=provenances
-    )
+    given = GivenSettings(base=given.base) if discovered else given
+    config, provenances, notes, convert = describe_model(place, place.shapes, given)
+    digest, header = place.digest(), place.shapes()
+    header = header_of(convert(without_values(header), config)) if convert else header
+    plain = Ingredient(_covering(origin, [digest]), name, shown, config, digest, header, place.weights, place.commit)
+    return replace(plain, provenances=provenances, notes=notes, convert=convert)
 
 
 def _open_checkpoint(file: Path, given: GivenSettings, name: str, shown: str) -> Ingredient:
@@ -185,9 +183,9 @@ def _open_checkpoint(file: Path, given: GivenSettings, name: str, shown: str) ->
 
 
 def _of_checkpoint(file: Path, described: Described, origin: Origin, name: str, given: GivenSettings) -> Ingredient:
-    config, provenances, notes = described
+    config, provenances, notes, convert = described
     plain = Ingredient(origin, name, origin.shown, config, file_digest(file), shapes(config), file)
-    return replace(plain, is_checkpoint=True, ema=given.ema, provenances=provenances, notes=notes)
+    return replace(plain, is_checkpoint=True, ema=given.ema, provenances=provenances, notes=notes, convert=convert)
 
 
 def _origin(place: Location, shown: str, discovered: bool) -> Origin:
@@ -246,7 +244,8 @@ def _open_run(
     probe = next((describe(s) for s in present if s.name == PROBE), None)
     with ThreadPoolExecutor(4) as threads:  # local files are hashed
         described = list(threads.map(describe, picked))
-    origin = replace(_covering(origin, [item.digest for item in described]), picked_on_validation=revision == "best")
+    origin = _covering(origin, [item.digest for item in described])
+    origin = replace(origin, picked_on_validation=revision == "best", whole_run=revision is None)
     probe = probe and replace(probe, origin=origin)
     return tuple(
         replace(item, origin=origin, start=starts.get(item.leg) or starts.get(""), probe=probe) for item in described

@@ -48,7 +48,8 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
         labels = sorted(soup.config.label_names or ())
         if sorted(order) != labels or sorted(item.config.label_names or order) != labels:
             raise SoupError(f"{candidate.name} has other labels than the soup has.")
-        if item.is_checkpoint or item.config.label_names is None:  # the record alone knows what --labels said
+        # The record alone knows what --labels said.
+        if item.is_checkpoint or item.convert or item.config.label_names is None:
             item = replace(item, config=item.config.model_copy(update={"label_names": order}))
         found.append(item)
     return found

@@ -1,4 +1,4 @@
-"""Telling the user how a command's models were read, and refusing flags that did nothing."""
+"""Telling the user how a command's models were read, and refusing flags that did nothing or are lacking."""
 
 import logging
 from collections import defaultdict
@@ -9,8 +9,10 @@ import numpy as np
 
 from soup_hub.data.naming import first_few
 from soup_hub.errors import SoupError
+from soup_hub.keywords import several
 from soup_hub.models.building import argument
 from soup_hub.models.compatibility import mismatch
+from soup_hub.records.sizes import CROP_MODES
 from soup_hub.records.soups import SoupRecord
 from soup_hub.sources.given import GivenSettings, Provenance, typed
 from soup_hub.sources.ingredients import Ingredient
@@ -45,9 +47,30 @@ def review(given: GivenSettings, models: Sequence[Ingredient]) -> None:
             log.warning(
                 "%s does not apply to %s: %s %s.", flag.text, _names(named), named[0].shown, flag.instead(named[0])
             )
+    for model in models:
+        if not model.origin.discovered and (lack := unknown_preprocessing(model)):
+            labels = " It stores no label names either, so add --labels FILE." * (model.config.label_names is None)
+            raise SoupError(f"{model.shown}: {lack}.{labels}")
     log_notes(models)
     for line, alike in _grouped(models, lambda model: [] if model.origin.discovered else [_input_of(model)]):
         log.info("Input of %s: %s.", _names(alike), line)
+
+
+def unknown_preprocessing(model: Ingredient) -> str | None:
+    """What has to be said before a model can be scored, with the flags that say it."""
+    used = model.config.preprocessing
+    size, values = "x".join(map(str, dict.fromkeys(used.input_size[1:]))), "R,G,B" if used.input_size[0] == 3 else "X"
+    flags = [("--image-size", "N", size), ("--mean", values, typed(used.mean)), ("--std", values, typed(used.std))]
+    unknown = [flag for flag, source in zip(flags, model.provenances, strict=True) if source is Provenance.UNKNOWN]
+    if not unknown:
+        return None
+    wanted, base = (" ".join(f"{flag[0]} {flag[place]}" for flag in unknown) for place in (1, 2))
+    if model.origin.discovered:
+        return f"it does not store the preprocessing that it was trained with. --preprocessing base takes {base}"
+    return (
+        f"it does not store the preprocessing that it was trained with. Pass its own as {wanted}.\n"
+        f"If it was trained with its base model's ({base}, and that model's crop), pass --preprocessing base"
+    )
 
 
 def log_notes(models: Sequence[Ingredient]) -> None:
@@ -63,7 +86,7 @@ def _flags(given: GivenSettings) -> Iterator[_Flag]:
         yield _Flag(
             "--model",
             lambda model: (
-                Provenance.TEMPLATE in model.provenances
+                not {Provenance.TEMPLATE, given.of_base}.isdisjoint(model.provenances)
                 or (model.is_checkpoint and model.config.architecture == template.architecture)
                 or mismatch(model.config, template) is None
             ),
@@ -72,7 +95,10 @@ def _flags(given: GivenSettings) -> Iterator[_Flag]:
     if given.labels:
         yield _Flag("--labels", lambda model: model.config.label_names == given.labels, _labels)
     if given.image_size:
-        yield _Flag(f"--image-size {given.image_size}", lambda model: _has(model, "img_size", given.image_size), _size)
+        text = "x".join(map(str, several(given.image_size)))
+        yield _Flag(f"--image-size {text}", lambda model: _has(model, "img_size", given.image_size), _size)
+    if fit := given.fit:
+        yield _Flag(f"--fit {fit}", lambda model: _fit(model) == fit, lambda model: f"stores the fit {_fit(model)}")
     for name, values in (("mean", given.mean), ("std", given.std)):
         if values:
             yield _normalisation_flag(name, values)
@@ -135,6 +161,10 @@ def _size(model: Ingredient) -> str:
     return f"stores the size {_sides(model)}"
 
 
+def _fit(model: Ingredient) -> str:
+    return next(fit for fit, mode in CROP_MODES.items() if mode == model.config.preprocessing.crop_mode)
+
+
 def _sides(model: Ingredient) -> str:
     return " x ".join(map(str, model.config.preprocessing.input_size[1:]))
 
@@ -143,7 +173,7 @@ def _input_of(model: Ingredient) -> str:
     used, provenances = model.config.preprocessing, model.provenances
     if _takes_volumes(model):
         return f"{_sides(model)} voxels ({provenances.size.value}), z-scored"
-    crop = f", cropped to {used.crop_pct:.0%}" * (used.crop_pct < 1)
+    crop = f", fit {_fit(model)}" + f", keeping {used.crop_pct:.0%} of each side" * (used.crop_pct < 1)
     of_mean = f" ({provenances.mean.value})" * (provenances.mean is not provenances.std)
     return (
         f"size {_sides(model)} ({provenances.size.value}){crop}; "

@@ -11,8 +11,10 @@ from soup_hub.errors import SoupError, checked_options
 from soup_hub.models.arguments import with_arguments
 from soup_hub.models.building import argument, shapes
 from soup_hub.models.outline import outline
+from soup_hub.models.renaming import under_timm_names
 from soup_hub.records.config import ModelConfig
-from soup_hub.sources.matching import Shapes, match_header
+from soup_hub.sources.checkpoints import Described
+from soup_hub.sources.matching import Shapes, match_state, without_values
 
 log = logging.getLogger("soup_hub")
 
@@ -20,26 +22,30 @@ _NOT_ARGUMENTS = ("num_features", "dtype")  # at the root they describe the weig
 
 
 def fit_to_weights(
-    config: ModelConfig, root: Mapping[str, Any], given: Mapping[str, JsonValue], header: Shapes
-) -> ModelConfig:
-    """The first reading of a config that its weights fit. `root` is the file's JSON; `given` is the user's."""
-    faults = []
+    described: Described, root: Mapping[str, Any], given: Mapping[str, JsonValue], header: Shapes
+) -> Described:
+    """The first reading of a config that its weights fit, as they are named or else as timm would rename them.
+
+    `root` is the file's JSON; `given` is the user's.
+    """
+    faults, state = [], without_values(header)
     with checked_options():
-        stated = _stated_at_root(config, root)
-        for reading in _readings(config, stated, given):
-            try:
-                match_header(header, shapes(reading))
-            except SoupError as error:
-                faults.append(error)
-                continue
-            pool, used = stated.get("global_pool"), argument(reading, "global_pool")
-            if pool and used and pool != used and "global_pool" not in given:
-                log.warning(
-                    "The config mentions global_pool=%s, but timm builds the model with %s, and so does this run. "
-                    "--model-args global_pool=%s changes that.",
-                    *(pool, used, pool),
-                )
-            return reading
+        stated = _stated_at_root(described.config, root)
+        for convert in (described.convert, under_timm_names):
+            for reading in _readings(described.config, stated, given):
+                try:
+                    match_state(convert(state, reading) if convert else state, shapes(reading))
+                except SoupError as error:
+                    faults.append(error)
+                    continue
+                pool, used = stated.get("global_pool"), argument(reading, "global_pool")
+                if pool and used and pool != used and "global_pool" not in given:
+                    log.warning(
+                        "The config mentions global_pool=%s, but timm builds the model with %s, and so does this run. "
+                        "--model-args global_pool=%s changes that.",
+                        *(pool, used, pool),
+                    )
+                return described._replace(config=reading, convert=convert)
     raise SoupError(
         f"{faults[0]}. If the model's card passes arguments to timm.create_model, give each with --model-args, "
         "as in --model-args init_values=1e-5 --model-args mlp_layer=SwiGLUPacked --model-args act_layer=SiLU"

@@ -16,7 +16,8 @@ from soup_hub.errors import SoupError, checked_options
 from soup_hub.models.arguments import with_arguments, with_channels
 from soup_hub.models.averaging import State
 from soup_hub.models.building import argument, build, head_keys, new_head, resampled, shapes
-from soup_hub.models.encoder import load_encoder
+from soup_hub.models.encoder import left_random, load_encoder
+from soup_hub.models.renaming import under_timm_names
 from soup_hub.models.weights import check_finite, file_digest
 from soup_hub.options.shared import Source
 from soup_hub.options.training import TrainOptions
@@ -25,7 +26,7 @@ from soup_hub.records.sizes import sides
 from soup_hub.sources.addresses import LocalAddress, parse_source
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
 from soup_hub.sources.folders import has_timm_config, own_weights
-from soup_hub.sources.given import GivenSettings, fields_of, typed
+from soup_hub.sources.given import GivenSettings, Provenance, fields_of, typed
 from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
 from soup_hub.sources.opening import open_model
 from soup_hub.sources.review import log_notes
@@ -98,16 +99,19 @@ class Base:
                 f"{fix}, or pass --no-pretrained."
             ) from error
         if self.encoder is not None:
-            transfer = load_encoder(model, self._encoder_state(), lambda state: self._resampled_encoder(state, config))
+            offered = under_timm_names(self._encoder_state(), config)
+            with_head = shapes(config).keys() - _backbone_keys(config)
+            transfer = load_encoder(model, offered, lambda state: self._resampled_encoder(state, config), with_head)
             log.warning("Encoder: %s", transfer.describe())
+        elif self.pretrained and arguments.keys() - {"img_size", "in_chans"}:
+            _check_pretrained(name, model.state_dict(), config)
         return {**model.state_dict(), **new_head(config)}
 
     def _snapshot_state(self, snapshot: Ingredient, config: ModelConfig) -> State:
         keep = self.keeps_head(config.label_names)
         state = snapshot.read(config.label_names if keep else None)
         with_its_head = config.model_copy(update={"num_classes": snapshot.config.num_classes, "label_names": None})
-        if shapes(with_its_head) != shapes(snapshot.config):
-            state = resampled(state, with_its_head, snapshot.config.preprocessing.input_size)
+        state = resampled(state, with_its_head, snapshot.config.preprocessing.input_size)
         if keep:
             return state
         state = {**state, **new_head(config)}
@@ -187,9 +191,31 @@ def _published(found: Ingredient, pretrained: bool, arguments: Mapping[str, Json
         return Base(config, pretrained=False)
     found.check_header()
     log_notes([found])
+    _note_normalisation(found)
     general = (found.origin.repo or "").startswith("timm/")  # the same weights as under their timm name
     origin = None if general else found.origin
     return Base(config, snapshot=found, origin=origin, hub_id=found.origin.repo, digest=found.digest)
+
+
+def _note_normalisation(found: Ingredient) -> None:
+    """Training goes on under whichever it gets, and stores that one, so no figure is wrong for it."""
+    if Provenance.UNKNOWN in (found.provenances.mean, found.provenances.std):
+        mean, std = typed(found.config.preprocessing.mean), typed(found.config.preprocessing.std)
+        log.warning("%s stores no normalisation; taking its base model's mean %s and std %s.", found.shown, mean, std)
+
+
+def _backbone_keys(config: ModelConfig) -> list[str]:
+    return list(shapes(config.model_copy(update={"num_classes": 0, "label_names": None})))
+
+
+def _check_pretrained(name: str, state: State, config: ModelConfig) -> None:
+    """Under a new head, timm says nothing of the tensors that its weights lack."""
+    published = shapes(config.model_copy(update={"model_args": {}}))
+    if lacking := left_random({key: state[key] for key in _backbone_keys(config) if key in state}, published):
+        raise SoupError(
+            f"With these --model-args, the model has {len(lacking)} tensors that the weights of {name} lack: "
+            f"{first_few(lacking, 4)}. Correct the arguments, or pass --no-pretrained."
+        )
 
 
 def _pooled(config: ModelConfig) -> ModelConfig:
@@ -210,7 +236,7 @@ def _check_layers(snapshot: Ingredient, config: ModelConfig) -> None:
     if ours != theirs:
         raise SoupError(
             f"With these --model-args, the model and the weights of {snapshot.shown} differ in "
-            f"{first_few(sorted(ours ^ theirs), 4)}. Correct them, or pass --encoder to load the tensors that fit."
+            f"{first_few(sorted(ours ^ theirs), 4)}. Correct them. To leave layers out, pass it as --encoder."
         )
 
 
@@ -218,6 +244,7 @@ def _with_encoder(base: Base, source: Source, arguments: Mapping[str, JsonValue]
     address = parse_source(source)
     if not (isinstance(address, LocalAddress) and address.path.is_file()):
         found = _open_encoder(source, arguments)
+        _note_normalisation(found)
         config = _following(base.config, found.config, arguments)
         return replace(
             base, config=config, encoder=found, origin=found.origin, hub_id=found.origin.repo, digest=found.digest

@@ -49,8 +49,16 @@ def test_a_ruined_fine_tuning_loses_to_the_probe(won, ruined, clinic):
         assert list(card_mismatches(re.sub(claim, "1", card), record))
 
 
+@pytest.mark.parametrize("name", ["@last", "/cycle-003"])
+def test_a_named_snapshot_is_shipped_however_good_its_runs_probe(name, ruined, clinic, tmp_path):
+    soup = soup_hub.brew(f"{ruined}{name}", clinic, tmp_path / "soup", **QUICK)
+    assert soup.record.probe.score > soup.record.soup_score + 0.25
+    assert [item.digest for item in soup.record.chosen] == [files.digest(ruined / "cycle-003" / files.WEIGHTS)]
+
+
 def test_a_probe_that_won_is_rebuilt_from_the_hub(ruined, clinic, hub, tmp_path):
     soup_hub.push(ruined, "me/run")
+    assert not soup_hub.brew("me/run@cycle-002", clinic, tmp_path / "named", **QUICK).record.probe_won
     soup = soup_hub.brew("me/run", clinic, tmp_path / "soup", push_to_hub="me/soup", **QUICK)
     assert (soup.record.probe_won, soup.record.probe.name) == (True, "me/run@probe")
     assert {check.passed for check in soup_hub.verify("me/soup", dataset=clinic).checks} == {True}

@@ -94,12 +94,6 @@ def test_in_python_each_input_keeps_its_row(brewed, one_broken, small_parts, tmp
         soup_hub.predict(brewed, given[::3])
 
 
-def test_a_broken_file_does_not_stop_the_test_of_assumed_preprocessing(brewed, one_broken, tmp_path):
-    torch.save(files.weights(brewed.folder), tmp_path / "bare.pt")
-    flags = {"model": "test_resnet", "labels": files.label_names(brewed.folder), "image_size": 32}
-    assert list(soup_hub.predict(tmp_path / "bare.pt", one_broken[:30], **flags).failures) == [str(one_broken[17])]
-
-
 def test_rows_are_out_before_the_next_part_is_scored(command, brewed, one_broken, small_parts, capsys, monkeypatch):
     printed, score = [], prediction.Members.logits
 

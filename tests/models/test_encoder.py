@@ -7,11 +7,15 @@ import torch
 import soup_hub.volumes  # noqa: F401
 from soup_hub.errors import SoupError
 from soup_hub.models import encoder
+from soup_hub.models.renaming import under_timm_names
+from soup_hub.records.config import ModelConfig, Preprocessing
 from soup_hub.training.objectives import ProjectedEncoder
 
 
 def load_encoder(model, state):
-    return encoder.load_encoder(model, state, lambda state: pytest.fail("nothing has another shape"))
+    used = Preprocessing(input_size=model.pretrained_cfg["input_size"], mean=(0,), std=(1,))
+    config = ModelConfig(architecture=model.pretrained_cfg["architecture"], num_classes=2, preprocessing=used)
+    return encoder.load_encoder(model, under_timm_names(state, config), lambda state: state)
 
 
 def tiny(**arguments):

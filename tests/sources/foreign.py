@@ -10,18 +10,12 @@ from PIL import Image
 
 NAMES = ("a", "b", "c")
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-HALF = {"mean": (0.5,) * 3, "std": (0.5,) * 3}  # what timm assumes for the test models
+HALF = {"mean": (0.5,) * 3, "std": (0.5,) * 3}  # that of timm's test models
 
 
 def shades(kind, rng):
     """The class is the brightness, so the normalisation matters."""
     return 150 + 35 * kind + rng.normal(0, 4) + rng.normal(0, 15, (32, 32, 3))
-
-
-def stripes(kind, rng):
-    """The class is the stripes' width, so the size matters."""
-    wave = np.sin((np.arange(32) + rng.uniform(0, 16)) * 2 * np.pi / (4, 8, 16)[kind])
-    return 128 + 70 * wave[None, :, None] + rng.normal(0, 10, (32, 32, 3))
 
 
 def pixels(draw, count, seed):
@@ -33,6 +27,12 @@ def write_tiles(folder, draw=shades, count=60, seed=1):
     for n, values in enumerate(pixels(draw, count, seed)):
         (folder / NAMES[n % 3]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(values).save(folder / NAMES[n % 3] / f"{n}.png")
+    return folder
+
+
+def write_splits(folder):
+    for seed, split in enumerate(("train", "val", "test"), 1):
+        write_tiles(folder / split, count=21, seed=seed)
     return folder
 
 

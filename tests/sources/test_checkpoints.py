@@ -228,7 +228,9 @@ def test_timm_checkpoint_rebuilds_the_same_function_whatever_the_flags(tmp_path)
 
 def test_the_pretrained_tag_gives_the_default_preprocessing(saved):
     checkpoint = saved({"arch": "resnet18", "state_dict": timm.create_model("resnet18", num_classes=2).state_dict()})
-    default, tagged = configure(checkpoint), configure(checkpoint, model="resnet18.tv_in1k", image_size=96)
+    default, tagged = (
+        configure(checkpoint, base=True, **given) for given in ({}, {"model": "resnet18.tv_in1k", "image_size": 96})
+    )
     assert (default.preprocessing.interpolation, default.preprocessing.input_size) == ("bicubic", (3, 224, 224))
     assert (tagged.preprocessing.interpolation, tagged.preprocessing.input_size) == ("bilinear", (3, 96, 96))
     assert (tagged.architecture, tagged.model_args) == ("resnet18", {})
@@ -297,12 +299,6 @@ def test_a_template_fills_only_what_is_lacking(saved, resnet):
 def test_a_wrong_description_is_refused(saved, resnet, given, reason):
     with pytest.raises(SoupError, match=reason):
         configure(saved({"arch": "resnet", "state_dict": resnet}), **given)  # CheckpointSaver's name without args
-
-
-def test_a_single_logit_is_refused_because_its_softmax_is_always_one(resnet):
-    state = resnet | {"fc.weight": resnet["fc.weight"][:1], "fc.bias": resnet["fc.bias"][:1]}
-    with pytest.raises(SoupError, match="single output"):
-        configure(Checkpoint(state), model="test_resnet")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

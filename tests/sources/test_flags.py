@@ -19,7 +19,7 @@ def place(tmp_path_factory):
     foreign.write_labels(place)
     (place / "reversed.txt").write_text("c\nb\na")
     torch.save(model.state_dict(), place / "bare.pt")
-    used = {"input_size": (3, 32, 32), **IMAGENET}
+    used = {"input_size": (3, 32, 32), "crop_pct": 1.0, **IMAGENET}
     save_for_hf(model, place / "folder", {"label_names": list(NAMES)}, safe_serialization=True, data_config=used)
     return place
 
@@ -54,7 +54,7 @@ def test_one_number_stands_for_every_channel(place):
         flags = {"model": "test_resnet", "labels": place / "labels.txt", "image_size": 32}
         return soup_hub.predict(place / "bare.pt", place / "tiles/a/0.png", **flags, **given).probabilities.tolist()
 
-    assert probabilities(mean=0, std=1) == probabilities(mean=[0, 0, 0], std=(1.0,) * 3) != probabilities()
+    assert probabilities(mean=0, std=1) == probabilities(mean=[0, 0, 0], std=(1.0,) * 3) != probabilities(**IMAGENET)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,8 @@ def test_values_that_were_not_joined_get_a_hint(command, place):
     ("flag", "stored"),
     [
         (["--image-size", "64"], "stores the size 32 x 32"),
+        (["--image-size", "32x64"], "stores the size 32 x 32"),
+        (["--fit", "pad"], "stores the fit crop"),
         (["--mean", "0.5"], "stores the mean 0.485,0.456,0.406"),
         (["--std", "0.5"], "stores the std 0.229,0.224,0.225"),
         (["--labels", "reversed.txt"], "stores the labels a, b, c, in that order"),
@@ -113,15 +115,12 @@ def test_flags_may_repeat_what_is_stored(predict):
 
 
 def test_a_flag_that_one_source_overrules_is_noted(predict):
-    outcome = predict("folder", *BARE[:-1], "48")
+    outcome = predict("folder", *BARE[:-1], "48", "--preprocessing", "base")
     assert outcome.code == 0
-    assert outcome.err.splitlines() == [
-        "--image-size 48 does not apply to folder: folder stores the size 32 x 32.",
-        "Input of folder: size 32 x 32 (stored with the model), cropped to 95%; "
-        "mean 0.485,0.456,0.406 and std 0.229,0.224,0.225 (stored with the model).",
-        "Input of bare.pt: size 48 x 48 (from the flag), cropped to 95%; "
-        "mean 0.5 and std 0.5 (assumed from timm's default).",
-    ]
+    overruled, stored, given = outcome.err.splitlines()
+    assert "--image-size 48 does not apply to folder" in overruled
+    assert "32 x 32 (stored with the model), fit crop;" in stored
+    assert all(part in given for part in ("48 x 48 (from the flag)", "95%", "std 0.5 (its base model's)"))
 
 
 def test_a_setting_is_printed_once_with_its_template(predict):
@@ -136,5 +135,5 @@ def test_flags_fill_in_what_a_config_leaves_out(predict, place, tmp_path):
         (model / name).write_bytes(content)
     with files.editing(model / "config.json") as config:
         del config["pretrained_cfg"]["input_size"]
-    assert "size 224 x 224 (assumed from timm's default)" in predict(model).err
+    assert "Pass its own as --image-size N." in predict(model).err
     assert predict(model, "--image-size", "32").out == predict("folder").out

@@ -10,6 +10,7 @@ from timm.models._hub import save_for_hf
 
 import soup_hub
 from soup_hub import SoupError
+from soup_hub.sources.given import ALL_STORED
 from soup_hub.sources.opening import open_model, open_source
 from tests.sources import foreign
 from tests.sources.foreign import IMAGENET, NAMES, fitted
@@ -18,7 +19,7 @@ from tests.support import files
 
 @pytest.fixture(scope="module")
 def tiles(tmp_path_factory):
-    return foreign.write_tiles(tmp_path_factory.mktemp("tiles"))
+    return foreign.write_splits(tmp_path_factory.mktemp("tiles"))
 
 
 def add_training_state(folder):
@@ -89,7 +90,7 @@ def test_a_trainers_output(tiles, tmp_path, caplog):
     write_trainer_folder(top, 3)
     assert [model.shown for model in open_source(top)] == [*map(str, steps), str(top)]
 
-    with pytest.raises(SoupError, match="the data contradicts what was assumed"):
+    with pytest.raises(SoupError, match="--image-size N --mean R,G,B --std R,G,B"):
         soup_hub.evaluate(top, tiles)
     assert "Using the final model" in caplog.text
     soup = soup_hub.brew(top, tiles, tmp_path / "soup", method="uniform", image_size=32, **IMAGENET)
@@ -113,7 +114,7 @@ def test_a_saved_image_processor_is_the_preprocessing(processor, expected, tmp_p
     used = model.config.preprocessing
     assert (used.input_size, used.crop_pct, used.crop_mode, used.interpolation)[: len(expected)] == expected
     assert (used.mean, used.std) == (IMAGENET["mean"], IMAGENET["std"])
-    assert not any(provenance.assumed for provenance in model.provenances)
+    assert model.provenances == ALL_STORED
 
 
 def test_pickled_weights_are_read_from_a_folder_but_not_from_the_hub(hub, tiles, tmp_path):

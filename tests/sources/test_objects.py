@@ -41,7 +41,8 @@ class Owner(nn.Module):
 def test_a_brew_of_objects_is_that_of_their_files_and_leaves_them_as_they_were(run_a, clinic, tmp_path):
     modules = snapshots(run_a)
     given, before = [modules[0], nn.DataParallel(modules[1]), modules[2].state_dict()], copy.deepcopy(modules)
-    soup = soup_hub.brew(given, clinic, tmp_path / "soup", model=run_a / "start", method="uniform", batchnorm="average")
+    flags = {"model": run_a / "start", "method": "uniform", "batchnorm": "average", "split": "all"}
+    soup = soup_hub.brew(given, clinic, tmp_path / "soup", **flags)
     assert sorted(item.name for item in soup.candidates) == ["sources[0]", "sources[1]", "sources[2]"]
     assert soup.record.evaluation.status == "unverified"
     stored = [files.weights(run_a / f"cycle-00{cycle}") for cycle in (1, 2, 3)]
@@ -92,7 +93,6 @@ def test_wrappers_and_layouts_leave_the_digest_as_it_is(process_group):
     ]
     plain = opened(created())
     assert plain.config.architecture == "test_resnet"
-    assert plain.provenances.mean.assumed
     assert [(each.digest, each.notes) for each in (opened(wrap(created())) for wrap in wrappers)] == [
         (plain.digest, ())
     ] * len(wrappers)
@@ -126,9 +126,7 @@ def test_a_pooling_that_no_tensor_shows_has_to_be_named():
 
 
 def test_a_module_does_not_vouch_for_its_preprocessing(run_a):
-    model = opened(timm.create_model("test_resnet", num_classes=3, pretrained_cfg_overlay={"mean": (0.1, 0.1, 0.1)}))
-    assert model.config.preprocessing.mean == (0.5, 0.5, 0.5)
-    with pytest.raises(SoupError, match="stores no label names"):
+    with pytest.raises(SoupError, match=r"(?s)--image-size N --mean R,G,B --std R,G,B.*--labels"):
         soup_hub.predict(snapshots(run_a)[0], np.eye(8))
 
 
@@ -155,7 +153,7 @@ def test_an_object_that_is_no_whole_model_is_named(make, message):
     ("labels", "expected"), [(np.array([2, 0, 1]), ("2", "0", "1")), (["007", " b", "e\u0301"], ("007", "b", "é"))]
 )
 def test_labels_may_be_a_list(labels, expected):
-    assert soup_hub.predict(created(), np.eye(8), labels=labels, image_size=32).label_names == expected
+    assert soup_hub.predict(created(), np.eye(8), labels=labels, preprocessing="base").label_names == expected
 
 
 @pytest.mark.parametrize(("labels", "message"), [(["a", "a", "b"], "repeats 'a'"), ([], "empty"), (["a"], "names 1")])

@@ -1,13 +1,14 @@
 """Headless models, as foundation models are published: the start of a run computes what they do in plain timm."""
 
 import json
+import re
 import shutil
 
 import pytest
 import timm
 import torch
 from safetensors.torch import save, save_file
-from timm.layers import SwiGLUPacked
+from timm.layers import SwiGLUPacked, resample_abs_pos_embed
 from timm.models._hub import save_for_hf
 
 import soup_hub
@@ -18,7 +19,7 @@ from soup_hub.training.base_model import open_base
 from tests.digits import quick_train
 from tests.training.runs import NAMES, load
 
-VIT = "vit_tiny_patch16_224"
+VIT, GIANT = "vit_tiny_patch16_224", "vit_giant_patch14_dinov2"
 SMALL = {"embed_dim": 16, "depth": 1, "num_heads": 2}
 STAINED = {"mean": [0.7, 0.58, 0.7], "std": [0.21, 0.23, 0.18], "interpolation": "bilinear"}
 SWIGLU = {"mlp_layer": "timm.layers.SwiGLUPacked", "act_layer": "torch.nn.SiLU"}
@@ -94,6 +95,68 @@ def test_a_checkpoint_file_is_resampled_in_size_and_channels(tmp_path):
     ours = start(tmp_path, VIT, 32, encoder=tmp_path / "weights.pth", model_args=SMALL | {"in_chans": 1})
     assert_same_features(ours, tmp_path / "encoder", 32, in_chans=1)
     assert ours.pretrained_cfg["mean"] == pytest.approx([0.4])
+
+
+def in_dinov2s_names(state):
+    """With chunked blocks, and a position for the class token."""
+    first = torch.randn_like(state["cls_token"])
+    state = state | {"cls_token": state["cls_token"] - first, "pos_embed": torch.cat([first, state["pos_embed"]], 1)}
+    names = {"reg_token": "register_tokens", "mlp.fc1": "mlp.w12", "mlp.fc2": "mlp.w3", "blocks.": "blocks.0."}
+    return {re.sub("|".join(names), lambda old: names[old[0]], key): tensor for key, tensor in state.items()}
+
+
+@pytest.mark.parametrize("as_model", [False, True])
+def test_dinov2s_own_names_give_the_same_features(tmp_path, as_model):
+    built = SMALL | {"mlp_ratio": 4, "reg_tokens": 2, "no_embed_class": True}
+    state = in_dinov2s_names(publish(tmp_path / "encoder", built, stored=built, architecture=GIANT))
+    if as_model:
+        shutil.copytree(tmp_path / "encoder", tmp_path / "theirs")
+        save_file(state | {"mask_token": torch.zeros(1, 16)}, tmp_path / "theirs" / "model.safetensors")
+        ours = start(tmp_path, tmp_path / "theirs", 28)
+    else:
+        torch.save({"teacher": {f"backbone.{key}": each for key, each in state.items()}}, tmp_path / "theirs.pth")
+        ours = start(tmp_path, GIANT, 28, encoder=tmp_path / "theirs.pth", model_args=built)
+    assert_same_features(ours, tmp_path / "encoder", 28)
+
+
+def test_another_architectures_filter_is_used_too(tmp_path):
+    state = {key: torch.randn_like(each) for key, each in timm.create_model("test_convnext").state_dict().items()}
+    names = {r"stem\.": "downsample_layers.0.", r"stages\.(\d)\.downsample": r"downsample_layers.\1", r"blocks\.": ""}
+    names |= {"conv_dw": "dwconv", r"mlp\.fc": "pwconv", r"head\.norm": "norm", r"head\.fc": "head"}
+    theirs = state
+    for old, new in names.items():
+        theirs = {re.sub(old, new, key): tensor for key, tensor in theirs.items()}
+    torch.save({"model": theirs}, tmp_path / "theirs.pth")
+    ours = start(tmp_path, "test_convnext", encoder=tmp_path / "theirs.pth").state_dict()
+    assert all(ours[key].equal(state[key]) for key in state if not key.startswith("head.fc"))
+
+
+@pytest.mark.parametrize(
+    ("built_with", "added", "named"),
+    [
+        ({"depth": 2}, {}, r"lacks 12 .*blocks\.1"),
+        ({"init_values": 0.1}, {}, r"lacks 2 .*ls1\.gamma"),
+        ({}, {"register_tokens": torch.ones(1, 2, 16)}, "(register_tokens|reg_token).*built without"),
+        ({}, {"blocks.0.gamma_1": torch.ones(16)}, "gamma_1.*built without"),
+    ],
+)
+def test_an_encoder_that_is_not_the_whole_backbone_is_refused(tmp_path, built_with, added, named):
+    torch.save(publish(tmp_path / "encoder", {}) | added, tmp_path / "weights.pth")
+    with pytest.raises(SoupError, match=f"{named}.*--model-args"):
+        start(tmp_path, VIT, 32, encoder=tmp_path / "weights.pth", model_args=SMALL | built_with)
+
+
+def test_arguments_that_add_layers_to_timms_weights_are_refused(tmp_path, hub):
+    hub.add_repo("timm/test_vit.r160_in1k", {"model.safetensors": save(timm.create_model("test_vit").state_dict())})
+    with pytest.raises(SoupError, match=r"--model-args.*blocks\.6"):
+        start(tmp_path, "test_vit.r160_in1k", model_args={"depth": 7})
+
+
+def test_a_grid_of_as_many_patches_in_another_shape_is_resampled(tmp_path):
+    state = publish(tmp_path / "encoder", {})
+    base = open_base(TrainOptions(tmp_path / "encoder", None, ""))
+    expected = resample_abs_pos_embed(state["pos_embed"], new_size=[2, 8], old_size=[4, 4])
+    torch.testing.assert_close(base.initial_state(base.adapted(NAMES, (32, 128)), 0)["pos_embed"], expected)
 
 
 def test_an_encoder_of_another_width_is_refused(tmp_path):

@@ -28,7 +28,6 @@ from soup_hub.publishing.pushing import check_before_work, push_folder
 from soup_hub.records.shown import Shown
 from soup_hub.records.soups import BrewSettings, Candidate, SoupRecord
 from soup_hub.report.folder import read_figures
-from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.splits.opening import open_split
@@ -71,7 +70,6 @@ def brew(options: BrewOptions) -> Soup:
     if options.dry_run:
         return Soup(_as_typed(gathered))
     data_versions = on_main(lambda: check_places(gathered.ingredients, data.cohort, options, destination))
-    check_assumptions(gathered.ingredients, choosing.cohort, data.cohort)
 
     validation = Evaluator(
         config, choosing.cohort, data.cohort, options.batchnorm, settings.mixed_precision, select_by=options.select_by

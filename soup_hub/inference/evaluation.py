@@ -37,7 +37,6 @@ from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.predictions import check_predictions_file, write_predictions
 from soup_hub.report.wording import split_caption
 from soup_hub.scoring.assessment import assess
-from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.scoring.metrics import metric_name
@@ -171,7 +170,6 @@ def unseen_part(
     origins = list(dict.fromkeys(model.origin for model in models))
     data = open_split(dataset, options, origins, split, common_labels(models), whole_if_new=split == "test")
     part = data.part(data.wanted, selecting=split == "validation", keep_leaked=keep_leaked)
-    check_assumptions(models, part.cohort, data.cohort)
     return data, part
 
 

@@ -32,7 +32,6 @@ from soup_hub.records.results import Threshold
 from soup_hub.records.shown import Shown
 from soup_hub.scoring.precision import true_float32
 from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.ingredients import Ingredient
 
 log = logging.getLogger("soup_hub")
 
@@ -74,7 +73,6 @@ def _export(options: ExportOptions) -> Export:
         raise SoupError(f"{folder} is a file. --output names a folder.")
     (model,) = open_models([options.source], GivenSettings.of(options))
     common_labels([model])
-    _refuse_assumptions(model)
     threshold = decision_rule([model])
     target: Target = (Onnx if options.format == "onnx" else WsInfer)(model.config, threshold, options)
     _refuse_to_replace(folder, target.files)
@@ -103,19 +101,6 @@ def _export(options: ExportOptions) -> Export:
     for warning in target.warnings:
         log.warning("%s", warning)
     return Export(folder, tuple(folder / name for name in names), difference, threshold, target.warnings)
-
-
-def _refuse_assumptions(model: Ingredient) -> None:
-    """There is no data to test them on, and the export would state them as facts."""
-    flags = zip(("--image-size", "--mean", "--std"), model.provenances, strict=True)
-    assumed = [flag for flag, provenance in flags if provenance.assumed]
-    if len(model.config.preprocessing.input_size) == 4:  # volumes are z-scored
-        assumed = [flag for flag in assumed if flag == "--image-size"]
-    if assumed:
-        raise SoupError(
-            f"{model.shown} does not store all of its preprocessing, which an export has to state. "
-            f"Pass {', '.join(assumed)} with the values that it was trained with."
-        )
 
 
 def _refuse_to_replace(folder: Path, names: Iterable[str]) -> None:

@@ -91,8 +91,9 @@ def test_the_crop_of_a_transformer_is_part_of_the_program(zoo, patches, tmp_path
     torch.manual_seed(0)
     network = timm.create_model("test_vit", num_classes=3, img_size=32)
     flags = {"labels": ["a", "b", "c"], "image_size": 32, "mean": 0.4, "std": 0.2}
-    with pytest.raises(SoupError, match="Pass --mean, --std with the values that it was trained with"):
+    with pytest.raises(SoupError, match="--mean R,G,B --std R,G,B"):
         soup_hub.export(network, "wsinfer", tmp_path, **flags | {"mean": None, "std": None}, **TILES)
+    flags["preprocessing"] = "base"
     soup_hub.export(network, "wsinfer", tmp_path, **flags, **TILES)
     config, probabilities = as_wsinfer_does(tmp_path, zoo, patches)
     assert config.transform[0].arguments["size"] == 33  # timm crops this model's input to 95%

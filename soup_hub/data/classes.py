@@ -27,7 +27,11 @@ def class_names(
     if not literal:  # one table has 1 where another has 1.0
         known = set(texts)
         texts = [text[:-2] if text.endswith(".0") and text[:-2] in known else text for text in texts]
-    texts = _one_spelling(_without_minus_one(texts), splits.tolist())
+    if set(texts) & UNLABELLED and set(texts) - UNLABELLED - {""} in ({"1"}, {"+1"}, {"1.0"}):
+        raise SoupError(
+            "The labels are -1 and 1, but -1 marks an unlabelled sample. If it is a class here, rename it, say to 0."
+        )
+    texts = _one_spelling(["" if text in UNLABELLED else text for text in texts], splits.tolist())
     return texts, tuple(sorted(set(texts) - {""}, key=natural_key))
 
 
@@ -73,14 +77,6 @@ def _lists_among(names: Sequence[str]) -> list[str]:
         return any(uses[part] > 1 for part in parts[name])
 
     return list(filter(is_list, names))
-
-
-def _without_minus_one(labels: list[str]) -> list[str]:
-    if set(labels) & UNLABELLED and set(labels) - UNLABELLED - {""} in ({"1"}, {"+1"}, {"1.0"}):
-        raise SoupError(
-            "The labels are -1 and 1, but -1 marks an unlabelled sample. If it is a class here, rename it, say to 0."
-        )
-    return ["" if label in UNLABELLED else label for label in labels]
 
 
 def _one_spelling(labels: list[str], splits: list[str]) -> list[str]:

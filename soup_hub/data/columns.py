@@ -18,23 +18,24 @@ Columns = Mapping[str, Column]
 FEW = 5  # so few values are more likely classes, sites or views than patients
 PATIENT_WORD = r"(?:patient|pat|pt|subject|subj|sub|participant|person|case|tcga)"
 UNLABELLED = frozenset({"-1", "-1.0"})
+YES, NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
 PEOPLE = ("patient", "subject", "participant")
 SITE_NAMES = ("site", "centre", "center", "hospital", "institution", "scanner")
 
 _PATIENT = re.compile(rf"({PATIENT_WORD}((id|no|[\W_]).*)?|patient.*)\d.*|sub-[a-z0-9]+", re.IGNORECASE)
 _INITIAL = re.compile(r"pt?[\W_]?\d.*", re.IGNORECASE)  # of a patient, but also of p53 and pT2
+STORAGE = re.compile(r"(.*[\W_])?(fold|batch|part|shard|images)[\W_]*\d+", re.IGNORECASE)  # parts of a download
 # These hold digits as ids do, but one patient is found under several of them.
-_SETTING = re.compile(
+SETTING = re.compile(  # magnifications, sequences and the like
     r"(mag\w*?)?[\W_]*([\d.]+ ?x|x[\d.]+)|t[12]\w{0,3}|[\d.]+ ?(px|um|mm)|\d+x\d+"
-    r"|(19|20)\d\d([-_]\d\d){0,5}(\.0)?|(level|scanner|grade|stage)[\W_]*\d+",
+    r"|(19|20)\d\d([-_]\d\d){0,5}(\.0)?|(level|scanner|grade|stage)[\W_]*\d+|" + STORAGE.pattern,
     re.IGNORECASE,
 )
-_STORAGE = re.compile(r"(.*[\W_])?(fold|batch|part|shard|images)[\W_]*\d+", re.IGNORECASE)
-_VISIT = re.compile(r"(ses|session|visit|series|study|scan|run|slide|site)[\W_]*\d+", re.IGNORECASE)
-_BIDS_FOLDER = re.compile(r"ses-[a-zA-Z0-9]+|anat|func|dwi|fmap|perf")
-_DATE = re.compile(r"(?<!\d)((19|20)\d\d([\W_]?[01]\d([\W_]?[0-3]\d)?)?|\d\d?[./-]\d\d?[./-]\d{2,4})(?!\d)")
-# These two only spare a question: a column that they miss is asked about.
+VISIT = re.compile(r"(?i:ses(sion)?|visit|series|study|scan|run|slide|site)[\W_]*\d+|ses-\w+|anat|func|dwi|fmap|perf")
+DATE = re.compile(r".*(?<!\d)((19|20)\d\d([\W_]?[01]\d([\W_]?[0-3]\d)?)?|\d\d?[./-]\d\d?[./-]\d{2,4})(?!\d).*")
+# These only spare a question: a column that they miss is asked about.
 _MEASURE = re.compile(r"(patient|study|image|file)?(age|sex|gender|date|time|year|width|height|size|weight)")
+_TEXT = re.compile(r"(caption|comment|description|impression|note|prompt|question|remark|text)s?")
 _ORIGINS = (*SITE_NAMES, "device", "annotator", "source", "url", "fold", "batch")
 
 
@@ -73,23 +74,9 @@ def name_patients(names: Sequence[str], *, may_be_classes: bool = True) -> bool:
     return 4 * count > 3 * len(names)
 
 
-def name_settings(names: Sequence[str]) -> bool:
-    """Magnifications, sequences, dates and the like."""
-    return all(map(_SETTING.fullmatch, names)) or name_storage(names)
-
-
-def name_dates(names: Sequence[str]) -> bool:
-    return all(map(_DATE.search, names))
-
-
-def name_storage(names: Sequence[str]) -> bool:
-    """The parts that a download or a job was cut into."""
-    return all(map(_STORAGE.fullmatch, names))
-
-
-def name_visits(names: Sequence[str]) -> bool:
-    """Occasions and places, such as `visit2`, and the folders that BIDS keeps below a subject."""
-    return all(_VISIT.fullmatch(name) or _BIDS_FOLDER.fullmatch(name) for name in names)
+def name_kind(names: Sequence[str], *kinds: re.Pattern[str]) -> bool:
+    """Whether all are of one of these kinds."""
+    return any(all(map(kind.fullmatch, names)) for kind in kinds)
 
 
 def numbered(names: Iterable[str]) -> bool:
@@ -104,6 +91,16 @@ def is_measure(column: str) -> bool:
 def is_origin(column: str) -> bool:
     """Whether a column is headed as sites and scanners are."""
     return any(word.removesuffix("id") in _ORIGINS for word in words(column))
+
+
+def are_answers(names: Iterable[str]) -> bool:
+    return set(map(fold, names)) <= {*YES, *NO}
+
+
+def is_free_text(column: str, names: Sequence[str]) -> bool:
+    """Captions and comments. People's names are shorter, and their words have capitals."""
+    phrases = sum(len(parts := name.split()) > 2 and any(map(str.islower, parts)) for name in names)
+    return 2 * phrases > len(names) or any(map(_TEXT.fullmatch, words(column)[-1:]))
 
 
 def counts_up(names: Sequence[str]) -> bool:

@@ -9,13 +9,14 @@ from itertools import islice
 import numpy as np
 
 from soup_hub.data.columns import (
+    DATE,
     PATIENT_WORD,
+    SETTING,
     Column,
     are_many,
     different,
     distinct,
-    name_dates,
-    name_settings,
+    name_kind,
     numbered,
     refines,
     repeats,
@@ -81,7 +82,7 @@ def _leading_ids(file_names: Sequence[str], labels: Column) -> Iterator[NameIds]
     first = _matched(f"^({_WORD})", file_names)
     after_class = first is not None and len(distinct(first.ids)) > 1 and refines(labels, first.ids)
     for found in _candidates(_first_words(file_names, skip=after_class), file_names, labels):
-        if _mostly_numbered(found.ids):
+        if np.mean([numbered([name]) for name in found.ids.tolist()]) >= 0.95:
             if _repeat_within_classes(found.ids, file_names, labels) >= 0.1:
                 yield replace(found, sure=len(distinct(found.ids)) >= _SURE)
         elif subdivides(found.ids, labels) or (are_many(found.ids) and _are_codes(found.ids, r"^\D+$")):
@@ -131,12 +132,8 @@ def _candidates(patterns: Sequence[str], file_names: Sequence[str], labels: Colu
         if not 2 < len(sizes) < len(file_names) or refines(labels, found.ids):
             continue
         lopsided = max(sizes.values()) > len(file_names) * max(0.2, 10 / len(sizes))
-        if not (lopsided or name_dates(list(sizes)) or name_settings(list(sizes))):
+        if not (lopsided or name_kind(list(sizes), DATE, SETTING)):
             yield found
-
-
-def _mostly_numbered(ids: Column) -> bool:
-    return 20 * sum(count for name, count in Counter(ids.tolist()).items() if not numbered([name])) <= len(ids)
 
 
 def _are_codes(ids: Column, code: str) -> bool:

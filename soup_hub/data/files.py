@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from soup_hub.data.hashing import MAX_FILE_BYTES
-from soup_hub.data.naming import first_few
+from soup_hub.data.naming import first_few, fold
 from soup_hub.errors import SoupError
 
 logger = logging.getLogger("soup_hub")
@@ -22,6 +22,7 @@ _SAMPLE_SUFFIXES = VOLUME_SUFFIXES + _IMAGE_SUFFIXES + _RARER_SUFFIXES + SLIDE_S
 _OUTPUT_INDEXES = {"run.json", "soup.json", "report.json"}
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 _MASK_STEM = re.compile(r"(.+)[_\-. ](?:mask|seg|segmentation)(?:[_\-]?\d+)?", re.IGNORECASE)
+_MASK_FOLDER = re.compile("^(annotations|labels)(?=(tr|ts|val?)?$)")
 
 Parts = tuple[str, ...]  # a path relative to the folder that was walked
 
@@ -74,8 +75,12 @@ def _marks_output(entry: os.DirEntry[str]) -> bool:
     """A patient's folder may have a report.json or run.json of its own, so ours are known by their first key."""
     if entry.name not in _OUTPUT_INDEXES or not entry.is_file():
         return entry.name == "model.safetensors"
-    with Path(entry).open("rb") as index:
-        return b'"format_version"' in index.read(32)
+    return b'"format_version"' in read_start(Path(entry), 32)
+
+
+def read_start(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
 
 
 def is_sample(name: str) -> bool:
@@ -86,18 +91,26 @@ def stem(name: str) -> str:
     return name[:-7] if name.lower().endswith(".nii.gz") else name.rpartition(".")[0]
 
 
-def masks_among(samples: Sequence[Parts]) -> set[Parts]:
-    """`a_mask.png` where `a.*` is beside it, and `masks/` where `images/` is beside it."""
+def masks_among(samples: Sequence[Parts], *, by_name: bool = True) -> set[Parts]:
+    """`a_mask.png` where `a.*` is beside it, and `masks/` where `images/` is beside it.
+
+    `by_name` adds what `annotations/` or `labelsTr/` holds under the names of the files in `images/` or `imagesTr/`.
+    """
     stems = {(*parts[:-1], stem(parts[-1])) for parts in samples}
-    beside_images = {parts[:-2] for parts in samples if len(parts) > 1 and parts[-2].lower() == "images"}
+    images = {(*each[:-2], fold(each[-2]), each[-1]) for each in stems if len(each) > 1}
+    folders = {each[:-1] for each in images}
 
     def is_mask(parts: Parts) -> bool:
-        if len(parts) > 1 and parts[-2].lower() == "masks" and parts[:-2] in beside_images:
+        name = stem(parts[-1])
+        if len(parts) > 1 and fold(parts[-2]) == "masks" and (*parts[:-2], "images") in folders:
             return True
-        match = _MASK_STEM.fullmatch(stem(parts[-1]))
-        return match is not None and (*parts[:-1], match[1]) in stems
+        for depth, folder in enumerate(map(fold, parts[:-1])):
+            beside = (*parts[:depth], _MASK_FOLDER.sub("images", folder))
+            if by_name and beside[-1] != folder and {(*beside, name), (*beside, f"{name}_0000")} & images:
+                return True
+        return bool((match := _MASK_STEM.fullmatch(name)) and (*parts[:-1], match[1]) in stems)
 
-    return {parts for parts in samples if is_mask(parts)}
+    return set(filter(is_mask, samples))
 
 
 def skip_note(names: Sequence[str], why: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from soup_hub.data.cohort import group_kind
 from soup_hub.data.columns import PEOPLE, choices
-from soup_hub.data.files import Parts, stem
+from soup_hub.data.files import Parts, read_start, stem
 from soup_hub.data.naming import find_column, first_few, fold, split_in
 from soup_hub.data.tables import FILE_COLUMNS, TextTable
 from soup_hub.errors import SoupError
@@ -48,8 +48,7 @@ class Finder:
 
     def is_mentioned(self, path: Parts) -> bool:
         """Whether the start of a file, which cannot be read as a table, names a sample."""
-        with self.root.joinpath(*path).open("rb") as file:
-            words = re.findall(r"[^\s,;|\"]+", file.read(2**16).decode(errors="replace"))
+        words = re.findall(r"[^\s,;|\"]+", read_start(self.root.joinpath(*path), 2**16).decode(errors="replace"))
         return any(self.knows(word) for word in words if not word.isdigit())
 
     def find(self, cell: str, folder: Parts, table: TextTable, place: str) -> Parts | None:

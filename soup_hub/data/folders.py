@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from soup_hub.data.files import FileReader, Parts, are_volumes, is_sample, masks_among, skip_note, stem
+from soup_hub.data.files import FileReader, Parts, are_volumes, is_sample, masks_among, read_start, skip_note, stem
 from soup_hub.data.hashing import hash_files
 from soup_hub.data.joining import Cells, Joined
 from soup_hub.data.levels import peel_splits, unnest
@@ -31,6 +31,7 @@ def list_folder(
     declared = [table] if table else _metadata_tables(files)
     samples = [parts for parts in files if is_sample(parts[-1])]
     others = [parts for parts in files if not is_sample(parts[-1]) and parts not in declared]
+    unknown = [parts for parts in others if not parts[-1].lower().endswith(_PAPERWORK)]
     joined = _declared_tables(Joined(root, roles.image_column, sheets), root, declared, samples, others, roles)
     skipped: _Skipped = {}
     if joined.listed:
@@ -38,14 +39,16 @@ def list_folder(
         samples = list(joined.cells)
     else:
         _refuse_dicom(root, samples, others)
-        _refuse_empty(root, samples, others)
-        masks = masks_among(samples) | (set() if roles.plain_layout else _annotations_among(samples))
+        if not samples:
+            held = f" It holds {first_few(map('/'.join, unknown))}; unpack or convert those." if unknown else ""
+            raise SoupError(f"{root} holds no images (PNG, JPEG, TIFF, ...), NIfTI volumes or Parquet files.{held}")
+        masks = masks_among(samples, by_name=not roles.plain_layout)
         skipped["that are masks of other images"] = sorted(masks)
         samples = [parts for parts in samples if parts not in masks]
     found = [] if table or roles.plain_layout else [path for path in others if _may_describe(root, path)]
     joined.add_found(found, samples)
     if not joined.listed:
-        skipped |= _unused(others, joined)
+        skipped |= _unused(unknown, joined)
 
     base = root.resolve()
     ids = hash_files([str(base.joinpath(*parts)) for parts in samples], cache_for=root)
@@ -68,7 +71,11 @@ def list_folder(
         file_names=[parts[-1] for parts in kept],
         declared=bool(declared),
         skipped=tuple(skip_note(["/".join(p) for p in paths], why) for why, paths in skipped.items() if paths),
-        unread_splits=tuple("/".join(path) for path in found if _holds_out(path[-1], used=path in joined.used)),
+        split_tables={
+            "/".join(path): set(map(fold, joined.used.get(path, ()))) if path in found else None
+            for path in others
+            if _names_splits(path[-1], used=path in joined.used)
+        },
     )
 
 
@@ -110,32 +117,20 @@ def _may_describe(root: Path, path: Parts) -> bool:
     if len(path) > _DEEPEST_TABLE:
         return False
     if name.endswith((".csv", ".tsv")):
-        with root.joinpath(*path).open("rb") as file:
-            return len(file.read(_WIDEST_LINE).splitlines()) > 1 or not file.read(1)
+        start = read_start(root.joinpath(*path), _WIDEST_LINE)
+        return len(start.splitlines()) > 1 or len(start) < _WIDEST_LINE
     if name.endswith(".txt"):
-        return bool(split_in(name)) or _holds_out(name, used=False)
+        return bool(split_in(name)) or _names_splits(name, used=False)
     return name.endswith(TABLE_SUFFIXES) or (name.endswith(".json") and "split" in name)
 
 
-def _holds_out(name: str, *, used: bool) -> bool:
+def _names_splits(name: str, *, used: bool) -> bool:
     """Whether a file is named for splits that are not trained on. One that fits no sample may be `test_log.csv`."""
     is_list = used or name.lower().endswith(".txt") or split_word(stem(name))
-    return bool(held_out_in(name) and is_list) or (not used and not {"split", "splits"}.isdisjoint(words(name)))
+    return bool(held_out_in(name) and is_list) or not {"split", "splits"}.isdisjoint(words(name))
 
 
-def _annotations_among(samples: Sequence[Parts]) -> set[Parts]:
-    """What `annotations/` or `labels/` holds under the names of the files in the `images/` beside it."""
-    images = {(*parts[:-2], stem(parts[-1])) for parts in samples if fold("".join(parts[-2:-1])) == "images"}
-    return {
-        parts
-        for parts in (samples if images else ())
-        for depth, folder in enumerate(parts[:-1])
-        if fold(folder) in ("annotations", "labels") and (*parts[:depth], stem(parts[-1])) in images
-    }
-
-
-def _unused(others: Sequence[Parts], joined: Joined) -> _Skipped:
-    unknown = [parts for parts in others if not parts[-1].lower().endswith(_PAPERWORK)]
+def _unused(unknown: Sequence[Parts], joined: Joined) -> _Skipped:
     tables = [parts for parts in unknown if parts[-1].lower().endswith(TABLE_SUFFIXES)]
     return {
         "that are tables, but not of these files": [parts for parts in tables if parts not in joined.used],
@@ -167,27 +162,13 @@ def _one_split_each(listed: Sequence[str | None]) -> list[str | None]:
     return [] if any(TRAIN in each for each in lists) else [split or TRAIN for split in splits]
 
 
-def _refuse_empty(root: Path, samples: Sequence[Parts], others: Sequence[Parts]) -> None:
-    if not samples:
-        unknown = ["/".join(parts) for parts in others if not parts[-1].lower().endswith(_PAPERWORK)]
-        held = f" It holds {first_few(unknown)}; unpack or convert those." if unknown else ""
-        raise SoupError(f"{root} holds no images (PNG, JPEG, TIFF, ...), NIfTI volumes or Parquet files.{held}")
-
-
 def _refuse_dicom(root: Path, samples: Sequence[Parts], others: Sequence[Parts]) -> None:
-    """Unless each has been exported as an image of the same name."""
+    """Unless each has been exported as an image of the same name. Where there are no images, a suffix is not needed."""
     exported = {stem(parts[-1]) for parts in samples}
     for parts in others:
-        suffix = Path(parts[-1]).suffix.lower()
-        if (suffix in (".dcm", ".dicom", ".ima") and stem(parts[-1]) not in exported) or (
-            not samples and _is_dicom(root, parts)
-        ):
+        is_named = parts[-1].lower().endswith((".dcm", ".dicom", ".ima")) and stem(parts[-1]) not in exported
+        if is_named or (not samples and read_start(root.joinpath(*parts), 132)[128:] == b"DICM"):
             raise SoupError(
                 f"{root} holds DICOM, such as {'/'.join(parts)}, which is not supported. Export slices as PNG or TIFF, "
                 "or volumes as NIfTI."
             )
-
-
-def _is_dicom(root: Path, parts: Parts) -> bool:
-    with root.joinpath(*parts).open("rb") as file:
-        return file.read(132)[128:] == b"DICM"

@@ -28,7 +28,7 @@ class Joined:
     def __init__(self, root: Path, image_column: str | None, sheets: Sequence[TextTable] = ()) -> None:
         self._sheets = list(sheets)  # of a table that is not on disk
         self.cells: dict[Parts, Cells] = {}
-        self.used: set[Parts] = set()
+        self.used: dict[Parts, set[str]] = {}  # the columns that each table gave
         self.listed = False  # a declared table has a row for each file that counts
         self._finder, self._image_column = Finder(root, []), image_column
         self._declared: set[str] = set()  # their columns; `patient` stands for `patient_id` too
@@ -79,14 +79,14 @@ class Joined:
         return rows
 
     def _take(self, path: Parts, rows: Mapping[Parts, Cells], split: str | None) -> None:
-        names = {name for cells in rows.values() for name in cells} if self._declared else set()
-        settled = {name for name in names if group_kind(name) in self._declared or names_label(name)}
+        names = {name for cells in rows.values() for name in cells}
+        settled = {n for n in names if self._declared and (group_kind(n) in self._declared or names_label(n))}
         for parts, row in rows.items():
             cells = {name: cell for name, cell in row.items() if name not in settled}
             cells |= {TABLE_NAME: split} if split else {}
             if self.cells.setdefault(parts, cells) is not cells:
                 _merge(self.cells[parts], cells)
-            self.used.add(path)
+            self.used.setdefault(path, set()).update(cells)
 
 
 def _named_split(path: Parts, table: TextTable, *, is_sheet: bool, strict: bool) -> str | None:
@@ -183,11 +183,7 @@ def _merge(cells: Cells, more: Cells) -> None:
 
 
 def _cells(table: TextTable, row: list[str], left_out: int | None) -> Cells:
-    return {
-        name: cell
-        for index, (name, cell) in enumerate(zip(table.header, row, strict=True))
-        if name and index != left_out
-    }
+    return {name: row[index] for index, name in enumerate(table.header) if name and index != left_out}
 
 
 def _keys(samples: Sequence[Parts], known: Mapping[Parts, Cells]) -> Iterator[list[str]]:

@@ -2,30 +2,33 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 
 from soup_hub.data.columns import (
     FEW,
+    SETTING,
+    STORAGE,
     UNLABELLED,
+    VISIT,
     Column,
     Columns,
     alike,
+    are_answers,
     choices,
     counts_up,
     different,
     distinct,
     is_measure,
     is_origin,
+    name_kind,
     name_patients,
-    name_settings,
-    name_storage,
-    name_visits,
     numbered,
     refines,
     summary,
 )
-from soup_hub.data.naming import find_column, fold, words
+from soup_hub.data.naming import TRAIN, find_column, fold, words
 from soup_hub.data.tables import SEVERAL
 
 ONE_HOT = "one-hot"  # the column that stands for several with a 1 in each row
@@ -34,6 +37,7 @@ LABEL_NAMES = ("label", "labels", "class", "label_name", "class_name", "diagnosi
 _MANY = 12  # more numbered folders than this may well be people
 _HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f-]{8,}", re.IGNORECASE)
 _CLASS_CODE = re.compile(rf"n\d{{8}}|({'|'.join(LABEL_NAMES)})[\W_]*\d+", re.IGNORECASE)  # WordNet's, or class_017
+_FINDING = re.compile("diagnos|patholog|histol|disease|finding|outcome|grade|stage|severity|subtype|malig|class|label")
 
 
 def names_label(column: str) -> bool:
@@ -75,6 +79,35 @@ def choose_label(candidates: Sequence[str], columns: Columns, expected: Collecti
     return candidates[0] if candidates else None
 
 
+def by_likelihood(columns: Columns) -> list[str]:
+    """Those that could be classes, the likeliest first."""
+
+    def doubts(column: str) -> tuple[bool, ...]:
+        names = distinct(columns[column])
+        is_other = is_measure(column) or is_origin(column) or name_kind(names, STORAGE) or are_ids(names)
+        return not _FINDING.search(column), is_other, len(names) > _MANY, "" in columns[column], are_answers(names)
+
+    return sorted(columns, key=doubts)
+
+
+def class_folders(levels: Columns, columns: Columns, splits: Column, expected: Collection[str]) -> dict[str, Column]:
+    """The levels as labels. A held-out split's only folder, as in `val/images`, is no class unless training has it.
+
+    `folder0+dx` is that level, completed by a column that gives the same classes to the files outside them.
+    """
+    found = {}
+    for level, values in levels.items():
+        classes = distinct(values[splits == TRAIN])
+        for rows in (splits == split for split in distinct(splits) if classes):
+            if len(distinct(values[rows])) == 1 and not fits(values[rows], [*classes, *expected]):
+                values = np.where(rows, "", values)
+        found[level] = values
+        for name, cells in columns.items() if len(classes) > 1 else ():
+            if fits(cells[values == ""], classes) and (names_label(name) or not classes[0].isdigit()):
+                found[f"{level}+{name}"] = np.where(values == "", cells, values)
+    return found
+
+
 def label_readings(names: Sequence[str], columns: Columns) -> dict[tuple[str, ...], str]:
     return {("--label-column", name): summary(columns[name], "classes") for name in names}
 
@@ -86,7 +119,8 @@ def fits(values: Column, expected: Collection[str]) -> bool:
 
 def one_hot(columns: Columns, spelling: Mapping[str, str]) -> Column | None:
     """The classes of adjacent columns that hold one 1 in each row. A row of several gets them all."""
-    flags = _adjacent_flags(columns)
+    runs = groupby(columns, lambda name: set() < set(columns[name].tolist()) - {""} <= {"0", "1", "0.0", "1.0"})
+    flags: list[str] = max((list(names) for are_flags, names in runs if are_flags), key=len, default=[])
     if len(flags) < 2:
         return None
     ones = np.array([np.char.startswith(columns[name], "1") for name in flags])  # (columns, samples)
@@ -102,22 +136,11 @@ def one_hot(columns: Columns, spelling: Mapping[str, str]) -> Column | None:
     return np.array([SEVERAL.join(names[row]) for row in ones[span].T], dtype=str)
 
 
-def _adjacent_flags(columns: Columns) -> list[str]:
-    """The longest run of columns of 0 and 1."""
-    runs: list[list[str]] = [[]]
-    for name, values in columns.items():
-        if any(values) and set(values.tolist()) <= {"", "0", "1", "0.0", "1.0"}:
-            runs[-1].append(name)
-        else:
-            runs.append([])
-    return max(runs, key=len)
-
-
 def _class_levels(varied: Columns, order: list[str], *, only_source: bool) -> list[str]:
     """The highest level that can be the classes, and the next if it is as likely."""
     names = {level: distinct(values) for level, values in varied.items()}
-    possible = [level for level in varied if not (are_ids(names[level]) or name_storage(names[level]))]
-    likely = [level for level in possible if not _are_circumstances(names[level])]
+    possible = [level for level in varied if not (are_ids(names[level]) or name_kind(names[level], STORAGE))]
+    likely = [n for n in possible if _FINDING.match(fold(names[n][0])) or not name_kind(names[n], VISIT, SETTING)]
     if not likely:  # then the task may be to tell magnifications apart
         return [level for level in list(varied)[:1] if level in possible and only_source]
     if len(likely) == 1:
@@ -147,10 +170,6 @@ def _patient_traits(level: str, varied: Columns, columns: Columns) -> list[str]:
         and not alike(varied[patients], values)
         and (patients == level or not (is_measure(name) or is_origin(name)))
     ]
-
-
-def _are_circumstances(names: Sequence[str]) -> bool:
-    return name_visits(names) or (name_settings(names) and not fold(names[0]).startswith(("grade", "stage")))
 
 
 def are_ids(names: Sequence[str]) -> bool:

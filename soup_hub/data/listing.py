@@ -1,6 +1,6 @@
 """What a folder, table or data set says about its samples, before any column has a role."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,12 +26,13 @@ class Listing:
     columns: Mapping[str, Sequence[str | None]]
     reader: Callable[[int], bytes]
     volumes: bool
+    file_names: Sequence[str]  # "" where a sample has none
     folders: Sequence[Parts] = ()  # above each file, without the split's
-    file_names: Sequence[str] = ()
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each ClassLabel column, in its order
     declared: bool = True  # False where tables were merely found beside the files, and do not outrank folders
     skipped: tuple[str, ...] = ()  # sentences
-    unread_splits: tuple[str, ...] = ()  # files that are named for splits, but give none
+    # Files that are named for splits, and the folded names of the columns that each gave. None: it was not read.
+    split_tables: Mapping[str, Collection[str] | None] = field(default_factory=dict)
     hub_id: str | None = None
     config_name: str | None = None
     license: str | None = None

@@ -8,19 +8,11 @@ from soup_hub.errors import SoupError
 
 SPLITS = TRAIN, VALIDATION, TEST = "train", "validation", "test"
 
-_SPLIT_WORDS = {
-    "train": TRAIN,
-    "training": TRAIN,
-    "val": VALIDATION,
-    "valid": VALIDATION,
-    "validate": VALIDATION,
-    "validation": VALIDATION,
-    "dev": VALIDATION,
-    "test": TEST,
-    "testing": TEST,
-    "eval": "eval",
-    "evaluation": "eval",
-}
+_SPLIT_WORD = re.compile(
+    "(?P<train>train(ing)?)|(?P<validation>val(id|idate|idation)?|dev)|(?P<test>test(ing)?)|(?P<eval>eval(uation)?)"
+)
+_SHORT_SPLITS = {"tr": TRAIN, "trn": TRAIN, "va": VALIDATION, "vl": VALIDATION, "ts": TEST, "te": TEST, "tst": TEST}
+_CONTAINER = "(images?|imgs?|volumes?|scans?|data|set)"
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\ufeff]")
 _PLACEHOLDERS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown"}
 
@@ -72,7 +64,14 @@ def is_placeholder(value: str) -> bool:
 
 def split_word(name: str) -> str | None:
     """The split that a name such as `Val` or `training_set` stands for."""
-    return _SPLIT_WORDS.get(re.sub(r"(set|data|dataset|images|split)$", "", column_key(name)))
+    found = _SPLIT_WORD.fullmatch(re.sub(r"(set|data|dataset|images|split)$", "", column_key(name)))
+    return found.lastgroup if found else None
+
+
+def short_split(name: str) -> str | None:
+    """That of `imagesTr` or `tst`. Two letters alone may be a class."""
+    key = column_key(name)
+    return _SHORT_SPLITS.get(re.sub(f"^{_CONTAINER}|{_CONTAINER}$", "", key)) if len(key) > 2 else None
 
 
 def words(name: str) -> list[str]:
@@ -83,7 +82,7 @@ def words(name: str) -> list[str]:
 def split_in(name: str) -> str | None:
     """The split that a longer name speaks of. `train_val` is for training."""
     found = {split_word(word.replace("trainval", TRAIN)) for word in [name, *words(name)]} - {None}
-    return TRAIN if TRAIN in found else found.pop() if len(found) == 1 else None
+    return TRAIN if TRAIN in found else found.pop() if len(found) == 1 else short_split(name)
 
 
 def held_out_in(name: str) -> str | None:

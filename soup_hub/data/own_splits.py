@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
 
 import numpy as np
 
-from soup_hub.data.columns import Column, Columns, choices, distinct, without
+from soup_hub.data.columns import YES, Column, Columns, choices, distinct, without
 from soup_hub.data.listing import TABLE_NAME, Listing
 from soup_hub.data.naming import (
     SPLITS,
@@ -30,7 +31,6 @@ _NAMED = ("split", "partition", "set", "subset")
 _NO_SPLIT = ("--split-column", "none")
 _MOST_SPLITS = 6
 _MOST_FOLDS = 12  # values of a column in which some are folds and one is `test`
-_YES = ("1", "1.0", "true", "yes", "y", "x")
 
 
 def check_split_names(names: Collection[str], split_map: Mapping[str, str], typed: Iterable[str], wanted: str) -> None:
@@ -43,16 +43,14 @@ def check_split_names(names: Collection[str], split_map: Mapping[str, str], type
     if wanted in SPLITS and roles - set(SPLITS) and not roles & {TRAIN, wanted}:
         raise SoupError(
             f"The data's splits are {first_few(names, 20)}, and none is known as {wanted}. Give each one that is to be "
-            f"used its role, as in: {shlex.join(_map_flags(list(names)))}"
+            f"used its role, as in: {shlex.join(_map_flags(list(names), {}))}"
         )
 
 
 def splits_in_names(file_names: Sequence[str]) -> Column | None:
     """If every name speaks of one, and they are not all for training."""
-    if not all(map(split_in, file_names)):
-        return None
-    splits = [split_in(name) for name in file_names]
-    return np.array(splits, dtype=str) if TRAIN in splits and len(set(splits)) > 1 else None
+    splits = list(takewhile(bool, map(split_in, file_names)))
+    return np.array(splits) if len(splits) == len(file_names) and {TRAIN} < set(splits) else None
 
 
 def find_splits(listing: Listing, columns: Columns, levels: Columns, roles: Roles) -> tuple[str | None, Column]:
@@ -99,9 +97,12 @@ def _holds_out(splits: Column) -> bool:
 def _stated(column: str, values: Column, stored: Column, roles: Roles) -> Column:
     """The splits by this column. Where it is silent, they are as the samples are stored."""
     stated = _splits(values, roles.split_map, loosely=True)
-    # train.csv often holds the labels of a validation folder too.
-    silent = (stated == "") | ((stated == TRAIN) & (stored != "") & (column == TABLE_NAME))
-    return np.where(silent, stored, stated)
+    for folder in distinct(stored) if column == TABLE_NAME else ():
+        # A list can hold out a part of a split folder. A table of the whole folder only describes it, by any name.
+        rows = stored == folder
+        describes = any((stated[rows] == split).mean() > 0.9 for split in set(distinct(stated)) - {TRAIN})
+        stated = np.where(rows & ((stated == TRAIN) | describes), "", stated)
+    return np.where(stated == "", stored, stated)
 
 
 def _holds_splits(column: str, values: Column, roles: Roles, *, is_level: bool) -> bool:
@@ -143,9 +144,12 @@ def _refuse_doubtful(listing: Listing, columns: Columns, levels: Columns) -> Non
         telling = (cell for cell in cells if column in levels or split_word(cell) or not split_in(cell))
         if (is_named and len(cells) <= _MOST_SPLITS) or _flagged(column, values) or any(map(held_out_in, telling)):
             raise _unknown_values(column, values)
-    if listing.unread_splits and not any(listing.splits) and TABLE_NAME not in columns:
+    unread = [
+        name for name, gave in listing.split_tables.items() if gave is not None and (not gave or TABLE_NAME in gave)
+    ]
+    if unread and not any(listing.splits) and TABLE_NAME not in columns:
         raise SoupError(
-            f"{first_few(listing.unread_splits)} may give the data's own splits, but not as one split for each file. "
+            f"{first_few(unread)} may give the data's own splits, but not as one split for each file. "
             "Put them in a table with the columns file_name and split, or cut anew with --split-column none."
         )
 
@@ -153,27 +157,25 @@ def _refuse_doubtful(listing: Listing, columns: Columns, levels: Columns) -> Non
 def _flagged(column: str, values: Column) -> str | None:
     """The split that a column such as `is_valid` marks with a yes."""
     names, name = distinct(values), column.removeprefix("is")
-    if len(names) > 2 or set(map(fold, names)).isdisjoint(_YES):
+    if len(names) > 2 or set(map(fold, names)).isdisjoint(YES):
         return None
     return split_in(name) or (held_out_in(name) and TEST)
 
 
 def _unknown_values(column: str, values: Column) -> SoupError:
     names = sorted(distinct(values), key=lambda name: -int((values == name).sum()))
-    if flagged := _flagged(column, values):
-        yes, no = (flagged, TRAIN) if flagged != TRAIN else (TRAIN, TEST)
-        flags = _as_flags({name: yes if fold(name) in _YES else no for name in names})
-    else:
-        flags = _map_flags(names)
+    flagged = _flagged(column, values)
+    yes, no = (TRAIN, TEST) if flagged == TRAIN else (flagged or "", TRAIN)
+    flags = _map_flags(names, {name: yes if fold(name) in YES else no for name in names if flagged})
     return choices(
         f"{column!r} may give the data's own splits, but not by their usual names: {first_few(names)}.",
         {("--split-column", column, *flags): "keep them, with these roles or others", _NO_SPLIT: "they are no splits"},
     )
 
 
-def _map_flags(names: Sequence[str]) -> list[str]:
+def _map_flags(names: Sequence[str], known: Mapping[str, str]) -> list[str]:
     """A proposal: roles by name where a name has one, and otherwise the first for training and the last for test."""
-    roles = {name: role for name in names if (role := split_in(name)) in SPLITS}
+    roles = dict(known) or {name: role for name in names if (role := split_in(name)) in SPLITS}
     roles |= {name: TEST for name in names if name not in roles and held_out_in(name) and TEST not in roles.values()}
     unknown = [name for name in names if name not in roles]
     if set(roles.values()) <= {TRAIN} and unknown and len(names) > 1:
@@ -182,10 +184,6 @@ def _map_flags(names: Sequence[str]) -> list[str]:
         roles |= dict.fromkeys(unknown, TRAIN)  # the folds beside a test split
         if len(unknown) == 2 and not any(map(held_out_in, names)):  # 0, 1 and 2
             roles[unknown[1]] = VALIDATION
-    return _as_flags(roles)
-
-
-def _as_flags(roles: Mapping[str, str]) -> list[str]:
     return [word for name, role in roles.items() for word in ("--split-map", f"{name}={role}")]
 
 

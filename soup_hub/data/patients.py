@@ -7,28 +7,33 @@ import numpy as np
 
 from soup_hub.data.cohort import group_kind
 from soup_hub.data.columns import (
+    DATE,
     FEW,
     PATIENT_WORD,
     PEOPLE,
+    SETTING,
+    VISIT,
     Column,
     Columns,
+    are_answers,
     are_many,
     choices,
     counts_up,
     different,
     distinct,
     goes_with,
+    id_key,
+    is_free_text,
     is_measure,
     is_origin,
-    name_dates,
+    name_kind,
     name_patients,
-    name_settings,
-    name_visits,
     numbered,
     refines,
     repeats,
     subdivides,
     summary,
+    without,
 )
 from soup_hub.data.file_names import find_ids
 from soup_hub.data.naming import column_key, is_placeholder, words
@@ -38,6 +43,7 @@ FOLDER = "patient folder"  # format 1's name for a level
 
 _COLUMN, _PATTERN = "--group-column", "--group-pattern"
 _PARTS = ("case", "slide")
+_PATIENT_IDS = ("pid", "ptid", "patid", "mrn")
 _CODE = re.compile(r"(?=.*\d{2})\w*[^\W\d][\w.-]*|\d{6,}|\d+([.-]\d+){3,}")  # HAM_0002954, 1002451, 1.2.840.7
 _FORMAT_1_PATIENT = re.compile(r"(?i)(patient|pat|pt|subject|subj|sub|participant|case|tcga)[\W_]*\w*\d.*")
 _FRACTION = re.compile(r"[-+]?(\d*[.,]\d*[1-9]\d*|[\d.]+e[-+]\d+)")
@@ -71,22 +77,25 @@ def patient_readings(
     columns: Columns, levels: Columns, file_names: Sequence[str], labels: Column
 ) -> tuple[dict[tuple[str, str], Column], bool]:
     """The ids that may be the patients', by the flag that chooses them; and whether there is one that surely is."""
-    everything, named = {**columns, **levels}, named_column(columns)
+    traits = [values for name, values in columns.items() if is_measure(name) or is_origin(name)]
+    known = {name: _without_placeholders(values) for name, values in columns.items()}
+    known = {name: ids for name, ids in known.items() if not _names_nobody(name, distinct(ids))}
+    everything, named = {**columns, **levels}, named_column(known)
 
     def by_column(names: Sequence[str]) -> dict[tuple[str, str], Column]:
         return {(_COLUMN, name): everything[name] for name in different(names, everything)}
 
+    if named and _may_be_kinds(known[named]):
+        return patient_readings(without(columns, named), levels, file_names, labels)[0] | by_column([named]), False
     if named and group_kind(named) in PEOPLE:
         return by_column([named]), True
     for name, values in levels.items():
-        if _whole(values) and name_patients(distinct(values), may_be_classes=False):
+        if all(values) and name_patients(distinct(values), may_be_classes=False):
             return by_column([name]), True
 
-    traits = [values for name, values in columns.items() if is_measure(name) or is_origin(name)]
-    known = {name: _without_placeholders(values) for name, values in columns.items()}
     possible = [name for name, ids in known.items() if _may_be_ids(name, ids, labels, traits)]
     sure = [name for name in possible if _are_surely_ids(name, known[name])]
-    sure += [name for name, values in levels.items() if _whole(values) and _numbered_folders(values) > 3][:1]
+    sure += [name for name, values in levels.items() if all(values) and _numbered_folders(values) > 3][:1]
     if widest := by_column(_widest(sure, named, everything)):
         return widest, len(widest) == 1
 
@@ -100,10 +109,22 @@ def patient_readings(
 def patient_folder(levels: Columns) -> str | None:
     """The level that format 1 calls `patient folder`."""
     below = {name: values for name, values in levels.items() if int(name.removeprefix("folder")) > 0}
-    varied = {name: names for name, values in below.items() if _whole(values) and len(names := distinct(values)) > 1}
+    varied = {name: names for name, values in below.items() if all(values) and len(names := distinct(values)) > 1}
     people = [name for name, names in varied.items() if all(map(_FORMAT_1_PATIENT.fullmatch, names))]
-    with_numbers = [name for name, names in varied.items() if numbered(names) and not name_settings(names)]
+    with_numbers = [name for name, names in varied.items() if numbered(names) and not name_kind(names, SETTING)]
     return next(iter(people or with_numbers or varied), None)
+
+
+def _names_nobody(column: str, names: Sequence[str]) -> bool:
+    """Yes and no, or free text, unless the header vouches for them."""
+    vouched = _called_id(column, names) or (group_kind(column) in PEOPLE and len(names) > 2 and numbered(names))
+    return bool(names) and not vouched and (are_answers(names) or is_free_text(column, names))
+
+
+def _may_be_kinds(ids: Column) -> bool:
+    """As `case` and `control`, or 1 and 2, may be."""
+    names = list(map(id_key, distinct(ids)))
+    return repeats(ids) > 0 and 1 < len(names) <= FEW and (not numbered(names) or names == ["1", "2"])
 
 
 def _widest(sure: list[str], named: str | None, columns: Columns) -> list[str]:
@@ -123,9 +144,9 @@ def _may_be_ids(column: str, ids: Column, labels: Column, traits: Sequence[Colum
     if not repeats(ids) or refines(labels, ids) or is_measure(column) or (is_origin(column) and not are_many(ids)):
         return False
     if _called_id(column, names):
-        return len(names) > 2 or _called_patient_id(column)
+        return len(names) > 2 or column_key(column) in _PATIENT_IDS
     are_classes = set(names) <= set(labels.tolist())  # a second opinion
-    if are_classes or name_settings(names) or name_dates(names) or any(map(_FRACTION.fullmatch, names)):
+    if are_classes or name_kind(names, SETTING, DATE) or any(map(_FRACTION.fullmatch, names)):
         return False
     coded = all(map(_CODE.fullmatch, names))
     if len(names) <= FEW:
@@ -139,16 +160,12 @@ def _may_be_ids(column: str, ids: Column, labels: Column, traits: Sequence[Colum
 def _are_surely_ids(column: str, ids: Column) -> bool:
     names = distinct(ids)
     looks_like_ids = _called_id(column, names) or all(map(_CODE.fullmatch, names))
-    return _called_patient_id(column) or (looks_like_ids and len(names) > FEW and not is_origin(column))
-
-
-def _called_patient_id(column: str) -> bool:
-    return re.fullmatch(r"(pt?|pat)id|mrn", column_key(column)) is not None
+    return column_key(column) in _PATIENT_IDS or (looks_like_ids and len(names) > FEW and not is_origin(column))
 
 
 def _called_id(column: str, names: Sequence[str]) -> bool:
     """`donor_id` and `RID` are. `pat_no` and `StudyID` are if they hold numbers, which `thyroid` does not."""
-    if _called_patient_id(column) or re.search(r"(^|[\W_])u?id$|^.id$", column):
+    if column_key(column) in _PATIENT_IDS or re.search(r"(^|[\W_])u?id$|^.id$", column):
         return True
     of_patient = any(re.fullmatch(PATIENT_WORD, word) for word in words(column))
     return (of_patient or column.endswith("id")) and len(names) > 2 * FEW and numbered(names)
@@ -164,19 +181,15 @@ def _come_in_runs(ids: Column) -> bool:
 def _numbered_folders(values: Column) -> int:
     """How many there are, if they could each be a patient's."""
     names = distinct(values)
-    return len(names) if repeats(values) and numbered(names) and not name_settings(names) else 0
+    return len(names) if repeats(values) and numbered(names) and not name_kind(names, SETTING) else 0
 
 
 def _may_be_patient_folders(values: Column, labels: Column) -> bool:
     names = distinct(values)
-    never_ids = name_settings(names) and not name_dates(names)  # 2001 may be a year or a patient
-    if never_ids or name_visits(names) or refines(labels, values):
+    never_ids = name_kind(names, SETTING) and not name_kind(names, DATE)  # 2001 may be a year or a patient
+    if never_ids or name_kind(names, VISIT) or refines(labels, values):
         return False
     return _numbered_folders(values) > 2 or are_many(values) or subdivides(values, labels)
-
-
-def _whole(values: Column) -> bool:
-    return len(values) > 0 and "" not in values
 
 
 def _without_placeholders(values: Column) -> Column:

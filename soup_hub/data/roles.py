@@ -1,7 +1,7 @@
 """Giving columns their roles (label, split and patient), which turns a listing into a cohort."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +14,13 @@ from soup_hub.data.columns import Column, Columns, alike, choices, distinct, ref
 from soup_hub.data.file_names import BREAKHIS_NAME, ids_from_names
 from soup_hub.data.files import skip_note
 from soup_hub.data.levels import level_columns
-from soup_hub.data.listing import Listing
-from soup_hub.data.naming import find_column, first_few, fold, require_column
+from soup_hub.data.listing import TABLE_NAME, Listing
+from soup_hub.data.naming import find_column, first_few, fold, require_column, split_in, split_word
 from soup_hub.data.own_splits import FILE_NAME, find_splits, splits_in_names
 from soup_hub.errors import SoupError
 from soup_hub.records.runs import Roles
 
 _MOST_STRAYS = 0.1  # of the files, beside the split folders
-_Rows = NDArray[np.bool_]
 
 
 def table_columns(listing: Listing) -> dict[str, Column]:
@@ -43,8 +42,7 @@ def build_cohort(listing: Listing, roles: Roles, expected: Collection[str] = ())
     """Roles that are None are found from the data. `expected` are a model's classes, if there is a model."""
     columns, levels = table_columns(listing), level_columns(listing.folders)
     declared = {fold(name): order for name, order in listing.class_names.items() if fold(name) in columns}
-    label, split_column, splits = _label_and_splits(listing, columns, levels, declared, roles, expected)
-    values = np.full(len(splits), "") if label is None else {**levels, **columns}[label]
+    label, values, split_column, splits = _label_and_splits(listing, columns, levels, declared, roles, expected)
     if label in columns:
         classes.refuse_several_labels(label, values, declared=label in declared)
         if not (expected or label in declared):
@@ -70,9 +68,9 @@ def build_cohort(listing: Listing, roles: Roles, expected: Collection[str] = ())
         license=listing.license,
         volumes=listing.volumes,
         roles=roles.model_copy(update={"label_column": label, "split_column": split_column}),
-        skipped=(*listing.skipped, *skipped, *_empty_classes(listing, label)),
+        skipped=(*listing.skipped, *skipped, *_unused(listing, label, split_column)),
     )
-    cohort = _grouped(cohort, levels.keys() - columns.keys(), _file_names(listing, kept.tolist()))
+    cohort = _grouped(cohort, levels.keys() - columns.keys(), [listing.file_names[row] for row in kept])
     return cohort.take(np.lexsort((cohort.names, cohort.splits, np.array(texts, dtype=str), cohort.ids)))
 
 
@@ -85,47 +83,43 @@ def parts_patients(cohort: Cohort, listing: Listing) -> bool:
         {name: values[rows] for name, values in each.items()}
         for each in (without(table_columns(listing), cohort.roles.label_column), level_columns(listing.folders))
     )
-    readings, _ = patients.patient_readings(columns, levels, _file_names(listing, rows), cohort.label_texts)
+    file_names = [listing.file_names[row] for row in rows]
+    readings, _ = patients.patient_readings(columns, levels, file_names, cohort.label_texts)
     groups = cohort.names if cohort.groups is None else cohort.groups
     return not all(refines(ids, groups) for ids in readings.values())
 
 
-def _file_names(listing: Listing, rows: Iterable[int]) -> list[str]:
-    return [listing.file_names[row] if listing.file_names else "" for row in rows]
-
-
 def _label_and_splits(
     listing: Listing, columns: Columns, levels: Columns, typed: Collection[str], roles: Roles, expected: Collection[str]
-) -> tuple[str | None, str | None, Column]:
-    """The label's column, the splits' column, and the splits. `typed` are the ClassLabel columns."""
-    if roles.label_column is None:
-        candidates = labelling.table_labels(columns, typed)
-    elif fold(roles.label_column) == "label" and not find_column(columns, ["label"]) and levels:
-        candidates = ["folder0"]
-    else:
-        candidates = [require_column({**levels, **columns}, roles.label_column)]
-
-    # Where only folders give the classes, the last level cannot be the splits.
-    free_levels = without(levels, *(candidates or list(levels)[-1:]))
-    split_column, splits = find_splits(listing, without(columns, *candidates), free_levels, roles)
-    if roles.label_column is not None:
-        return candidates[0], split_column, splits
-
-    if (split_level := levels.get(split_column or "")) is not None:  # also the second of seg_train/seg_train
-        levels = {name: values for name, values in levels.items() if not alike(values, split_level)}
-    columns = without(columns, split_column, FILE_NAME)
-    outranks_folders = listing.declared and candidates not in ([], [labelling.ONE_HOT])
-    if not outranks_folders:
-        candidates = labelling.with_folder_labels(candidates, levels, columns)
-    return labelling.choose_label(candidates, {**levels, **columns}, expected), split_column, splits
+) -> tuple[str | None, Column, str | None, Column]:
+    """The label's column and its values, and the same of the splits. `typed` are the ClassLabel columns."""
+    label = roles.label_column
+    if label and fold(label) == "label" and not find_column(columns, ["label"]) and levels:
+        label = "folder0"
+    named = [find_column({**levels, **columns}, [label]) or label] if label else labelling.table_labels(columns, typed)
+    # Where only folders can give the classes, the last level is no splits, unless it is named as `imagesTr` is.
+    last = [name for name in list(levels)[-1:] if any(split_word(n) or not split_in(n) for n in distinct(levels[name]))]
+    split_column, splits = find_splits(listing, without(columns, *named), without(levels, *named or last), roles)
+    folders = labelling.class_folders(levels, columns, splits, expected)
+    if label is None:
+        split_level = levels.get(split_column or "")  # it is also the second of seg_train/seg_train
+        free = {name: folders[name] for name in levels if split_level is None or not alike(levels[name], split_level)}
+        cells = without(columns, split_column, FILE_NAME)
+        if not listing.declared or named in ([], [labelling.ONE_HOT]):  # else the table outranks the folders
+            named = labelling.with_folder_labels(named, free, cells)
+        label = labelling.choose_label(named, {**free, **cells}, expected)
+        label = labelling.choose_label([name for name in folders if name.startswith(f"{label}+")], folders, ()) or label
+    label = label and require_column({**folders, **columns}, label)
+    return label, {**folders, **columns}[label] if label else np.full(len(splits), ""), split_column, splits
 
 
-def _empty_classes(listing: Listing, label: str | None) -> list[str]:
-    if label != labelling.ONE_HOT:
-        return []
+def _unused(listing: Listing, label: str | None, split_column: str | None) -> Iterator[str]:
+    """Notes on what the tables offer in vain."""
     zeros = {name for name, values in listing.texts.items() if distinct(values) in (["0"], ["0.0"])}
-    empty = [name for name in listing.columns if fold(name) in zeros]
-    return [f"No sample has the class {first_few(empty)}, so a model will not know it."] if empty else []
+    if label == labelling.ONE_HOT and (empty := [name for name in listing.columns if fold(name) in zeros]):
+        yield f"No sample has the class {first_few(empty)}, so a model will not know it."
+    if tables := [name for name, gave in listing.split_tables.items() if split_column not in (gave or ())]:
+        yield f"The splits are not taken from {first_few(tables)}."
 
 
 def _kept_rows(
@@ -135,12 +129,15 @@ def _kept_rows(
     names = np.array(listing.names, dtype=str)
     unlisted = outside = np.zeros(len(names), dtype=bool)
     if from_table:
-        unlisted = _unlisted(listing, label, labels)
+        # A row whose label is blank is listed.
+        cells = next((cells for name, cells in listing.columns.items() if fold(name) == label), None)
+        unlisted = np.array([cell is None for cell in cells]) if cells else (labels == "") & (not listing.declared)
     elif label:  # a split without any labels is unlabelled, and stays
         outside = (labels == "") & np.isin(splits, splits[labels != ""])
     unsplit = (splits == "") & ~unlisted & ~outside
     if unsplit.any() and (splits[~unlisted] != "").any():
-        if from_table or not _are_strays(listing, unsplit):
+        in_folders = np.array([bool(parts) for parts in listing.folders] or [True] * len(names))
+        if from_table or (unsplit & in_folders).sum() > max(1, _MOST_STRAYS * len(names)):
             raise SoupError(
                 f"{unsplit.sum()} samples have no split, while the others do: {first_few(names[unsplit])}. "
                 "Give every sample a split, name the column with --split-column to train on those without, or cut "
@@ -152,22 +149,9 @@ def _kept_rows(
     return np.flatnonzero(~(unlisted | outside)), notes
 
 
-def _unlisted(listing: Listing, label: str | None, labels: Column) -> _Rows:
-    """A row whose label is blank is listed."""
-    for name, cells in listing.columns.items():
-        if fold(name) == label:
-            return np.array([cell is None for cell in cells])
-    return (labels == "") & (not listing.declared)
-
-
-def _are_strays(listing: Listing, rows: _Rows) -> bool:
-    in_folders = np.array([bool(parts) for parts in listing.folders] or [True] * len(rows))
-    return bool((rows & in_folders).sum() <= max(1, _MOST_STRAYS * len(rows)))
-
-
 def _grouped(cohort: Cohort, level_names: Collection[str], file_names: list[str]) -> Cohort:
     roles = cohort.roles
-    free = without(cohort.columns, roles.label_column, roles.split_column)
+    free = without(cohort.columns, roles.label_column, *(roles.label_column or "").split("+"), roles.split_column)
     columns = without(free, *level_names)
     levels = without(free, *columns)
 
@@ -200,7 +184,7 @@ def describe(cohort: Cohort) -> list[str]:
         f"Patients: {patient} ({summary(cohort.groups, 'groups')})."
         if cohort.groups is not None
         else f"Patients: {absent}, so the split is by image.",
-        f"Splits: {_source(roles.split_column) if roles.split_column else 'its own'} ({given})."
+        f"Splits: {'its own' if roles.split_column in (None, TABLE_NAME) else _source(roles.split_column)} ({given})."
         if given
         else "Splits: the data has none of its own.",
     ]
@@ -224,16 +208,15 @@ def refuse_without_classes(cohort: Cohort) -> None:
     if cohort.has_classes:
         return
     free = without(cohort.columns, cohort.group_column, cohort.roles.split_column)
-    usable = [name for name, values in free.items() if 1 < len(distinct(values)) < len(cohort)]
-    if "folder0" not in usable and len(distinct(cohort.columns.get("folder0", cohort.names[:0]))) > 1:
-        usable.append("folder0")  # codes that look like patients' can be classes
+    free |= {"folder0": cohort.columns["folder0"]} if cohort.group_column == "folder0" else {}  # codes can be classes
+    usable = {name: values for name, values in free.items() if 1 < len(distinct(values)) < len(cohort)}
     if usable:
         raise choices(
             "Training needs at least two classes, and no column is evidently the label.",
-            labelling.label_readings(usable[:12], cohort.columns),
+            labelling.label_readings(labelling.by_likelihood(usable), cohort.columns),
         )
     raise SoupError("Training needs at least two classes: a folder for each, or a label column (--label-column).")
 
 
 def _source(column: str | None) -> str:
-    return f"from {column}" if re.fullmatch(r"folder-?\d+", column or "") else f"from the column {column!r}"
+    return f"from {column}" if re.fullmatch(r"folder-?\d+(\+.+)?", column or "") else f"from the column {column!r}"

@@ -60,6 +60,7 @@ def cohort_of(contents, labels=None, splits=None, volumes=False, **columns) -> C
         | {name: list(map(str, values)) for name, values in columns.items()},
         reader=contents.__getitem__,
         volumes=volumes,
+        file_names=[""] * len(contents),
     )
     return build_cohort(listing, Roles(group_column=named_column(dict.fromkeys(map(fold, columns))) or "none"))
 

@@ -207,6 +207,63 @@ def test_the_index_of_a_data_frame_is_no_header_and_no_file(tmp_path):
     assert_read(read(tmp_path), names, patients=False)
 
 
+@pytest.mark.parametrize("folders", [("imagesTr", "imagesTs"), ("img_tr", "img_te"), ("trn", "tst")], ids="+".join)
+@pytest.mark.parametrize("file", ["labels.csv", "metadata.csv", None])
+def test_short_names_of_split_folders_are_known(tmp_path, folders, file):
+    names = lay_out(tmp_path, lambda n, _, label: f"{folders[n >= 40]}/{'' if file else label + '/'}a{n}.png")
+    if file:
+        table(tmp_path / file, image=[f"a{n}.png" for n in ROWS], label=LABELS)
+    assert_read(read(tmp_path), names, patients=False, splits=SPLITS)
+
+
+def test_segmentation_folders_are_no_classes(tmp_path):
+    names = lay_out(tmp_path, lambda n, patient, label: f"images{'Ts' if n >= 40 else 'Tr'}/a{n}_0000.png")
+    cohort = read(write(tmp_path, *(f"labelsTr/a{n}.png" for n in range(40))))
+    assert by_name(cohort, cohort.splits) == dict(zip(names, SPLITS, strict=True))
+    assert cohort.label_names == ()
+
+
+@pytest.mark.parametrize("folder", ["images/", "batch1/", ""])
+@pytest.mark.parametrize("header", ["", "image\tlabel\tx\n"], ids=["no header", "header"])
+def test_a_held_out_split_without_class_folders_is_labelled_by_its_table(tmp_path, folder, header):
+    names = lay_out(
+        tmp_path, lambda n, _, label: f"train/{label}/images/a{n}.png" if n < 40 else f"val/{folder}a{n}.png"
+    )
+    rows = "".join(f"a{n}.png\t{LABELS[n]}\t0\n" for n in range(40, 48))
+    (tmp_path / "val/val_annotations.txt").write_text(header + rows)
+    cohort = read(write(tmp_path, f"test/{folder}b.png"))
+    expected = dict(zip(names, LABELS, strict=True)) | {f"test/{folder}b.png": None}
+    assert labels_by_name(cohort) == labels_by_name(read(tmp_path, label_column=cohort.roles.label_column)) == expected
+    assert (cohort.label_names, cohort.groups) == (("benign", "tumor"), None)
+    assert (read(tmp_path, label_column="folder0").labels >= 0).sum() == 40
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"pap_test_results.csv": ROWS},
+        {"train/blood_test.csv": ROWS[:40], "test/blood_test.csv": ROWS[40:]},
+        {"train/labels.csv": ROWS[:40], "test/dev_scanner.csv": ROWS[40:]},
+    ],
+    ids="+".join,
+)
+def test_a_table_of_a_whole_split_folder_may_have_any_name(tmp_path, tables):
+    names = lay_out(tmp_path, lambda n, patient, label: f"{SPLITS[n]}/a{n}.png")
+    for file, rows in tables.items():
+        table(tmp_path / file, image=[f"a{n}.png" for n in rows], label=[LABELS[n] for n in rows])
+    assert_read(read(tmp_path), names, patients=False, splits=SPLITS)
+
+
+@pytest.mark.parametrize("file", ["splits.json", "split.csv", "a/b/c/test.txt"])
+def test_a_split_table_that_is_not_used_is_named(tmp_path, caplog, file):
+    names = lay_out(tmp_path, lambda n, patient, label: f"{SPLITS[n]}/{label}/a{n}.png")
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    rows = "".join(f"a{n}.png,{n % 2}\n" for n in ROWS)
+    (tmp_path / file).write_text("{}" if file.endswith(".json") else f"file,part\n{rows}")
+    assert_read(read(tmp_path), names, patients=False, splits=SPLITS)
+    assert f"not taken from {file}" in caplog.text
+
+
 def test_annotations_are_no_class(tmp_path):
     names = lay_out(tmp_path, lambda n, patient, label: f"images/pet{n}.png")
     write(tmp_path, *(f"annotations/trimaps/pet{n}.png" for n in ROWS))
@@ -433,6 +490,48 @@ def test_ids_inside_file_names_are_offered(tmp_path, name):
     names = lay_out(tmp_path, name)
     by_pattern = [read(tmp_path, **flags) for flags in offered(tmp_path)[:-1]]
     assert_read(next(cohort for cohort in by_pattern if cohort.group_count == 12), names)
+
+
+@pytest.mark.parametrize("column", ["patient", "Subject", "case"])
+@pytest.mark.parametrize("values", [("yes", "no"), (True, False), (1, 0), ("Y", "n/a")])
+def test_yes_and_no_are_no_patients(tmp_path, listed, column, values):
+    answers = {column: [values[patient // 2 % 2] for patient in PATIENTS]}
+    names = listed(**answers)
+    assert_read(read(tmp_path), names, patients=False)
+    names = listed(**answers, donor_id=[f"D{patient}" for patient in PATIENTS])
+    assert_read(read(tmp_path), names)
+
+
+@pytest.mark.parametrize("values", [("inpatient", "outpatient"), (1, 2)])
+def test_kinds_of_patient_are_asked_about(tmp_path, listed, values):
+    listed(patient=[values[patient // 2 % 2] for patient in PATIENTS], donor_id=PATIENTS)
+    assert [reading["group_column"] for reading in offered(tmp_path)] == ["donor_id", "patient", "none"]
+
+
+@pytest.mark.parametrize(
+    ("column", "text"), [("caption", "Slide {}"), ("seen", "A section with {} glands"), ("subject", "a view of {}")]
+)
+def test_free_text_is_no_patient(tmp_path, listed, column, text):
+    names = listed(**{column: [text.format("abcdefghijkl"[patient]) for patient in PATIENTS]})
+    assert_read(read(tmp_path), names, patients=False)
+
+
+@pytest.mark.parametrize("name", ["Ann Marie {}son", "St Mary patient {}1"])
+def test_long_names_are_patients(tmp_path, listed, name):
+    names = listed(patient=[name.format("ABCDEFGHIJKL"[patient]) for patient in PATIENTS])
+    assert_read(read(tmp_path), names)
+
+
+@pytest.mark.parametrize("label", ["diagnostic", "lesion_kind"])
+def test_every_column_is_offered_and_the_likeliest_first(tmp_path, label):
+    names = lay_out(tmp_path, lambda n, patient, label: f"part_{n % 2}/{n}.png")
+    answers = {f"q{number}": [n % (number + 2) == 0 for n in ROWS] for number in range(16)}
+    table(
+        tmp_path / "metadata.csv", file_name=names, patient=PATIENTS, sex=list("FM") * 24, **answers, **{label: LABELS}
+    )
+    offers = [reading["label_column"] for reading in offered(tmp_path)]
+    assert offers[0] == label
+    assert {"sex", *answers} < set(offers)
 
 
 def test_a_whole_number_is_one_label_however_it_was_saved(tmp_path, listed):

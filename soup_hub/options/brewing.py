@@ -58,6 +58,9 @@ class BrewOptions(HubOptions, ClinicalOptions, MethodOptions, DataOptions, Check
     architecture: Annotated[str | None, _search("The architecture to match.", "the first SOURCE's")] = None
     dry_run: Annotated[bool, _search("Show what would be used or rejected; download no weights.")] = False
     split: Annotated[str, data_help("The split that chooses the ingredients.")] = "validation"
+    unseen: Annotated[
+        bool, data_help("No ingredient without a training record was trained on this data, so it may be cut.")
+    ] = False
     keep_leaked: KeepLeaked = False
     metric: ExtraMetrics = ()
 

@@ -60,7 +60,7 @@ class ReadingOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataOptions(ReadingOptions):
+class SeedOptions(ReadingOptions):
     split_seed: Annotated[
         NonNegativeInt | None, data_help("The seed for cutting missing splits.", "as the models were trained, or 0")
     ] = None
@@ -74,14 +74,21 @@ class DataOptions(ReadingOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SiteOptions(DataOptions):
+class DataOptions(SeedOptions):
+    split_from: Annotated[
+        Source | None, data_help("Keep this run's or soup's split, and place only the new samples.", metavar="RUN")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteOptions(SeedOptions):
     stratify: Annotated[Texts, data_help("Also balance this column over the splits.")] = ()
     site_column: Annotated[str | None, data_help("The column of sites.", "site")] = None
     test_sites: Annotated[Texts, data_help("Hold out this whole site for test.")] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class CutOptions(SiteOptions):
+class CutOptions(SiteOptions, DataOptions):
     folds: Annotated[Annotated[int, Field(ge=3)] | None, data_help("Cut this many cross-validation folds.")] = None
     fold: Annotated[NonNegativeInt, data_help("The fold that is the test split, from 0.")] = 0
 

@@ -31,9 +31,12 @@ class Assignment:
         hashes = group_hashes(cohort)
         return cls(samples, {name: np.unique(hashes[mask]) for name, mask in masks.items()})
 
+    def lists(self, cohort: Cohort) -> NDArray[np.bool_]:
+        return np.isin(cohort.ids, np.concatenate([NO_HASHES, *self.samples.values()]))
+
     def overlaps(self, cohort: Cohort) -> bool:
         """Whether a sample is in common. Groups do not count: unrelated cohorts all have a patient `1`."""
-        return any(np.isin(cohort.ids, hashes).any() for hashes in self.samples.values())
+        return bool(self.lists(cohort).any())
 
 
 def group_hashes(cohort: Cohort) -> Hashes:

@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.naming import SPLITS, TRAIN
+from soup_hub.data.columns import choices
+from soup_hub.data.naming import SPLITS, TEST, TRAIN, first_few
 from soup_hub.data.own_splits import check_split_names
 from soup_hub.errors import SoupError
+from soup_hub.options.brewing import BrewOptions
 from soup_hub.options.data import DataOptions
 from soup_hub.records.runs import DataRecord, SplitSpec
 from soup_hub.sources.ingredients import Origin
 from soup_hub.splits.copies import fingerprints
 from soup_hub.splits.cutting import assign_splits
 from soup_hub.splits.histories import Assignment, History, Seen
+from soup_hub.splits.keeping import OWN_SHARE, begun_split, kept_split
 from soup_hub.splits.leaks import Scorable, cleared, scorable
-from soup_hub.splits.reading import OWN_SHARE, read_data
+from soup_hub.splits.reading import read_data
 from soup_hub.splits.tracing import history_of, with_copies
 from soup_hub.splits.withholding import revealed, revealed_split
 
@@ -101,16 +104,20 @@ def open_split(
     *,
     whole_if_new: bool = False,
     as_stored: bool = False,
+    begun: Sequence[Origin] = (),
 ) -> SplitData:
     """Open the data with the `wanted` split, and its classes numbered as `label_names`.
 
     The first model that was trained on this data sets the roles and the cut, unless the options do. With
     `whole_if_new`, unsplit data that is no model's own is not cut, and "all" is wanted instead.
+    `begun` is a run that goes on, with the split that it has.
     """
     cohort = read_data(dataset, options, origins, wanted, label_names, as_stored=as_stored)
     cohort = with_copies(cohort if label_names is None else cohort.with_labels(label_names))
     wanted = revealed_split(wanted, cohort)
     histories = {origin: history_of(origin, cohort) for origin in origins}
+    if resumed := begun and not options.split_from and begun_split(begun[0], cohort, options.cut):
+        return SplitData(resumed[0], wanted, resumed[1], histories)
     own = [
         (revealed(origin.record.data, cohort.ids, cohort.columns), history.assignment)
         for origin, history in histories.items()
@@ -125,12 +132,46 @@ def open_split(
     stored = [assignment for cut, assignment in familiar if assignment is not None and asked in (None, cut)]
 
     is_new = not familiar or 0 < max(history.lists(cohort).mean() for history in histories.values()) < OWN_SHARE
-    if whole_if_new and is_new and options.cut is None and _given(cohort) <= {TRAIN}:
+    brewing, unsplit = isinstance(options, BrewOptions), _given(cohort) <= {TRAIN}
+    # Nothing shows what these were trained on. A run that only withholds its hashes goes by its team's split.
+    unknown = [o.shown for o, each in histories.items() if each.assignment is None and not (o.record and stored)]
+    if isinstance(options, BrewOptions):
+        unknown = [] if options.unseen else unknown
+    elif as_stored or wanted == TRAIN or stored or options.cut:
+        unknown = []
+
+    if options.split_from:
+        spec, assignment = kept_split(options.split_from, cohort, options.cut)
+        stored, unknown = [assignment], [] if assignment.lists(cohort).all() else unknown
+    elif unsplit and wanted in SPLITS and not brewing and (unknown or (whole_if_new and is_new and not options.cut)):
         log.warning("The data has no splits and is not known as the model's own, so all of it is scored.")
         wanted = "all"
     elif whole_if_new and "test" not in _given(cohort) and any(data.sizes.keys() == {TRAIN} for data, _ in own):
         wanted = "all"  # no split was kept for it, so only samples that it has not seen can be scored
-    return SplitData(_with_split(cohort, wanted, spec, stored), wanted, spec, histories)
+    split = _with_split(cohort, wanted, spec, stored)
+    if unknown and np.isin(split.splits[split.splits != cohort.splits], list({wanted, TEST} - {TRAIN})).any():
+        raise _blind_cut(unknown, has_test=TEST in _given(cohort), brewing=brewing)
+    if options.split_from and wanted == TRAIN and (untaught := split.split(TRAIN).missing_classes):
+        raise SoupError(
+            f"Under --split-from, no sample of {first_few(untaught)} is for training. Add some, or cut anew."
+        )
+    return SplitData(split, wanted, spec, histories)
+
+
+def _blind_cut(models: Sequence[str], *, has_test: bool, brewing: bool) -> SoupError:
+    readings: dict[tuple[str, ...], str] = {("--unseen",): "none of these was trained on this data"} if brewing else {}
+    if not has_test:
+        readings["--split", "all"] = f"{'choose and score on' if brewing else 'score'} all of it; nothing is held out"
+    elif brewing:
+        readings["--split", TRAIN] = "choose on the training images, and score on the test split"
+    else:
+        readings["--split", TEST] = "score the data's own test split"
+    return choices(
+        f"No record shows what {first_few(models, 3)} saw in training, and the data has no "
+        f"{'validation split' if has_test else 'splits'} of its own. A cut could score the models on their training "
+        "images. Best is to give the data the splits that they were trained with, as folders or as a `split` column.",
+        readings,
+    )
 
 
 def _with_split(cohort: Cohort, wanted: str, spec: SplitSpec, stored: Sequence[Assignment]) -> Cohort:
@@ -148,7 +189,8 @@ def _with_split(cohort: Cohort, wanted: str, spec: SplitSpec, stored: Sequence[A
     cohort = assign_splits(cohort, spec, stored) if wanted in SPLITS else cohort
     if wanted not in _given(cohort):
         names = _given(cohort) if _given(cohort) - {TRAIN} else SPLITS
-        raise SoupError(f"The data has no split {wanted!r}. Choose from {', '.join(sorted(names))} and all.")
+        anew = ", or cut anew with --split-column none" * (wanted == TRAIN)
+        raise SoupError(f"The data has no split {wanted!r}. Choose from {', '.join(sorted(names))} and all{anew}.")
     return cohort
 
 

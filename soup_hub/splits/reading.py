@@ -9,30 +9,27 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.columns import Columns, choices, different
+from soup_hub.data.columns import Columns, choices, different, distinct
 from soup_hub.data.file_names import is_generic
 from soup_hub.data.labels import LABEL_NAMES, fits, label_readings
 from soup_hub.data.levels import level_columns
 from soup_hub.data.listing import Listing
-from soup_hub.data.naming import NoSuchColumn, find_column, first_few
+from soup_hub.data.naming import NoSuchColumn, find_column, first_few, short_split
 from soup_hub.data.opening import list_data
 from soup_hub.data.own_splits import check_split_names
 from soup_hub.data.patients import FROM_FILE_NAME
 from soup_hub.data.roles import build_cohort, describe, doubts, parts_patients, table_columns
 from soup_hub.errors import SoupError
-from soup_hub.options.data import ReadingOptions
-from soup_hub.records.hashes import StoredHashes
+from soup_hub.options.data import DataOptions, ReadingOptions
 from soup_hub.records.runs import DataRecord, Roles
 from soup_hub.sources.ingredients import Origin
+from soup_hub.splits.keeping import open_kept, shares_samples
 from soup_hub.splits.tracing import gives_digests
 from soup_hub.splits.withholding import revealed
 
 log = logging.getLogger("soup_hub")
 
-OWN_SHARE = 0.1  # a few shared tiles do not make another cohort a model's own
 _FLAGS = {"label_column": "--label-column", "group_column": "--group-column", "split_column": "--split-column"}
 
 _Lister = Callable[[bool, str | None], Listing]
@@ -55,6 +52,8 @@ def read_data(
     given, expected = options.roles, label_names or ()
     if isinstance(dataset, Cohort):
         return dataset if given.group_column is None else dataset.regrouped(given.group_column)
+    if isinstance(options, DataOptions) and options.split_from and not as_stored:
+        origins = [open_kept(options.split_from), *origins]
     recorded = [(origin, origin.record.data) for origin in origins if origin.record]
     mapped = any(data.reading.split_map for _, data in recorded)
 
@@ -98,9 +97,12 @@ def _as_trained(
     columns = {**level_columns(found.folders), **table_columns(found)}
     data = revealed(data, found.ids, columns, found.splits)
     stored = data.reading.model_copy(update={"literal": as_stored and data.reading.literal})
+    was_cut = origin.record and origin.record.format_version < 3 and not (stored.split_column or any(found.splits))
+    if was_cut and any(short_split(name) for values in columns.values() for name in distinct(values)[:9]):
+        stored = stored.model_copy(update={"split_column": "none"})  # such names were not yet read as splits
     roles = _under(given, stored)
     known_as_own = as_stored or (found.hub_id is not None and found.hub_id == data.hub_id)
-    if not known_as_own and origin.hashes and not _shares_samples(found, origin.hashes):
+    if not known_as_own and origin.hashes and not shares_samples(found.ids, origin.hashes.samples):
         return None
     known_as_own = known_as_own or bool(origin.hashes)
 
@@ -139,12 +141,6 @@ def _with_all_tables(listing: _Lister, roles: Roles) -> Listing:
     with suppress(SoupError):
         return listing(False, roles.image_column) if plain.folders else plain
     return plain
-
-
-def _shares_samples(found: Listing, hashes: StoredHashes) -> bool:
-    """Whether the model's samples are a fair part of the data, or mostly in it."""
-    listed = np.concatenate(list(hashes.samples.values()))
-    return bool(np.isin(found.ids, listed).mean() >= OWN_SHARE or np.isin(listed, found.ids).mean() >= 0.5)
 
 
 def _as_other_data(found: Listing, given: Roles, records: Sequence[DataRecord], expected: Sequence[str]) -> Cohort:

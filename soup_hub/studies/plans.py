@@ -124,7 +124,7 @@ def _fields(options: type, *left_out: str) -> dict[str, Any]:
 
 
 _READING = [keyword.name for keyword in keywords_of(ReadingOptions) if not keyword.name.startswith("group_")]
-_SPLITTING = _fields(CutOptions, "fold", *_READING)
+_SPLITTING = _fields(CutOptions, "fold", "split_from", *_READING)
 Training: Any = create_model("Training", __base__=_Section, **_fields(FitOptions))
 TrainingAndSplit: Any = create_model("TrainingAndSplit", __base__=Training, **_SPLITTING)
 

@@ -1,6 +1,7 @@
 """Giving columns their roles (label, split and patient), which turns a listing into a cohort."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -53,6 +54,11 @@ def build_cohort(listing: Listing, roles: Roles, expected: Collection[str] = ())
     kept, skipped = _kept_rows(listing, label, values, splits, from_table=label in columns)
     order = declared.get(label or "", ())
     texts, label_names = classes.class_names(values[kept], splits[kept], order, literal=roles.plain_layout)
+    if label and roles.label_column is None and not roles.plain_layout:
+        spellings = {unicodedata.normalize("NFKC", name).rstrip("."): name for name in label_names}
+        if twins := [name for name in label_names if name not in spellings.values()]:
+            question = f"The class {twins[0]!r} is also spelt another way. Spell it alike, unless these are two."
+            raise choices(question, labelling.label_readings([label], {label: values}))
     index = {name: number for number, name in enumerate(label_names)} | {"": -1}
     cohort = Cohort(
         ids=listing.ids[kept],

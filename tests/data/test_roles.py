@@ -534,6 +534,13 @@ def test_every_column_is_offered_and_the_likeliest_first(tmp_path, label):
     assert {"sex", *answers} < set(offers)
 
 
+@pytest.mark.parametrize("twin", ["tumor.", "\N{FULLWIDTH LATIN SMALL LETTER T}umor"])
+def test_a_class_that_is_spelt_in_two_ways_is_asked_about(tmp_path, listed, twin):
+    listed(label=[*LABELS[:-4], *[twin] * 4])
+    [confirmed] = offered(tmp_path)
+    assert set(read(tmp_path, **confirmed).label_names) == {"benign", "tumor", twin}
+
+
 def test_a_whole_number_is_one_label_however_it_was_saved(tmp_path, listed):
     listed(label=["0", "1", "0.0", "1.0"] * 12)
     assert read(tmp_path).label_names == ("0", "1")

@@ -9,7 +9,7 @@ import numpy as np
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import choices
-from soup_hub.data.naming import SPLITS, TEST, TRAIN, first_few
+from soup_hub.data.naming import SPLITS, TEST, TRAIN, VALIDATION, first_few
 from soup_hub.data.own_splits import check_split_names
 from soup_hub.errors import SoupError
 from soup_hub.options.brewing import BrewOptions
@@ -145,6 +145,8 @@ def open_split(
         stored, unknown = [assignment], [] if assignment.lists(cohort).all() else unknown
     elif unsplit and wanted in SPLITS and not brewing and (unknown or (whole_if_new and is_new and not options.cut)):
         log.warning("The data has no splits and is not known as the model's own, so all of it is scored.")
+        if wanted == VALIDATION:  # `basin` also measures BatchNorm statistics, which take no labels, on these
+            cohort = replace(cohort, splits=np.full(len(cohort), TRAIN))
         wanted = "all"
     elif whole_if_new and "test" not in _given(cohort) and any(data.sizes.keys() == {TRAIN} for data, _ in own):
         wanted = "all"  # no split was kept for it, so only samples that it has not seen can be scored

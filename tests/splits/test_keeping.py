@@ -144,3 +144,8 @@ def test_other_commands_score_all_of_it_instead(before, plain, tmp_path):
     with_test = lay_out(tmp_path, range(120), lambda n: "test" if n < 30 else "train")
     with pytest.raises(SoupError, match="--split test"):
         soup_hub.evaluate(plain, with_test, split="validation")
+
+
+def test_a_repo_with_hashes_gives_its_split(hub, after, old, tmp_path):
+    soup_hub.push(shutil.copytree(old, tmp_path / "run"), "me/old", share_hashes=True)
+    assert splits(after, split_from="me/old") == splits(after, split_from=old)

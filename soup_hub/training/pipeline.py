@@ -57,7 +57,7 @@ def train(options: TrainOptions) -> Run:
     cohort = read_data(options.dataset, options, begun or base.origins, "train", as_stored=bool(begun))
     cohort = with_classes_of(base, cohort, stored) if options.objective == "classification" else cohort
     volume_shape = check_samples(cohort, base, options)
-    data = open_split(cohort, options, base.origins, "train")
+    data = open_split(cohort, options, base.origins, "train", begun=begun)
     settings, undecided = resolve_settings(options, base, data.cohort, on_main(folder.stored_settings))
     job = prepare(data, base, settings, volume_shape, stored)
     wanted = job.record(run_id, license)

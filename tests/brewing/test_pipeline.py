@@ -83,7 +83,7 @@ def test_the_best_single_wins_and_the_output_says_so(command, clinic, run_a, tmp
     with files.editing(spoiler / files.WEIGHTS) as state:
         state |= {key: -2 * state[key] for key in ("fc.weight", "fc.bias")}
     soup = tmp_path / "soup"
-    as_it_is = ["--batchnorm", "average", "--no-calibrate"]
+    as_it_is = ["--batchnorm", "average", "--no-calibrate", "--unseen"]
     outcome = command(
         "brew", run_a / "cycle-003", spoiler, "--dataset", clinic, "--output", soup, "--tau", 1, *as_it_is
     )
@@ -170,7 +170,9 @@ def test_local_data_gives_a_soup_no_licence_but_the_given_one(second, given, exp
         files.foreign(run_a / name, tmp_path / name, license=license)
         for name, license in (("cycle-002", "mit"), ("cycle-003", second))
     ]
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", batchnorm="average", license=given)
+    soup = soup_hub.brew(
+        sources, clinic, tmp_path / "soup", method="uniform", batchnorm="average", license=given, unseen=True
+    )
     assert ModelCard.load(soup.folder / "README.md").data.license == soup.record.license == expected
     assert {"mit", second.lower()} <= set(soup.record.known_licenses)
 

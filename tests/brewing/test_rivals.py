@@ -65,7 +65,7 @@ def test_auto_chooses_for_each_even_where_the_soup_stays_averaged(refreshed, cli
         with files.editing(source / files.WEIGHTS) as state:
             state[key] += (fault + 0.02 * step / step.abs().max()) * state["bn1.running_var"].sqrt()
 
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", tau=1)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", tau=1, unseen=True)
     assert soup.record.batchnorm == "average"
     choices = {Path(item.name).name: item.refreshed for item in soup.candidates}
     assert choices == {"good": False, "up": True, "down": True}
@@ -82,7 +82,7 @@ def test_checkpoints_with_useless_statistics_show_no_gain(options, refreshed, cl
     validation, test = (files.rows_of(clinic, run_a, split) for split in ("validation", "test"))
     snapshots = sorted(run_a.glob("cycle-*"))
     sources = [spoilt(snapshot, tmp_path / snapshot.name) for snapshot in snapshots]
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", **options)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", unseen=True, **options)
     evaluation = soup.record.evaluation
     assert max(item.accuracy for item in soup.candidates) < 0.4 < 0.8 < evaluation.model.accuracy
     single = best([refreshed[snapshot] for snapshot in snapshots], clinic, validation)
@@ -100,7 +100,7 @@ def test_a_refresh_can_make_another_ingredient_the_best(options, refreshed, clin
         if "top" in options:
             state["bn1.running_mean"] += state["bn1.running_var"].sqrt() / 2
     strong = spoilt(run_a / "cycle-003", tmp_path / "strong")
-    soup = soup_hub.brew([weak, strong], clinic, tmp_path / "soup", tau=1, **options)
+    soup = soup_hub.brew([weak, strong], clinic, tmp_path / "soup", tau=1, unseen=True, **options)
     stored = {Path(item.name): (item.accuracy, -item.loss) for item in soup.candidates}
     assert stored[weak] > stored[strong]
     assert soup.record.best_single == "local-2"
@@ -111,7 +111,7 @@ def test_a_refresh_can_make_another_ingredient_the_best(options, refreshed, clin
 @pytest.mark.parametrize("batchnorm", ["auto", "average", "refresh"])
 def test_a_soup_of_one_gains_exactly_nothing(batchnorm, clinic, other_clinic, run_a, tmp_path):
     sources = [spoilt(run_a / name, tmp_path / name) for name in ("cycle-001", "cycle-003")]
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", top=1, tau=1, batchnorm=batchnorm)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", top=1, tau=1, batchnorm=batchnorm, unseen=True)
     assert [item.name for item in soup.record.chosen] == [soup.record.best_single]
     assert (soup.record.batchnorm == "refresh") == (soup.folder / STATISTICS).exists() == (batchnorm != "average")
     for evaluation in (soup.record.evaluation, soup_hub.evaluate(soup, other_clinic, ingredient=sources)):

@@ -22,7 +22,9 @@ def test_permuted_labels_give_the_same_soup(clinic, run_a, run_b, tmp_path):
             files.foreign(snapshot, tmp_path / name / snapshot.name, reverse=reverse)
             for snapshot, reverse in zip((run_a / "cycle-003", run_b / "cycle-002"), reversals, strict=True)
         ]
-        return soup_hub.brew(sources, clinic, tmp_path / name / "soup", method="uniform", batchnorm="average")
+        return soup_hub.brew(
+            sources, clinic, tmp_path / name / "soup", method="uniform", batchnorm="average", unseen=True
+        )
 
     plain, second, first = brew("plain", False, False), brew("second", False, True), brew("first", True, False)
     assert len(plain.record.chosen) == 2
@@ -65,7 +67,7 @@ def test_duplicates_count_once(clinic, run_a, tmp_path):
     copy, checkpoint = files.foreign(run_a / "cycle-001", tmp_path / "copy"), tmp_path / "saved.pth"
     torch.save(files.weights(run_a / "cycle-002"), checkpoint)
     sources = [run_a, copy, checkpoint]
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", model=run_a / "start")
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", model=run_a / "start", unseen=True)
     assert rejections(soup) == {
         str(copy): f"duplicate of {run_a}/cycle-001",
         str(checkpoint): f"duplicate of {run_a}/cycle-002",
@@ -78,10 +80,10 @@ def test_nan_and_an_lfs_pointer_are_named(clinic, run_a, run_b, tmp_path):
     with files.editing(bad / files.WEIGHTS) as state:
         state["fc.bias"][0] = torch.nan
     with pytest.raises(SoupError, match=rf"{bad}: tensor fc\.bias holds NaN"):
-        soup_hub.brew([run_a, bad], clinic, tmp_path / "soup")
+        soup_hub.brew([run_a, bad], clinic, tmp_path / "soup", unseen=True)
     (bad / files.WEIGHTS).write_bytes(files.LFS_POINTER)
     with pytest.raises(SoupError, match=f"{bad}: the weights file is a Git LFS pointer"):
-        soup_hub.brew([run_a, bad], clinic, tmp_path / "soup")
+        soup_hub.brew([run_a, bad], clinic, tmp_path / "soup", unseen=True)
     assert not (tmp_path / "soup").exists()
 
 
@@ -97,8 +99,8 @@ def test_foreign_folders_and_checkpoints_brew_unverified_and_verify(clinic, run_
     sources = [named, nameless, lightning]
 
     with pytest.raises(SoupError, match="nameless stores no label names"):
-        soup_hub.brew(sources, clinic, tmp_path / "soup", model=named)
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", model=named, labels=labels)
+        soup_hub.brew(sources, clinic, tmp_path / "soup", model=named, unseen=True)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", model=named, labels=labels, unseen=True)
     evaluation = soup.record.evaluation
     assert (len(soup.record.chosen), evaluation.status, soup.record.validation_status) == (3, *["unverified"] * 2)
     assert evaluation.model.accuracy > 0.8
@@ -117,7 +119,9 @@ def test_timm_checkpoints_verify_without_their_flags(clinic, run_a, tmp_path):
         torch.save({"args": arguments, "state_dict": raw, "state_dict_ema": ema}, file)
     labels = tmp_path / "labels.txt"
     labels.write_text("\n".join(files.label_names(run_a / "start")))
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", labels=labels, image_size=32, ema=True)
+    soup = soup_hub.brew(
+        sources, clinic, tmp_path / "soup", method="uniform", labels=labels, image_size=32, ema=True, unseen=True
+    )
     expected = (files.weights(run_a / "cycle-002")["fc.weight"] + files.weights(run_a / "cycle-003")["fc.weight"]) / 2
     torch.testing.assert_close(files.weights(soup.folder)["fc.weight"], expected)
     assert soup_hub.verify(soup, sources)
@@ -126,10 +130,12 @@ def test_timm_checkpoints_verify_without_their_flags(clinic, run_a, tmp_path):
 def test_useless_statistics_hide_no_barrier_and_make_none(clinic, run_a, run_b, stray_run, tmp_path):
     ends = {"first": run_a / "cycle-003", "near": run_b / "cycle-002", "far": stray_run / "cycle-002"}
     first, near, far = (spoilt(snapshot, tmp_path / name) for name, snapshot in ends.items())
-    soup = soup_hub.brew([first, near, far], clinic, tmp_path / "soup", method="uniform")
+    soup = soup_hub.brew([first, near, far], clinic, tmp_path / "soup", method="uniform", unseen=True)
     assert list(rejections(soup)) == [str(far)]
 
-    path = soup_hub.basin(first, far, clinic, tmp_path / "basin", points=3, draws=1).path
+    whole = soup_hub.basin(first, far, clinic, tmp_path / "basin", points=3, draws=1)
+    assert (whole.scope.split, whole.path.outcome) == ("all", "different basins")
+    path = soup_hub.basin(first, far, clinic, tmp_path / "basin", points=3, draws=1, split_seed=0).path
     assert (path.outcome, path.batchnorm) == ("different basins", "refresh")
     assert min(path.accuracy[0], path.accuracy[-1]) > 0.7
     assert f"rises by {path.midpoint_barrier:.3f}" in rejections(soup)[str(far)]

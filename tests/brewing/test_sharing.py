@@ -33,7 +33,7 @@ def test_nothing_pushed_is_private(hub, clinic, run_a, run_b, stray_run, tmp_pat
     soup_hub.push(run_a, "me/a")
     sources = [run_a, stray_run, run_a / "cycle-001", checkpoint]
     options = {"model": run_a / "start", "author": "lab", "push_to_hub": "me/soup"}
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", **options)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", unseen=True, **options)
     assert "PATIENT-0" in outcomes(soup)["lab/ward-seven-pilot"]  # the terminal still gets the reason
 
     private = [str(tmp_path.parent), "st-elsewhere", "run-a", "ward-seven", "scan-", "PATIENT", hub.token("me")]
@@ -159,7 +159,7 @@ def test_faulty_repos_are_skipped_if_discovered_and_errors_if_named(hub, brewed,
     }
     hub.add_collection("you/team-1", ["you/good", "me/soup", *faults])
 
-    soup = soup_hub.brew(run_a, clinic, tmp_path / "soup", collection="you/team-1", method="uniform")
+    soup = soup_hub.brew(run_a, clinic, tmp_path / "soup", collection="you/team-1", method="uniform", unseen=True)
     found = outcomes(soup)
     assert (found["you/good"], found["me/soup"]) == (None, "it is a soup")
     assert (len(soup.record.chosen), soup.record.evaluation.status, soup.record.license) == (4, "unverified", None)
@@ -168,7 +168,7 @@ def test_faulty_repos_are_skipped_if_discovered_and_errors_if_named(hub, brewed,
     for repo, reason in faults.items():
         assert reason in found[repo]
         with pytest.raises(SoupError, match=f"{repo}: .*{reason}"):
-            soup_hub.brew([run_a, repo], clinic, tmp_path / "named")
+            soup_hub.brew([run_a, repo], clinic, tmp_path / "named", unseen=True)
 
 
 def test_an_outage_or_a_local_fault_rejects_no_repo(hub, run_a, run_b, tmp_path, monkeypatch):

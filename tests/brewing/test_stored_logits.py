@@ -15,7 +15,7 @@ from tests.support import files
 
 def score(source, dataset):
     """The step of a brew that scores the ingredients."""
-    options = BrewOptions(source)
+    options = BrewOptions(source, unseen=True)
     gathered = brewing.gather(options)
     data = open_split(dataset, options, gathered.origins, "validation")
     samples = data.part("validation", selecting=True).cohort

@@ -106,7 +106,7 @@ def test_restricted_weights_go_public_only_under_a_given_licence(
     add_base(hub, run, {"license": license}, gated=gated)
     first = brief_train(data, tmp_path / "first", model="you/base", push_to_hub="me/first", license="mit", **SHORT)
     second = brief_train(data, tmp_path / "second", model="me/first", **SHORT)
-    soup = soup_hub.brew(second, data, tmp_path / "soup")
+    soup = soup_hub.brew(second, data, tmp_path / "soup", unseen=True)
     assert f"- `you/base`: `{license}`{', gated' * gated}." in (soup.folder / "README.md").read_text()
     public = {"push_to_hub": "me/open", "public": True}
     no_work()
@@ -114,8 +114,8 @@ def test_restricted_weights_go_public_only_under_a_given_licence(
         lambda: brief_train(data, tmp_path / "third", model="you/base", **public),
         lambda: brief_train(data, tmp_path / "third", encoder="you/base", **public),
         lambda: brief_train(data, tmp_path / "third", model=soup, **public),
-        lambda: soup_hub.brew(second, data, tmp_path / "third", **public),
-        lambda: soup_hub.brew("you/base", data, tmp_path / "third", **public),
+        lambda: soup_hub.brew(second, data, tmp_path / "third", unseen=True, **public),
+        lambda: soup_hub.brew("you/base", data, tmp_path / "third", unseen=True, **public),
         lambda: soup_hub.push(second, "me/open", public=True),
         lambda: soup_hub.push(soup, "me/open", public=True),
     ):

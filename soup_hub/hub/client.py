@@ -5,6 +5,7 @@ Only a definite answer from the Hub counts against a repo. Every other failure i
 
 import logging
 import re
+import time
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -15,12 +16,13 @@ from huggingface_hub import errors
 from huggingface_hub.utils import parse_ratelimit_headers
 
 from soup_hub.errors import SoupError
-from soup_hub.hub.hooks import in_own_call, is_busy, own_requests
+from soup_hub.hub.hooks import has_answered, in_own_call, is_busy, own_requests
 
 TIMEOUT = 60.0  # seconds of silence; the Hub may take that long over a commit
 ATTEMPTS = 5
 FIRST_WAIT = 1.0  # seconds; doubles with each attempt
 PATIENCE = 360.0  # seconds for all attempts; the Hub's limits on requests renew every five minutes
+FIRST_PATIENCE = 3.0  # the same, until the Hub has answered: the machine may have no connection at all
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
@@ -64,8 +66,13 @@ def call_hub(subject: str, action: Callable[[], Result]) -> Result:
 
     if in_own_call():  # the enclosing call repeats the whole step; attempts would otherwise multiply
         return attempt()
+    deadline = time.monotonic() + FIRST_PATIENCE
+
+    def wait_after(error: BaseException) -> bool | float:
+        return (has_answered() or time.monotonic() < deadline) and _wait_after(error)
+
     waits = {"wait_initial": FIRST_WAIT, "wait_max": 8 * FIRST_WAIT, "wait_jitter": FIRST_WAIT / 2}
-    return stamina.retry(on=_wait_after, attempts=ATTEMPTS, timeout=PATIENCE, **waits)(attempt)()
+    return stamina.retry(on=wait_after, attempts=ATTEMPTS, timeout=PATIENCE, **waits)(attempt)()
 
 
 def is_definite(error: errors.HfHubHTTPError) -> bool:

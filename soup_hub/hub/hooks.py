@@ -10,9 +10,14 @@ from contextvars import ContextVar
 from typing import Any, BinaryIO
 
 import httpx2
-from huggingface_hub import CommitOperationAdd, get_session, hf_raise_for_status
+from huggingface_hub import CommitOperationAdd, constants, get_session, hf_raise_for_status
+from huggingface_hub.errors import OfflineModeIsEnabled
 
 _timeout: ContextVar[float | None] = ContextVar("timeout", default=None)  # None: this thread's requests are not ours
+_cache_only = ContextVar("cache_only", default=False)
+_answered: set[str] = set()  # endpoints
+
+FIRST_TIMEOUT = 10.0  # seconds of silence from a Hub that has not answered yet
 
 
 class Busy(Exception):
@@ -40,6 +45,22 @@ def own_requests(timeout: float) -> Iterator[None]:
         hooks["response"].remove(_after_response)
 
 
+@contextmanager
+def cache_only() -> Iterator[None]:
+    """As under HF_HUB_OFFLINE, but for this thread alone: another may be pushing."""
+    outer = _cache_only.set(True)
+    try:
+        with own_requests(FIRST_TIMEOUT):
+            yield
+    finally:
+        _cache_only.reset(outer)
+
+
+def has_answered() -> bool:
+    """Whether this process has ever reached the Hub. If so, a failure is an outage, and worth waiting for."""
+    return constants.ENDPOINT in _answered
+
+
 def in_own_call() -> bool:
     return _timeout.get() is not None
 
@@ -58,8 +79,12 @@ class Upload(CommitOperationAdd):
 
 
 def _before_request(request: httpx2.Request) -> None:
+    if _cache_only.get():
+        raise OfflineModeIsEnabled("Only the cache is read.")
     if timeout := _timeout.get():
         limits = request.extensions["timeout"]
+        if not has_answered():
+            limits = dict.fromkeys(limits, min(timeout, FIRST_TIMEOUT))
         request.extensions["timeout"] = {phase: timeout if limit is None else limit for phase, limit in limits.items()}
         request.extensions.setdefault("trace", _raise_if_unreachable)
 
@@ -73,6 +98,7 @@ def _raise_if_unreachable(event: str, details: dict[str, Any]) -> None:
 def _after_response(response: httpx2.Response) -> None:
     if not in_own_call():
         return
+    _answered.add(constants.ENDPOINT)
     if is_busy(response):
         try:
             hf_raise_for_status(response)

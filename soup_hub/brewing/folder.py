@@ -2,24 +2,30 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import TypeVar
 
+from soup_hub.brewing.keeping import Kept, soup_in
 from soup_hub.data.cohort import Cohort
 from soup_hub.disk import exclusive, model_folder, sweep
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination, read_index
+from soup_hub.keywords import several
 from soup_hub.models.weights import file_digest, read_shapes
 from soup_hub.options.brewing import BrewOptions
+from soup_hub.options.clinical import ClinicalOptions
+from soup_hub.options.keeping import KeepingOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_publishable, unless_hub_is_down
-from soup_hub.publishing.replacing import check_replaces, data_versions
-from soup_hub.publishing.terms import choose_terms
-from soup_hub.records.files import CARD, CONFIG, GROUPS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS, parse_record
+from soup_hub.publishing.replacing import OTHER_REPO, check_replaces, data_versions
+from soup_hub.publishing.terms import check_vouched, choose_terms
+from soup_hub.records.config import parse_config
+from soup_hub.records.files import CARD, CONFIG, GROUPS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS
 from soup_hub.records.hashes import StoredHashes, read_hashes
 from soup_hub.records.soups import SoupRecord
-from soup_hub.report.mistakes import is_page
+from soup_hub.report.mistakes import is_page, outdated
 from soup_hub.sources.ingredients import Ingredient, Origin
 
 Result = TypeVar("Result")
@@ -55,48 +61,68 @@ def check_output(folder: Path, sources: Sequence[Path]) -> None:
     if any(source.resolve().is_relative_to(real) for source in sources):
         raise SoupError(f"{folder} holds one of the ingredients. Choose another --output.")
     ours = {".DS_Store"}
-    if (folder / SOUP_INDEX).is_file():
-        figures = parse_record(SoupRecord, (folder / SOUP_INDEX).read_bytes()).figures
-        ours |= {CONFIG, WEIGHTS, CARD, SOUP_INDEX, SAMPLES, GROUPS, STATISTICS, *figures}
+    if soup := soup_in(folder):
+        ours |= {CONFIG, WEIGHTS, CARD, SOUP_INDEX, SAMPLES, GROUPS, STATISTICS, *soup.figures}
         ours |= {entry.name for entry in folder.glob("*") if is_page(entry)}
     if others := sorted({entry.name for entry in folder.glob("*")} - ours):
         raise SoupError(f"{folder} holds something else ({', '.join(others[:3])}). Choose a new or empty --output.")
 
 
+def carry_over(folder: Path, draft: Path, record: SoupRecord, options: ClinicalOptions) -> None:
+    """The last step before `draft` takes the folder's place. Pages of mistakes move with it."""
+    check_output(folder, [])  # again, as the work takes a while
+    old = soup_in(folder)
+    same = old and (old.digest, old.evaluation.data_digest) == (record.digest, record.evaluation.data_digest)
+    for page in filter(is_page, folder.glob("*")):
+        redrawn = options.mistakes is not None and Path(options.mistakes).resolve() == page.resolve()
+        (draft / page.name).write_bytes(page.read_bytes() if same or redrawn else outdated(page))
+
+
 def check_places(
-    ingredients: Sequence[Ingredient], data: Cohort, options: BrewOptions, destination: Destination | None
-) -> tuple[str, ...]:
-    """Refuse a soup that may not go into its folder or its repo. Returns its record's `data_versions`."""
+    ingredients: Sequence[Ingredient], data: Cohort, options: BrewOptions, destination: Destination | None, kept: Kept
+) -> Kept:
+    """Refuse a soup that may not go into its folder or its repo. Returns `kept` with the `data_versions`."""
     folder, labels = Path(options.output), ingredients[0].config.label_names or ()
     check_output(folder, [item.file for item in ingredients if item.file])
+    origins = dict.fromkeys(item.origin for item in ingredients)
+    versions = check_replacing(folder, labels, data, origins, destination, options)
     if destination:
         terms = choose_terms(options.license, ingredients, data)
+        check_vouched(terms, kept.unvouched(terms) if destination.public else ())
         check_publishable(destination, folder, terms, ingredients[0].config.architecture, data.hub_id)
-    return check_replacing(folder, labels, data, dict.fromkeys(item.origin for item in ingredients), destination)
+    return replace(kept, data_versions=versions)
 
 
 def check_replacing(
-    folder: Path, labels: Sequence[str], data: Cohort, origins: Iterable[Origin], destination: Destination | None
+    folder: Path,
+    labels: Sequence[str],
+    data: Cohort,
+    origins: Iterable[Origin],
+    destination: Destination | None,
+    options: KeepingOptions,
 ) -> tuple[str, ...]:
     """Refuse to take the place of a soup for another task. Returns the new one's `data_versions`."""
     local, pushed = _in_folder(folder), unless_hub_is_down(lambda: _in_repo(destination)) if destination else None
     models = [(origin.record, origin.hashes) for origin in origins if origin.record]
-    versions = data_versions(data, [*filter(None, (local, pushed)), *models])
+    earlier = [*filter(None, (local, pushed))]
+    versions = data_versions(data, [*earlier, *models], earlier if "data" in several(options.forget) else ())
     if local:
         check_replaces(local[0], labels, versions, str(folder), "Choose another --output, or delete that folder.")
     if pushed and destination:
-        check_replaces(pushed[0], labels, versions, destination.repo, "Choose another name, or delete that repo.")
+        check_replaces(pushed[0], labels, versions, destination.repo, OTHER_REPO)
     return versions
 
 
 def _in_folder(folder: Path) -> _Earlier | None:
-    if not (folder / SOUP_INDEX).is_file():
+    if (soup := soup_in(folder)) is None:
         return None
-    soup = parse_record(SoupRecord, (folder / SOUP_INDEX).read_bytes())
     if _readable(lambda: read_shapes(folder / WEIGHTS)) and file_digest(folder / WEIGHTS) != soup.digest:
         raise SoupError(
             f"{folder / WEIGHTS} is not the soup that was brewed there. Move it, or choose another --output."
         )
+    config = folder / CONFIG
+    if _readable(lambda: parse_config(config.read_bytes())) and soup.config_digest not in (None, file_digest(config)):
+        raise SoupError(f"{config} was edited, and a new soup would undo that. Move it, or choose another --output.")
     return soup, _readable(lambda: read_hashes(folder / SAMPLES, None))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from soup_hub.brewing.calibration import calibrate, check_threshold, with_temperature
 from soup_hub.brewing.folder import check_places, holding_output
 from soup_hub.brewing.gathering import Gathered, gather
+from soup_hub.brewing.keeping import Kept, keep
 from soup_hub.brewing.probes import against_probe
 from soup_hub.brewing.scores import score
 from soup_hub.brewing.screening import screen_basins, screen_duplicates, screen_leaks
@@ -58,6 +59,8 @@ def brew(options: BrewOptions) -> Soup:
     """Returns the soup's folder and record, and the ranking."""
     settings, folder = brew_settings(options), Path(options.output)
     destination = _destination(options)
+    kept = Kept() if options.dry_run else on_main(lambda: keep(options, folder, destination))
+    options = kept.applied_to(options)
 
     gathered = on_main(lambda: gather(options, _classes(options), destination))
     if options.dataset is None:
@@ -65,12 +68,13 @@ def brew(options: BrewOptions) -> Soup:
     config = gathered.ingredients[0].config
     data = open_split(options.dataset, options, gathered.origins, options.split, config.label_names)
     gathered, choosing = screen_leaks(gathered, data, options.keep_leaked)
+    if not options.dry_run:
+        kept = on_main(lambda: check_places(gathered.ingredients, data.cohort, options, destination, kept))
     positive = check_clinical(options, data.cohort.split("test") if data.has_test else choosing.cohort)
     if positive is not None and options.sensitivity is not None:
         check_threshold(choosing.cohort, positive, data.has_test)
     if options.dry_run:
         return Soup(_as_typed(gathered))
-    data_versions = on_main(lambda: check_places(gathered.ingredients, data.cohort, options, destination))
     check_assumptions(gathered.ingredients, choosing.cohort, data.cohort)
 
     validation = Evaluator(
@@ -87,7 +91,7 @@ def brew(options: BrewOptions) -> Soup:
     calibration = calibrate(choice, data, positive, options)
     weights = with_temperature(weights, config, calibration.temperature)
 
-    record = write_soup(weights, choice, calibration, data, choosing, settings, options, data_versions)
+    record = write_soup(weights, choice, calibration, data, choosing, settings, options, kept)
     url = on_main(lambda: push_folder(folder, destination)) if destination else None
     return Soup(_as_typed(choice.scored, choice.ranked()), folder, record, url, read_figures(folder, record.figures))
 

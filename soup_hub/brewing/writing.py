@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from soup_hub.brewing.calibration import Calibration
-from soup_hub.brewing.folder import check_output
+from soup_hub.brewing.folder import carry_over
+from soup_hub.brewing.keeping import Kept
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.inputs import EvalSet
 from soup_hub.disk import atomic
@@ -41,7 +42,7 @@ def write_soup(
     choosing: Scorable,
     settings: BrewSettings,
     options: BrewOptions,
-    data_versions: tuple[str, ...],
+    kept: Kept,
 ) -> SoupRecord:
     folder, validation, origins = Path(options.output), choice.validation, choice.scored.origins
     rivals = calibration.rivals
@@ -84,7 +85,7 @@ def write_soup(
                 **terms._asdict(),
                 history_complete=history.complete,
                 data=data.record(choosing.cohort, history.trained),
-                data_versions=data_versions,
+                **kept.fields(terms),
                 settings=settings,
                 method_title=METHODS[settings.method].title,
                 method_reference=METHODS[settings.method].reference,
@@ -119,9 +120,9 @@ def write_soup(
             record = write_soup_card(draft, record, config, soup, part.cohort.labels, read_card(folder))
             write_hashes(draft, history.stored())
             (draft / SOUP_INDEX).write_bytes(dump_record(record))
-            check_output(folder, [])  # again, as brewing takes a while
+            carry_over(folder, draft, record, options)
         if options.mistakes is not None:
-            caption = split_caption(record.evaluation)
+            caption = f"{split_caption(record.evaluation)}; weights with SHA-256 {record.digest[:12]}"
             write_mistakes(Path(options.mistakes), part.cohort, soup, config.preprocessing, caption)
         return record
 

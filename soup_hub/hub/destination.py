@@ -1,5 +1,6 @@
 """Where a push goes, and whether it may."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -10,9 +11,11 @@ from huggingface_hub.utils import build_hf_headers, validate_repo_id
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import InvalidToken, NotOnHub, call_hub, is_definite
 from soup_hub.hub.repos import Pinned, download, pin
-from soup_hub.records.files import RUN_INDEX, SOUP_INDEX, Index, parse_record
+from soup_hub.records.files import RUN_INDEX, SAMPLES, SOUP_INDEX, Index, parse_record
 from soup_hub.records.runs import RunRecord
 from soup_hub.records.soups import SoupRecord
+
+log = logging.getLogger("soup_hub")
 
 Kind = Literal["run", "soup"]
 
@@ -27,8 +30,11 @@ class Destination:
     public: bool = False
     share_hashes: bool = False
 
-    def check(self, kind: Kind, run_id: str | None = None) -> Self:
-        """Refuse now what a push would be refused later, writing nothing. Returns this with the repo's full name."""
+    def check(self, kind: Kind, run_id: str | None = None, *, first: bool = False) -> Self:
+        """Refuse now what a push would be refused later, writing nothing. Returns this with the repo's full name.
+
+        A command's `first` check also gives the notes.
+        """
         try:
             validate_repo_id(self.repo)
         except HFValidationError as error:
@@ -44,6 +50,12 @@ class Destination:
             else:
                 call_hub(named.repo, lambda: _check_may_write(named.repo))
                 named.check_contents(head, kind, run_id)
+                if first and SAMPLES in head.files and not self.share_hashes:
+                    log.warning(
+                        "%s has sample hashes from an earlier push, and its history will keep them. No new ones are "
+                        "sent without --share-hashes. To publish without any, push to a new name.",
+                        named.repo,
+                    )
         except InvalidToken as error:  # unlike an outage, it will not have passed when the work is done
             raise SoupError(str(error)) from error
         return named
@@ -71,9 +83,9 @@ class Destination:
             raise SoupError(f"{self.repo} already holds {holding}. Choose another name, or delete that repo.")
 
     @property
-    def takes_hashes(self) -> bool:
-        # Under --public a repo that is private today is meant to be opened, and its history with it.
-        return self.share_hashes or not self.public
+    def takes_names(self) -> bool:
+        """Those of sites, for one. Any private repo may be opened one day, and its history with it."""
+        return self.share_hashes and not self.public
 
 
 def check_card(text: str) -> None:

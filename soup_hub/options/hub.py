@@ -9,9 +9,10 @@ from soup_hub.options.shared import Source, argument_help, hub_help
 @dataclass(frozen=True, kw_only=True)
 class Visibility:
     public: Annotated[bool, hub_help("Make a new repo public, or allow an existing public one.")] = False
-    share_hashes: Annotated[bool, hub_help("Put sample hashes in a public repo, where anyone can test an image.")] = (
-        False
-    )
+    share_hashes: Annotated[
+        bool,
+        hub_help("Also push the sample hashes, as a team needs. A reader can then test whether an image was used."),
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from soup_hub.hub.client import call_hub
 from soup_hub.hub.destination import Destination, Kind, read_index
 from soup_hub.hub.hooks import Upload
 from soup_hub.hub.repos import SNAPSHOT_TITLE, Pinned, commit_titles, pin, tag_targets
+from soup_hub.models.weights import file_digest
 from soup_hub.publishing.payload import (
     Payload,
     hashes_payload,
@@ -38,9 +39,8 @@ def send_soup(folder: Path, soup: SoupRecord, destination: Destination) -> None:
             check_replaces_on_hub(old, soup, head.repo)
         figures = old.figures if old else ()
         payload = soup_payload(folder, soup, destination, _published_card(head))
-        _commit(
-            head, f"Publish soup {soup.digest[:12]}", payload, stale=[SAMPLES, STATISTICS, *filter(is_figure, figures)]
-        )
+        stale = [*_stale_hashes(head, folder, destination), STATISTICS, *filter(is_figure, figures)]
+        _commit(head, f"Publish soup {soup.digest[:12]}", payload, stale=stale)
 
     call_hub(destination.repo, step)
 
@@ -68,7 +68,8 @@ def _advance_run(folder: Path, run: RunRecord, destination: Destination) -> bool
     _restore_tags(head, sent, tags)
     if unsent:
         payload = snapshot_payload(folder, run, len(sent), destination, _published_card(head))
-        commit = _commit(head, SNAPSHOT_TITLE.format(unsent[0].name), payload, stale=[SAMPLES])
+        stale = _stale_hashes(head, folder, destination)
+        commit = _commit(head, SNAPSHOT_TITLE.format(unsent[0].name), payload, stale=stale)
         huggingface_hub.create_tag(head.repo, tag=unsent[0].name, revision=commit, exist_ok=True)
     elif sent:
         hashes = {} if SAMPLES in head.files else hashes_payload(folder, destination)
@@ -76,6 +77,17 @@ def _advance_run(folder: Path, run: RunRecord, destination: Destination) -> bool
         if edits or hashes:
             _commit(head, "Update the card" if edits else "Share the sample hashes", edits | hashes, stale=[])
     return len(unsent) <= 1
+
+
+def _stale_hashes(head: Pinned, folder: Path, destination: Destination) -> list[str]:
+    """Hashes that were shared before stay while they are this model's. Another's would clear samples that it saw."""
+    if SAMPLES not in head.files or hashes_payload(folder, destination):
+        return []
+    may_stay = (folder / SAMPLES).is_file() and not destination.public
+    if may_stay and file_digest(folder / SAMPLES) == (head.files[SAMPLES] or file_digest(head.fetch(SAMPLES))):
+        return []
+    log.warning("The earlier sample hashes are taken off %s. To send this model's, add --share-hashes.", head.repo)
+    return [SAMPLES]
 
 
 def _edits(head: Pinned, folder: Path, run: RunRecord, destination: Destination) -> Payload:

@@ -27,6 +27,7 @@ from soup_hub.records.runs import RunRecord
 from soup_hub.records.soups import SoupRecord
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.cards import run_card, soup_card
+from soup_hub.report.metadata import bases_besides
 from soup_hub.report.parsing import decode_card, unicode_text
 
 # By name in the repo. All but weights are read at once, since a trainer may replace them during the upload.
@@ -53,12 +54,13 @@ def soup_payload(folder: Path, soup: SoupRecord, destination: Destination, publi
     if odd := [name for name in soup.figures if not is_figure(name)]:
         raise SoupError(f"{SOUP_INDEX} lists {odd[0]!r} as a figure, which is not a PNG beside the card. Brew again.")
     config = _read(folder / CONFIG)
+    described = soup.model_copy(update={"base_models": bases_besides(soup, destination.repo)})
     return {
         **soup_files(soup, config),
         WEIGHTS: _weights(folder, soup.digest, "Restore it, or brew again."),
         **{name: _read(folder / name) for name in (*soup.figures, *[STATISTICS] * bool(soup.statistics_digest))},
         **hashes_payload(folder, destination),
-        CARD: _card(soup_card(soup, parse_config(config), repo=destination.repo), folder, published),
+        CARD: _card(soup_card(described, parse_config(config), repo=destination.repo), folder, published),
     }
 
 
@@ -80,15 +82,16 @@ def run_description(
     folder: Path, run: RunRecord, config: bytes, destination: Destination, published: str
 ) -> dict[str, bytes]:
     """The files that may change between snapshots, when a card is edited or a licence given."""
+    described = run.model_copy(update={"base_model": next(iter(bases_besides(run, destination.repo)), None)})
     return {
         CONFIG: config_under(config, run.license),
         RUN_INDEX: dump_record(run),
-        CARD: _card(run_card(run, parse_config(config), repo=destination.repo), folder, published),
+        CARD: _card(run_card(described, parse_config(config), repo=destination.repo), folder, published),
     }
 
 
 def hashes_payload(folder: Path, destination: Destination) -> Payload:
-    return {SAMPLES: _read(folder / SAMPLES)} if destination.takes_hashes and (folder / SAMPLES).is_file() else {}
+    return {SAMPLES: _read(folder / SAMPLES)} if destination.share_hashes and (folder / SAMPLES).is_file() else {}
 
 
 def is_figure(name: str) -> bool:

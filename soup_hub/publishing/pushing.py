@@ -19,7 +19,7 @@ from soup_hub.options.hub import PushOptions
 from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
 from soup_hub.publishing.relicensing import store_license
-from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, given_id, terms_of
+from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, check_vouched, given_id, terms_of
 from soup_hub.records.files import FOLDS_INDEX, SAMPLES, SOUP_FOLDER
 from soup_hub.records.hashes import read_hashes
 from soup_hub.records.runs import RunRecord
@@ -41,19 +41,21 @@ def push(options: PushOptions) -> str:
     folder = folder / SOUP_FOLDER if (folder / FOLDS_INDEX).is_file() else folder
     record = read_record(folder)
     if license := given_id(options.license):
+        given: dict[str, object] = {"license": license, "license_given": True}
+        given |= {} if isinstance(record, RunRecord) else {"unvouched": ()}
         with exclusive(folder, inside=isinstance(record, RunRecord)):
-            store_license(folder, read_record(folder).model_copy(update={"license": license, "license_given": True}))
+            store_license(folder, read_record(folder).model_copy(update=given))
     elif record.license and not terms_of(record).license:
         log.warning(
             "No licence is stated: 0.1.0 may have inherited %s although the data's is not known. --license states one.",
             record.license,
         )
-    return push_folder(folder, Destination(options.repo, options.public, options.share_hashes))
+    return push_folder(folder, Destination(options.repo, options.public, options.share_hashes), first=True)
 
 
 def check_before_work(destination: Destination, kind: Literal["run", "soup"], run_id: str | None = None) -> Destination:
     """Refuse a push that cannot succeed."""
-    return unless_hub_is_down(lambda: destination.check(kind, run_id)) or destination
+    return unless_hub_is_down(lambda: destination.check(kind, run_id, first=True)) or destination
 
 
 def check_publishable(
@@ -80,23 +82,25 @@ def unless_hub_is_down(check: Callable[[], Result]) -> Result | None:
         return None
 
 
-def push_folder(folder: Path, destination: Destination) -> str:
+def push_folder(folder: Path, destination: Destination, *, first: bool = False) -> str:
     record = read_record(folder)
     terms = terms_of(record)
     record = record.model_copy(update={"license": terms.license})
     try:
         if destination.public:
+            check_vouched(terms, () if isinstance(record, RunRecord) else record.unvouched)
             check_may_be_public(terms)
-            if record.data.reading.plain_layout and not destination.share_hashes:
-                _check_classes_are_no_patients(read_classes(folder, record))
+        if record.data.reading.plain_layout and not destination.share_hashes:
+            _check_classes_are_no_patients(read_classes(folder, record))
+        if not destination.takes_names:
             hashes = read_hashes(folder / SAMPLES, None) if (folder / SAMPLES).is_file() else None
             record = record.model_copy(update={"data": withheld(record.data, hashes)})
             record = record if isinstance(record, RunRecord) else with_split_withheld(record, hashes)
         if isinstance(record, RunRecord):
-            destination = destination.check("run", record.id)
+            destination = destination.check("run", record.id, first=first)
             send_run(folder, record, destination)
         else:
-            destination = destination.check("soup")
+            destination = destination.check("soup", first=first)
             send_soup(folder, record, destination)
     except NotPublishable:
         raise
@@ -113,7 +117,7 @@ def _check_classes_are_no_patients(names: tuple[str, ...]) -> None:
     if names and are_ids(names):
         raise NotPublishable(
             f"The classes look like patient ids: {', '.join(names[:3])}. Train again, so that the folders "
-            "are read anew. If they may be public, add --share-hashes."
+            "are read anew. If they may be shared, add --share-hashes."
         )
 
 

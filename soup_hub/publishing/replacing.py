@@ -1,10 +1,13 @@
 """Whether a soup may take another's place: only if it has the same classes, and the other's data or more of it.
 
+Nor may it lack a setting that the user gave the other, unless they dropped it.
+
 Data is compared when a brew has it at hand. The soup's record keeps the outcome, so that a later push needs no data.
 """
 
 import hashlib
 import json
+import shlex
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -12,16 +15,30 @@ import numpy as np
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.naming import first_few
 from soup_hub.errors import SoupError
+from soup_hub.publishing.terms import NotPublishable, terms_of
 from soup_hub.records.hashes import StoredHashes
 from soup_hub.records.runs import DataRecord, RunRecord
 from soup_hub.records.soups import SoupRecord
 
 Model = tuple[RunRecord | SoupRecord, StoredHashes | None]
 
+OTHER_REPO = "Choose another name, or delete that repo."
 
-def data_versions(data: Cohort, models: Iterable[Model]) -> tuple[str, ...]:
-    """The digest of this data, and those of each model's data that it continues."""
-    found = {data.digest}
+
+def user_settings(soup: SoupRecord) -> dict[str, str | float]:
+    """Those that stay from one soup to the next, by keyword."""
+    terms, clinical = terms_of(soup), soup.evaluation.clinical
+    settings = {
+        "license": terms.license if terms.license_given else None,
+        "positive": clinical.positive if clinical else None,
+        "sensitivity": soup.threshold.sensitivity if soup.threshold else None,
+    }
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def data_versions(data: Cohort, models: Iterable[Model], unchecked: Iterable[Model] = ()) -> tuple[str, ...]:
+    """The digest of this data, and those of each model's data that it continues, or is taken to."""
+    found = {data.digest}.union(*(_versions(record) for record, _ in unchecked))
     for record, hashes in models:
         if not _versions(record) <= found and (data.digest in _versions(record) or _continues(data, record, hashes)):
             found |= _versions(record)
@@ -32,15 +49,22 @@ def check_replaces(old: SoupRecord, labels: Collection[str], versions: Collectio
     if set(labels) != set(_labels(old)):
         raise SoupError(f"{place} holds a soup for other labels ({first_few(_labels(old))}). {fix}")
     if _versions(old).isdisjoint(versions):
-        raise SoupError(f"{place} holds a soup for other data, or for the same samples under other labels. {fix}")
+        raise SoupError(
+            f"{place} holds a soup for other data, or for the same samples under other labels. {fix}\n"
+            "If the data has only grown, make the soup with --forget data, and with --push-to-hub for a repo. "
+            "Without --share-hashes, a repo cannot show that."
+        )
 
 
 def check_replaces_on_hub(old: SoupRecord, new: SoupRecord, repo: str) -> None:
-    fix = (
-        "Choose another name, or delete that repo. If the data has only grown, brew again with --push-to-hub, or "
-        "into the old soup's folder, so that the two are compared."
-    )
-    check_replaces(old, _labels(new), _versions(new), repo, fix)
+    check_replaces(old, _labels(new), _versions(new), repo, OTHER_REPO)
+    for name, value in user_settings(old).items():
+        if name not in {*user_settings(new), *new.forgotten}:
+            again = "Give it to push" if name == "license" else "Make the soup again with --push-to-hub, which keeps it"
+            raise NotPublishable(
+                f"The soup in {repo} has --{name} {shlex.quote(str(value))}, and this one would drop that. {again}. "
+                f"To drop it, make the soup again with --forget {name}."
+            )
 
 
 def _continues(data: Cohort, record: RunRecord | SoupRecord, hashes: StoredHashes | None) -> bool:

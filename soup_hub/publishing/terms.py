@@ -77,6 +77,33 @@ def terms_of(record: RunRecord | SoupRecord) -> Terms:
     return Terms(license, given, known, record.base_terms or ((_registered_terms(base),) if base else ()))
 
 
+def new_bases(terms: Terms, earlier: SoupRecord) -> tuple[BaseTerms, ...]:
+    """Those of these models and data that the user did not have before them when they gave `earlier` its licence."""
+    vouched = set(_sources(terms_of(earlier))) - set(earlier.unvouched)
+    # Local weights have no name, so the same terms do not show that they are the same weights.
+    vouched -= {base for base in terms.base_terms if not base.repo and _is_restricted(base)}
+    return tuple(base for base in _sources(terms) if base not in vouched)
+
+
+def check_vouched(terms: Terms, unvouched: Sequence[BaseTerms]) -> None:
+    for base in unvouched:
+        new = base.repo or f"a model or data under {base.license or 'no known licence'}"
+        raise NotPublishable(
+            f"The licence {terms.license} was given for an earlier soup, and these weights are also made from {new}. "
+            "Leave out --public, or check those terms and state the licence again with --license."
+        )
+
+
+def _sources(terms: Terms) -> tuple[BaseTerms, ...]:
+    """The base models, and a nameless one for each other licence, such as the data's."""
+    covered = {terms.license, *(base.license for base in terms.base_terms)}
+    return (*terms.base_terms, *(BaseTerms(license=each) for each in terms.known_licenses if each not in covered))
+
+
+def _is_restricted(base: BaseTerms) -> bool:
+    return bool(base.gated) or forbids_derivatives(base.license)
+
+
 def check_may_be_public(terms: Terms) -> None:
     """Refuse to publish what may not be passed on, unless the user has answered for it by giving a licence."""
     if terms.license_given:
@@ -86,7 +113,7 @@ def check_may_be_public(terms: Terms) -> None:
         (BaseTerms(license=license) for license in terms.known_licenses),
         chain.from_iterable(map(_terms_today, terms.base_terms)),
     ):
-        if base.gated or forbids_derivatives(base.license):
+        if _is_restricted(base):
             why = "is gated" if base.gated else f"is under {base.license}, and that forbids derivatives"
             raise NotPublishable(
                 f"These weights are made from {base.repo or 'a model or data'}, which {why}. Leave out --public, or, "

@@ -1,6 +1,6 @@
 """The YAML at the top of a card, by which the Hub lists, links and finds a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from huggingface_hub import EvalResult, ModelCardData
 
@@ -24,10 +24,10 @@ def run_metadata(record: RunRecord) -> Verbatim:
     return Verbatim(data.to_yaml())
 
 
-def soup_metadata(record: SoupRecord) -> Verbatim:
+def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
     evaluation = (record.cross_validation and record.cross_validation.test) or record.evaluation
     data = _common(record, TASK, SOUP_TAG)
-    repos = list(dict.fromkeys(candidate.repo for candidate in record.chosen if candidate.repo))
+    repos = list(_besides(repo, (candidate.repo for candidate in record.chosen)))
     bases = repos or list(record.base_models)
     data["base_model"] = bases or None
     # The Hub takes a merge to have two or more bases, and one run's snapshots share a repo.
@@ -59,6 +59,18 @@ def soup_metadata(record: SoupRecord) -> Verbatim:
         if value is not None
     ]
     return Verbatim(data.to_yaml())
+
+
+def bases_besides(record: RunRecord | SoupRecord, repo: str) -> tuple[str, ...]:
+    """For the card in `repo`. A model that updates its own base has what that was made from in its place."""
+    named = record.base_models if isinstance(record, SoupRecord) else _besides(None, [record.base_model])
+    if others := _besides(repo, named):
+        return others
+    return _besides(repo, (base.repo for base in record.base_terms)) if named else ()
+
+
+def _besides(repo: str | None, names: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for name in names if name and name.lower() != (repo or "").lower()))
 
 
 def early_metadata(architecture: str, dataset: str | None, license: str | None, bases: Sequence[BaseTerms]) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,9 @@ from soup_hub.report.templates import render_html
 SHOWN = 60
 _SIDE = 256  # pixels
 _MARK = b"<!doctype html>\n<!-- soup_hub: mistakes -->"
+_OUTDATED = b'<p class="wrong"><b>These are the mistakes of an earlier soup.</b> --mistakes draws the page again.</p>\n'
+
+log = logging.getLogger("soup_hub")
 
 
 def is_page(file: Path) -> bool:
@@ -27,6 +31,13 @@ def is_page(file: Path) -> bool:
         return False
     with file.open("rb") as stream:
         return stream.read(len(_MARK)) == _MARK
+
+
+def outdated(page: Path) -> bytes:
+    """The page, with a first line which says that its model has been replaced."""
+    log.warning("%s shows an earlier soup's mistakes, and now says so. --mistakes draws it again.", page)
+    content = page.read_bytes()
+    return content if _OUTDATED in content else content.replace(b"<h1>", _OUTDATED + b"<h1>", 1)
 
 
 def check_page(file: Path) -> None:

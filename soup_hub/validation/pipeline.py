@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from soup_hub.brewing.folder import check_output, check_replacing
+from soup_hub.brewing.keeping import Kept, keep, soup_in
 from soup_hub.brewing.pipeline import Soup, brew, brew_settings
-from soup_hub.disk import exclusive
+from soup_hub.disk import exclusive, write_bytes
 from soup_hub.hub.destination import Destination
 from soup_hub.inference.clinical import check_clinical
 from soup_hub.inference.out_of_fold import pool_folds, predict_folds
@@ -18,14 +20,14 @@ from soup_hub.keywords import several, takes
 from soup_hub.options.validation import CrossValidateOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_before_work, check_publishable, push_folder
-from soup_hub.publishing.terms import terms_of
-from soup_hub.records.files import SOUP_FOLDER
+from soup_hub.publishing.terms import check_vouched, terms_of
+from soup_hub.records.files import FOLDS_INDEX, SOUP_FOLDER
 from soup_hub.records.results import Evaluation
 from soup_hub.records.runs import RunRecord
 from soup_hub.records.shown import Shown
 from soup_hub.records.soups import Fold
 from soup_hub.report.folder import read_figures
-from soup_hub.report.mistakes import write_mistakes
+from soup_hub.report.mistakes import is_page, outdated, write_mistakes
 from soup_hub.report.predictions import check_predictions_file, write_predictions
 from soup_hub.report.wording import split_caption
 from soup_hub.scoring.evaluator import Evaluator
@@ -34,6 +36,7 @@ from soup_hub.sources.opening import open_model
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.pipeline import Run, train_prepared
 from soup_hub.training.settings import resolve_settings
+from soup_hub.training.starting import check_start
 from soup_hub.training.trials import SharedFeatures
 from soup_hub.validation.final_model import agreed_settings, final_model
 from soup_hub.validation.folder import FoldsFolder
@@ -67,10 +70,14 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
     load_metrics(several(options.metric))
     wanted = Destination(options.push_to_hub, options.public, options.share_hashes) if options.push_to_hub else None
     destination = on_main(lambda: wanted and check_before_work(wanted, "soup"))
+    kept = on_main(lambda: keep(options, folder.soup, destination))
+    options = kept.applied_to(options)
+    if not (folder.path / FOLDS_INDEX).is_file():
+        check_start(options)
     plan = make_plan(options)
+    kept = on_main(lambda: _check_places(folder, plan, options, destination, kept))
     by_fold, positive = brew_settings(plan.brewing), check_clinical(options, plan.cohort)
     settings = by_fold.model_copy(update={"calibrate": options.calibrate})
-    data_versions = on_main(lambda: _check_places(folder, plan, options.license, destination))
 
     with ExitStack() as stack:
         on_main(lambda: stack.enter_context(exclusive(folder.path, inside=True)))
@@ -93,7 +100,8 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
             plan.whole.config, pooled.cohort, plan.cohort, options.batchnorm, select_by=settings.select_by
         )
         final = final_model(options.final, soups, runs, retrain, pooled, evaluator, options.tau)
-        record = on_main(lambda: write_final(folder.soup, final, pooled, plan, settings, options, data_versions))
+        on_main(lambda: _mark_outdated(folder, pooled.folds, options))
+        record = on_main(lambda: write_final(folder.soup, final, pooled, plan, settings, options, kept))
         if (page := options.mistakes) is not None:
             shown = pooled.cohort, pooled.probabilities, plan.whole.config.preprocessing
             on_main(lambda: write_mistakes(Path(page), *shown, split_caption(pooled.evaluation)))
@@ -107,15 +115,27 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
 
 
 def _check_places(
-    folder: FoldsFolder, plan: Plan, license: str | None, destination: Destination | None
-) -> tuple[str, ...]:
-    """Refuse now what would stand in the way of the results. Returns the final record's `data_versions`."""
+    folder: FoldsFolder, plan: Plan, options: CrossValidateOptions, destination: Destination | None, kept: Kept
+) -> Kept:
+    """Refuse now what would stand in the way of the results. Returns `kept` with the `data_versions`."""
     check_output(folder.soup, [])
     check_predictions_file(folder.predictions, "Move it elsewhere.")
+    labels, origins = plan.cohort.label_names, plan.whole.base.origins
+    versions = check_replacing(folder.soup, labels, plan.cohort, origins, destination, options)
     if destination:
-        run = plan.whole.record("", license)
+        run = plan.whole.record("", options.license)
+        check_vouched(terms_of(run), kept.unvouched(terms_of(run)) if destination.public else ())
         check_publishable(destination, folder.soup, terms_of(run), run.architecture, run.data.hub_id)
-    return check_replacing(folder.soup, plan.cohort.label_names, plan.cohort, plan.whole.base.origins, destination)
+    return replace(kept, data_versions=versions)
+
+
+def _mark_outdated(folder: FoldsFolder, folds: Sequence[Fold], options: CrossValidateOptions) -> None:
+    """A page beside the folds shows their soups' mistakes, which change only if those are brewed again."""
+    old = soup_in(folder.soup)
+    before = old.cross_validation.folds if old and old.cross_validation else folds
+    if options.mistakes is None and [fold.digest for fold in before] != [fold.digest for fold in folds]:
+        for page in list(filter(is_page, folder.path.glob("*"))):
+            write_bytes(page, outdated(page))
 
 
 def _finished_fold(number: int, folder: FoldsFolder, plan: Plan, features: SharedFeatures) -> RunRecord:

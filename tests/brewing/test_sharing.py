@@ -109,7 +109,8 @@ def test_brewing_again_replaces_everything(hub, brewed, clinic, run_a, tmp_path)
     after = hub.files("me/soup")
     assert len(hub.commits("me/soup")) == 2
     changed = {"old.png", "roc.png", "batchnorm.safetensors"}
-    assert after.keys() == files.contents(folder).keys() - {"groups.safetensors"} == before.keys() ^ changed
+    hashes = {"groups.safetensors", "samples.safetensors"}
+    assert after.keys() == files.contents(folder).keys() - hashes == before.keys() ^ changed
     assert all(after[name] != before[name] for name in (files.WEIGHTS, "README.md", "soup.json", "diversity.png"))
     assert soup_hub.verify("me/soup", run_a)
 

@@ -44,7 +44,7 @@ def test_train_push_brew_publish_and_load_without_soup_hub(tmp_path, hub, capsys
     table.to_csv(data / "metadata.csv", index=False)
     trained = python(
         *("-m", "accelerate.commands.accelerate_cli", "launch", "--cpu", "--num_processes=1", "-m", "soup_hub"),
-        *("train", "--dataset", data, "--output", tmp_path / "a", "--push-to-hub", "me/a"),
+        *("train", "--dataset", data, "--output", tmp_path / "a", "--push-to-hub", "me/a", "--share-hashes"),
         *quick_flags(warmup_epochs=5),
     )
     assert trained.returncode == 0, trained.stderr

@@ -3,8 +3,9 @@ import shlex
 import threading
 import time
 
+import numpy as np
 import pytest
-from safetensors.numpy import load
+from safetensors.numpy import load, save
 
 from soup_hub.errors import SoupError
 from soup_hub.hub import client
@@ -14,6 +15,7 @@ from soup_hub.publishing.payload import read_record, snapshot_payload, soup_payl
 from soup_hub.publishing.pushing import BackgroundPusher, push
 from tests.publishing.hub_folders import HASHES, weights, write_run, write_soup
 from tests.report.samples import table
+from tests.support.files import editing
 
 NAMES = ["start", "cycle-001", "cycle-002"]
 COMMIT, TAG = "POST .*/commit/", "POST .*/tag/"
@@ -56,7 +58,7 @@ def test_each_commit_holds_the_run_as_it_stood(hub, tmp_path):
 )
 def test_only_the_allowed_files_leave_and_the_repo_is_private(hub, tmp_path, write, expected):
     push(write(tmp_path), "me/a")
-    assert ever_pushed(hub) == MODEL_FILES | expected | {"samples.safetensors"}
+    assert ever_pushed(hub) == MODEL_FILES | expected
     assert b"patient-0042" not in hub.blobs.values()
     assert hub.repo("me/a").private
 
@@ -117,12 +119,38 @@ def test_text_added_here_and_on_the_hub_is_sent_once(tmp_path, write):
 
 
 @each_kind
-def test_hashes_go_public_only_on_request(hub, tmp_path, write):
-    push(write(tmp_path), "me/a", public=True)
-    assert not hub.repo("me/a").private
+@pytest.mark.parametrize("public", [False, True])
+def test_hashes_are_pushed_only_on_request(hub, tmp_path, write, public):
+    push(write(tmp_path), "me/a", public=public)
+    assert hub.repo("me/a").private != public
+    assert HASHES not in hub.blobs.values()
     assert "samples.safetensors" not in ever_pushed(hub)
-    push(tmp_path, "me/a", public=True, share_hashes=True)
+    push(tmp_path, "me/a", public=public, share_hashes=True)
     assert hub.files("me/a")["samples.safetensors"] == HASHES
+
+
+def test_shared_hashes_stay_while_they_are_the_models_own(hub, tmp_path, caplog):
+    push(write_run(tmp_path / "run", cycles=1), "me/run", share_hashes=True)
+    push(write_run(tmp_path / "run", cycles=2), "me/run")
+    assert hub.files("me/run")["samples.safetensors"] == HASHES
+    assert caplog.text.count("its history will keep them") == 1
+
+    push(write_soup(tmp_path / "soup"), "me/soup", share_hashes=True)
+    others = save({name: np.arange(4, dtype=np.uint64) for name in ("trained", "selected")})
+    (write_soup(tmp_path / "soup", 2) / "samples.safetensors").write_bytes(others)
+    push(tmp_path / "soup", "me/soup")
+    assert "samples.safetensors" not in hub.files("me/soup")
+    assert "taken off me/soup" in caplog.text
+
+
+@each_kind
+def test_a_private_repo_gets_names_only_with_the_hashes(hub, tmp_path, write):
+    with editing(next(write(tmp_path).glob("[rs]*.json"))) as record:
+        record["data"]["split"] |= {"site_column": "hospital", "test_sites": ["Ullevaal"]}
+        record["data"]["roles"] = {"group_pattern": r"Ullevaal-(\d+)"}
+    for repo, shared in (("me/a", False), ("me/team", True)):
+        push(tmp_path, repo, share_hashes=shared)
+        assert any(b"Ullevaal" in file for commit in hub.commits(repo) for file in commit.files.values()) == shared
 
 
 @each_kind

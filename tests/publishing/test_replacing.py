@@ -105,15 +105,16 @@ def test_a_soup_for_something_else_is_refused_before_the_work(change, message, d
         assert len(hub.commits(repo)) == 1
 
 
-@pytest.mark.parametrize("known_from", ["the folder", "the repo", "the run"])
+@pytest.mark.parametrize("known_from", ["the folder", "the repo", "the run", "the user"])
 def test_a_soup_for_grown_data_replaces_the_old_one(known_from, data, run, tmp_path, hub):
-    public = known_from != "the repo"  # so without hashes
-    old = soup_hub.brew(run, data, tmp_path / "old", push_to_hub="me/a", public=public).folder
+    shared = known_from == "the repo"
+    old = soup_hub.brew(run, data, tmp_path / "old", push_to_hub="me/a", share_hashes=shared).folder
     more = grown(data, tmp_path)
     source = run if known_from == "the run" else brief_train(more, tmp_path / "run", cycles=1)
     output = old if known_from == "the folder" else tmp_path / "new"
-    new = soup_hub.brew(source, more, output, push_to_hub=None if public else "me/a")
-    soup_hub.push(new, "me/a", public=public)
+    flags = {"the repo": {"push_to_hub": "me/a"}, "the user": {"push_to_hub": "me/a", "forget": "data"}}
+    new = soup_hub.brew(source, more, output, **flags.get(known_from, {}))
+    soup_hub.push(new, "me/a")
     assert sum(new.record.data.sizes.values()) == 150
     assert hub.files("me/a")["soup.json"] == (output / "soup.json").read_bytes()
 

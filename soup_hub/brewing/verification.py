@@ -174,7 +174,7 @@ def _data_checks(
     measured = assess(part, scores, compared, select_by=record.settings.select_by, clinical=clinical)
     faults = _differences(card, measured, [".interval", ".verdict"] if record.old_verdict else [])
     if card.status == "clean" and part.status != "clean":
-        yield Check("Status", None, "the training hashes that showed the figures to be clean are not at hand")
+        yield Check("Status", None, "the hashes that showed the figures to be clean need a push with --share-hashes")
     elif card.status == "clean" and data.cohort.roles.literal:
         now = open_split(
             options.dataset,

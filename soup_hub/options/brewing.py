@@ -9,6 +9,7 @@ from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.clinical import ClinicalOptions
 from soup_hub.options.data import DataOptions, ReadingOptions
 from soup_hub.options.hub import HubOptions
+from soup_hub.options.keeping import KeepingOptions
 from soup_hub.options.shared import (
     TAU,
     BatchNormChoice,
@@ -43,7 +44,7 @@ class MethodOptions:
 
 
 @dataclass(frozen=True)
-class BrewOptions(HubOptions, ClinicalOptions, MethodOptions, DataOptions, CheckpointOptions):
+class BrewOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOptions, DataOptions, CheckpointOptions):
     """Average accurate and diverse snapshots into one timm model with a card."""
 
     sources: Annotated[

@@ -11,6 +11,7 @@ from soup_hub.options.brewing import MethodOptions
 from soup_hub.options.clinical import ClinicalOptions
 from soup_hub.options.data import SiteOptions
 from soup_hub.options.hub import HubOptions
+from soup_hub.options.keeping import KeepingOptions
 from soup_hub.options.shared import Dataset, ExtraMetrics, Source
 from soup_hub.options.training import RunOptions
 from soup_hub.records.runs import SelectBy
@@ -21,7 +22,7 @@ _folds = partial(Help, panel="Folds")
 
 
 @dataclass(frozen=True)
-class CrossValidateOptions(HubOptions, ClinicalOptions, MethodOptions, SiteOptions, RunOptions):
+class CrossValidateOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOptions, SiteOptions, RunOptions):
     """Train and brew in folds, pool the held-out predictions, and make one model from all patients."""
 
     model: Annotated[Source, Help("A timm name, or a snapshot to leave from, such as me/a@start.")]

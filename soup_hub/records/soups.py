@@ -127,6 +127,9 @@ class SoupRecord(Shown, Record):
     license_given: bool = False
     known_licenses: tuple[str, ...]
     base_terms: tuple[BaseTerms, ...] = ()
+    # What has joined since `license` was given to an earlier soup; and the settings that the user has dropped.
+    unvouched: tuple[BaseTerms, ...] = Field(default=(), exclude_if=lambda value: not value)
+    forgotten: tuple[str, ...] = Field(default=(), exclude_if=lambda value: not value)
     history_complete: bool  # False if an ingredient has no training record
     data: DataRecord
     data_versions: tuple[Digest, ...] = ()  # of the whole data, and of the earlier data that it was found to continue

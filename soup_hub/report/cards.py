@@ -66,7 +66,7 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
     verdict, _, comparison = wording.verdict_sentence(evaluation).partition(". ")
     shared = partial(
         render,
-        metadata=soup_metadata(record),
+        metadata=soup_metadata(record, repo),
         record=record,
         config=config,
         verdict=verdict.removesuffix("."),

@@ -78,14 +78,20 @@ def scorable(
 
 def _status(cohort: Cohort, rows: NDArray[np.bool_], histories: Sequence[History]) -> tuple[Status, str]:
     if any(history.assignment is None for history in histories):
-        return "unverified", "A model has no training record, or withholds it, so it may have seen these samples."
+        return "unverified", (
+            "A model has no training record, or withholds it, so it may have seen these samples. "
+            "A repo lists its samples only if it was pushed with --share-hashes."
+        )
     if not all(history.overlaps(cohort) for history in histories):
         return "unverified", (
             "A model's training record has no hash in common with this data, which may be new to it or its "
             "training images saved again."
         )
     if not all(history.complete for history in histories):
-        return "unverified", "Part of a model's training cannot be checked against these samples or their patients."
+        return "unverified", (
+            "Part of a model's training cannot be checked against these samples or their patients, as when an "
+            "ancestor has no record, or a repo was pushed without --share-hashes."
+        )
     if doubtful := int((rows & np.any([history.in_doubt(cohort) for history in histories], axis=0)).sum()):
         return "unverified", (
             f"A model's record does not clear {doubtful:,} of these samples, and some of its training images or its "

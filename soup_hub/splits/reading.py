@@ -119,6 +119,9 @@ def _as_trained(
         if known_as_own and expected and len(rivals := different(fitting, columns)) > 1:
             raise choices(f"{origin.shown} does not record which column it learned.", label_readings(rivals, columns))
     elif not known_as_own:
+        lacks_pattern = roles.group_column == FROM_FILE_NAME and not roles.group_pattern
+        if lacks_pattern and len(found.ids) == sum(data.sizes.values()):  # its own data, in all likelihood
+            raise _gone(f"{origin.shown} was trained", "group_column", FROM_FILE_NAME, columns)
         return with_recorded_digests(roles.label_column)
     if not known_as_own:
         return None
@@ -171,7 +174,7 @@ def _under(given: Roles, stored: Roles) -> Roles:
 
 def _gone(who: str, role: str, name: str, columns: Columns) -> SoupError:
     if name == FROM_FILE_NAME:
-        return SoupError(f"{who} with a --group-pattern that a public repo withholds. Pass it again.")
+        return SoupError(f"{who} with a --group-pattern that a repo withholds without --share-hashes. Pass it again.")
     other = "another" if role == "label_column" else "another, or `none`,"
     return SoupError(
         f"{who} with {_FLAGS[role]} {shlex.quote(name)}, and the data has no such column. Restore it, or give "

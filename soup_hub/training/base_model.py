@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,6 +14,7 @@ from pydantic import JsonValue
 
 from soup_hub.data.naming import first_few
 from soup_hub.errors import SoupError, checked_options
+from soup_hub.hub.pretrained import pretrained_weights
 from soup_hub.models.arguments import with_arguments, with_channels
 from soup_hub.models.averaging import State
 from soup_hub.models.building import argument, build, head_keys, new_head, resampled, shapes
@@ -89,8 +91,10 @@ class Base:
         torch.manual_seed(0 if self.pretrained else seed)
         build(config)  # a bad argument is reported as such, not as a failed download
         name, arguments = self.timm_name or config.architecture, dict[str, Any](config.model_args)
+        weights = pretrained_weights(name) if self.pretrained else nullcontext()
         try:
-            model = timm.create_model(name, pretrained=self.pretrained, num_classes=config.num_classes, **arguments)
+            with weights:
+                model = timm.create_model(name, pretrained=self.pretrained, num_classes=config.num_classes, **arguments)
         except Exception as error:  # timm lets through whatever its download raised
             unfit = "size mismatch" in str(error)
             fix = "Leave out --image-size and --model-args" if unfit else "Check the connection"

@@ -28,6 +28,7 @@ from soup_hub.training.loop import Diverged
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
 from soup_hub.training.settings import Undecided, check_options, check_rates, resolve_settings
 from soup_hub.training.snapshots import take_snapshots
+from soup_hub.training.starting import check_start, license_for
 from soup_hub.training.trials import SharedFeatures, Trials
 
 log = logging.getLogger("soup_hub")
@@ -50,10 +51,14 @@ def train(options: TrainOptions) -> Run:
     """Returns the run's folder and record. Gradient accumulation and processes come from Accelerate."""
     check_options(options)
     folder, accelerator = RunFolder(Path(options.output)), _accelerator(options)
-    run_id, license = on_main(lambda: _identity(folder.earlier(), options))
+    earlier = on_main(folder.earlier)
+    run_id, license = on_main(lambda: _identity(earlier, options))
     destination = _destination(options, run_id)
 
     base, begun, stored = open_base(options), on_main(folder.begun), on_main(folder.stored_config)
+    if not begun:
+        check_start(options)
+    license = options.license or license_for(base, earlier, license)
     cohort = read_data(options.dataset, options, begun or base.origins, "train", as_stored=bool(begun))
     cohort = with_classes_of(base, cohort, stored) if options.objective == "classification" else cohort
     volume_shape = check_samples(cohort, base, options)

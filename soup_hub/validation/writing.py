@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from soup_hub.brewing.calibration import with_temperature
-from soup_hub.brewing.folder import check_output
+from soup_hub.brewing.folder import carry_over
+from soup_hub.brewing.keeping import Kept
 from soup_hub.data.inputs import EvalSet
 from soup_hub.disk import atomic
 from soup_hub.inference.clinical import figures_on
@@ -37,7 +38,7 @@ def write_final(
     plan: Plan,
     settings: BrewSettings,
     options: CrossValidateOptions,
-    data_versions: tuple[str, ...],
+    kept: Kept,
 ) -> SoupRecord:
     """Its history is that of a run on all the folds' samples, as each has at least had a say in it."""
     whole, members, clinical = plan.whole, list(final.members), pooled.evaluation.clinical
@@ -68,7 +69,7 @@ def write_final(
             **terms._asdict(),
             history_complete=whole.history.complete,
             data=whole.data.record(None, whole.history.trained),
-            data_versions=data_versions,
+            **kept.fields(terms),
             settings=settings,
             method_title=METHODS[settings.method].title,
             method_reference=METHODS[settings.method].reference,
@@ -101,5 +102,5 @@ def write_final(
         record = write_soup_card(draft, record, config, pooled.probabilities, pooled.cohort.labels, read_card(folder))
         write_hashes(draft, whole.history.stored())
         (draft / SOUP_INDEX).write_bytes(dump_record(record))
-        check_output(folder, [])  # again, as the folds take a while
+        carry_over(folder, draft, record, options)
     return record

@@ -144,7 +144,7 @@ def test_without_a_test_split_nothing_is_reported_where_it_was_fitted(soup, ward
     assert (record.temperature, set(record.rival_temperatures.values())) == (1, {1})
     assert record.evaluation.clinical.by_fold
     assert "picked on the other folds" in (output / "README.md").read_text()
-    assert not (output / "mistakes.html").exists()
+    assert "earlier soup" in (output / "mistakes.html").read_text()
     assert soup_hub.verify(output, models, dataset=data)
 
 

@@ -1,5 +1,6 @@
 """How often the 95% intervals hold the true figure, and how wide they are, on simulated test splits."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +47,8 @@ SCENARIOS = {
     "200 unequal patients, 4 classes": Scenario(200, 5, classes=4, spread=0.7),
     "30 patients, a near-perfect model": Scenario(30, 20, signal=3.3, clustering=0.9),
     "50 patients, 4% of whom fail in one model": Scenario(50, 20, signal=3, clustering=0.2, failing=0.04),
+    "120 patients, 3% of whom fail in one model, 3 classes": Scenario(120, 8, 3, signal=2.5, failing=0.03),
+    "60 patients, one with a third of the tiles, all alike": Scenario(60, 5, giant=True, clustering=0.9, by_size=0.15),
 }
 
 
@@ -115,9 +118,10 @@ def coverage(spans, truth):
 
 
 def print_table(simulate, splits):
+    seed = int(sys.argv[1]) if sys.argv[1:] else 0
     print(f"Coverage in percent of {splits} splits (mean width in points)\n")
     for number, (title, scenario) in enumerate(SCENARIOS.items()):
-        results = simulate(scenario)
+        results = simulate(scenario, seed=seed)
         if not number:
             print(f"| Scenario | {' | '.join(results)} |\n|{'---|' * (len(results) + 1)}")
         cells = [f"{100 * covered:.1f} ({100 * width:.0f})" for covered, width in results.values()]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from soup_hub.records.results import Clinical, Decisions, Finding, Rules, Subgroup, Threshold
 from soup_hub.scoring.average_precision import average_precision
 from soup_hub.scoring.decisions import cutoffs_by_fold, decide_at, pool_patients
-from soup_hub.scoring.intervals import MIN_GROUPS, Indices, Values, interval, units
+from soup_hub.scoring.intervals import MIN_GROUPS, Indices, Values, interval, predictive_interval, units
 from soup_hub.scoring.metrics import METRICS, finite
 from soup_hub.scoring.subgroups import subgroups_of
 from soup_hub.scoring.tallies import Tallies
@@ -122,6 +122,9 @@ def _finding(cases: _Cases, predicted: Indices, index: int, label: str) -> Findi
         rates["ppv"] = rates["npv"] = None
     values: dict[str, Any] = {name: each.value for name, each in rates.items() if each}
     intervals = {name: interval(each) for name, each in rates.items() if each and _has_intervals(cases)}
+    for name, other in (("ppv", "specificity"), ("npv", "sensitivity")):
+        if name in intervals and (calls := rates[name]) and (others := rates[other]):
+            intervals[name] = predictive_interval(calls, others)
     if has.any() and not has.all():
         values["average_precision"], span = average_precision(cases.probabilities[:, index], has, cases.unit)
         intervals |= {"average_precision": span} if intervals else {}

@@ -105,6 +105,18 @@ def proportion(value: float, trials: float) -> Interval:
     return Interval(low=min(value, float(low)), high=max(value, 1 - float(high)))
 
 
+def predictive_interval(calls: Rates, others: Rates) -> Interval:
+    """Of a predictive value, from whether each of the `calls` is right, and each of the `others`, the other class.
+
+    The calls alone do not show a large patient who happened to get none. The others' rate counts every patient who
+    could give false calls, so each end also allows for as many as that rate's bound does.
+    """
+    own, rate = interval(calls), interval(others)
+    true, false = calls.scores.sum(), len(others.scores) * (1 - np.array([rate.low, rate.high]))
+    low, high = true / (true + false).clip(min=1e-12)
+    return Interval(low=min(own.low, low), high=max(own.high, high))
+
+
 def difference(
     correct_a: ArrayLike, correct_b: ArrayLike, groups: ArrayLike | None = None, *, labels: ArrayLike | None = None
 ) -> Difference:
@@ -123,7 +135,9 @@ def paired_difference(gains: Rates, value: float, metric: SelectBy) -> Differenc
     """With its interval and verdict, from each sample's gain."""
     if gains.unit.max() + 1 < MIN_GROUPS:
         return Difference(metric=metric, value=value, interval=None, verdict=None)
-    below, above = (_combined(gains, _paired_margins(gains, side)) for side in (1, -1))
+    below, above = (
+        max(_combined(gains, _paired_margins(gains, side)), _missed_failures(gains, side)) for side in (1, -1)
+    )
     span = Interval(low=max(-1.0, value - below), high=min(1.0, value + above))
     verdict: Verdict = "gain" if span.low > 0 else "loss" if span.high < 0 else "no demonstrated gain"
     return Difference(metric=metric, value=value, interval=span, verdict=verdict)
@@ -159,7 +173,7 @@ def _paired_margins(gains: Rates, side: int) -> Margins:
     """Downwards for `side` 1, and upwards for -1.
 
     A difference is how much the units' results differ, times which way they lean, from -1 to 1. The lean's bound is
-    that of a sign test, which is McNemar's exact test when the units are samples, and it alone decides the end's sign.
+    that of a sign test, which is McNemar's exact test when the units are samples.
     """
     net = gains.by_cluster(gains.scores)
     differing = replace(gains, scores=abs(net / gains.shares)[gains.clusters[2]], floor=0.0)
@@ -172,6 +186,17 @@ def _paired_margins(gains: Rates, side: int) -> Margins:
         return np.hypot(value - lean * size, lean * np.where(lean > 0, less(spread, pooled), more(spread, pooled)))
 
     return margins
+
+
+def _missed_failures(gains: Rates, side: int) -> float:
+    """The least margin. Units that differ a little say nothing of a rare kind on which one model fails outright.
+
+    n units miss a kind whose share is q with a chance of (1 - q)^n, so the margin allows for the q that gives `TAIL`.
+    """
+    classes, unit, _ = gains.clusters
+    shares = np.bincount(unit, gains.shares * gains.weights[classes]) / gains.weights.sum()
+    harm = gains.weights @ np.minimum(1 + side * gains.by_class, gains.unit_reach)
+    return float(harm * (1 - TAIL ** np.sum(shares**2)))  # Kish
 
 
 def _combined(rates: Rates, margins: Margins) -> float:

@@ -40,7 +40,9 @@ def lead(metric: SelectBy, pairs: Sequence[tuple[Tallies, Tallies]]) -> Lead:
     gains, (classes, *_), weights = zip(*(_GAINS[metric](*pair) for pair in pairs), strict=True)
     held, numbers = np.unique(classes, return_inverse=True)
     scores = np.average(gains, axis=0, weights=np.array(weights)[:, classes]) if pairs[1:] else gains[0]
-    return Lead(metric, Rates(scores, numbers, pairs[0][0].unit, np.mean(weights, axis=0)[held], floor=-1.0))
+    first = pairs[0][0]
+    reach = np.asarray(first.ordering.unit_reach)[held] if metric == "roc-auc" else np.inf
+    return Lead(metric, Rates(scores, numbers, first.unit, np.mean(weights, axis=0)[held], -1.0, unit_reach=reach))
 
 
 def _of_rates(a: Rates, b: Rates) -> Gains:

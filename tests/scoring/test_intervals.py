@@ -74,10 +74,15 @@ def test_a_large_sample_gives_the_normal_interval():
     assert (found.low, found.high) == pytest.approx((0.02 - margin, 0.02 + margin), abs=4e-4)
 
 
-def test_wins_from_two_patients_are_no_gain_but_from_every_patient_they_are():
+def test_wins_from_two_patients_are_no_gain_but_from_many_patients_they_are():
     a, b = paired(60, 0, 360)
     assert difference(a, b, np.arange(360) // 30).verdict == "no demonstrated gain"
-    assert difference(a, b, np.arange(360) % 12).verdict == "gain"
+    assert difference(a, b, np.arange(360) % 30).verdict == "gain"
+
+
+def test_small_wins_from_every_patient_leave_room_for_a_missed_one_who_fails():
+    found = difference(*paired(60, 0, 360), np.arange(360) % 12)
+    assert found.interval.low == pytest.approx(1 / 6 - (1 + 1 / 6) * exact(0, 12)[1])
 
 
 def test_full_agreement_is_not_certainty():

@@ -11,7 +11,7 @@ import torch
 from soup_hub.brewing.calibration import with_temperature
 from soup_hub.errors import SoupError
 from soup_hub.inference.clinical import decision_rule, figures_on
-from soup_hub.inference.out_of_fold import pool_folds, predict_folds
+from soup_hub.inference.out_of_fold import pool_folds, predict_folds, suit_threshold
 from soup_hub.inference.rivals import STATISTIC_KEYS, Rival, holds_statistics, soup_file, stored_rivals
 from soup_hub.keywords import keywords_of, several, takes
 from soup_hub.models.averaging import Blend, State, fuse
@@ -111,6 +111,9 @@ def verify(options: VerifyOptions) -> Verification:
         checks.append(
             Check("Intervals and verdict", None, "soup_hub 0.1.0 made them the old way; brew again for new ones")
         )
+    elif not record.has_caveats:
+        detail = "soup_hub 0.2.0 gave narrower ones for differences, PPV and NPV, and no caveats; brew again for both"
+        checks.append(Check("Intervals and caveats", None, detail))
     if dataset is None or not files[STATISTICS]:
         unchecked = ["BatchNorm statistics"] * bool(refreshed or record.statistics_digest) + ["Figures"]
         advice = "pass --dataset" if dataset is None else f"restore {STATISTICS}"
@@ -171,8 +174,10 @@ def _data_checks(
     if card.clinical:
         positive = card.clinical.positive if card.clinical.positive in part.cohort.label_names else None
         clinical = figures_on(part.cohort, scores, positive, decision_rule([soup]), picked_here=card.used_for_selection)
-    measured = assess(part, scores, compared, select_by=record.settings.select_by, clinical=clinical)
-    faults = _differences(card, measured, [".interval", ".verdict"] if record.old_verdict else [])
+    sites: dict[str, Any] = {"whole": data.cohort, "site_column": data.spec.site_column}
+    measured = assess(part, scores, compared, select_by=record.settings.select_by, clinical=clinical, **sites)
+    faults = _differences(card, measured, record)
+    yield from _site_checks(card, measured)
     if card.status == "clean" and part.status != "clean":
         yield Check("Status", None, "the training hashes that showed the figures to be clean are not at hand")
     elif card.status == "clean" and data.cohort.roles.literal:
@@ -209,7 +214,8 @@ def _pooled_checks(
     folds = find_ingredients(soup, wanted, sources)
     origins = [folds[0].origin, soup.origin]
     data = open_split(options.dataset, _reading(record, options), origins, "all", config.label_names, as_stored=True)
-    cohort = without_validation(data.cohort, revealed(record.data, data.cohort.ids, data.cohort.columns).split)
+    spec = revealed(record.data, data.cohort.ids, data.cohort.columns).split
+    cohort = without_validation(data.cohort, spec)
     if others := [name for name, digest in record.data.digests.items() if cohort.split(name).digest != digest]:
         yield Check("Data", False, f"the {' and '.join(others)} samples here are not those of the cross-validation")
         return
@@ -224,8 +230,19 @@ def _pooled_checks(
     if positive not in (None, *cohort.label_names) or (aim and aim.positive != positive):
         raise SoupError(f"The finding of {soup.shown} does not fit its classes or its threshold.")
     held_out = predict_folds(folds, cohort, look_up=False)
-    pooled = pool_folds(held_out, cohort, record.settings, positive, aim.sensitivity if aim else None)
-    faults = _differences(card, pooled.evaluation) + _differing(
+    # Folds that go by site store the column.
+    column = spec.site_column or revealed(held_out[0].soup.data, cohort.ids, cohort.columns).split.site_column
+    pooled = pool_folds(
+        held_out, cohort, record.settings, positive, aim.sensitivity if aim else None, site_column=column
+    )
+    faults = []
+    if record.has_caveats:
+        learned = Evaluator(config, pooled.cohort, cohort)
+        pooled, check = suit_threshold(pooled, lambda: probabilities(learned.run(state)))
+        then, now = ({"threshold_check": each and each.model_dump()} for each in (stated.threshold_check, check))
+        faults = _differing(then, now, card.samples)
+    yield from _site_checks(card, pooled.evaluation)
+    faults += _differences(card, pooled.evaluation, record) + _differing(
         {"folds": tuple(fold.model_dump() for fold in stated.folds), "temperature": record.temperature},
         {"folds": tuple(fold.model_dump() for fold in pooled.folds), "temperature": pooled.temperature},
         card.samples,
@@ -237,8 +254,10 @@ def _pooled_checks(
         part = scorable(cohort, "test", [history_of(soup.origin, cohort)])
         scores = probabilities(Evaluator(config, part.cohort, cohort).run(state))
         clinical = figures_on(part.cohort, scores, positive, aim, picked_here=False)
-        measured = assess(part, scores, select_by=record.settings.select_by, clinical=clinical)
-        faults += [f"on test, {fault}" for fault in _differences(stated.test, measured)]
+        measured = assess(
+            part, scores, select_by=record.settings.select_by, clinical=clinical, whole=cohort, site_column=column
+        )
+        faults += [f"on test, {fault}" for fault in _differences(stated.test, measured, record)]
     yield _check("Figures", "all agree with new passes of each fold's soup", faults)
 
 
@@ -250,8 +269,21 @@ def _reading(record: SoupRecord, options: VerifyOptions) -> DataOptions:
     return reading
 
 
-def _differences(card: Evaluation, measured: Evaluation, skipped: Sequence[str] = ()) -> list[str]:
+def _site_checks(card: Evaluation, measured: Evaluation) -> Iterator[Check]:
+    """No digest covers the column of sites, so the data may have gained or lost it."""
+    if measured.site and not card.site:
+        yield Check("Sites", None, "the site predicts the label here, which the card does not say; evaluate shows more")
+    elif card.site and not measured.site:
+        yield Check("Sites", None, "this data has no column of sites that predicts the label, as the card's had")
+
+
+def _differences(card: Evaluation, measured: Evaluation, record: SoupRecord) -> list[str]:
     fields = {"model", *COMPARISONS, "clinical", "select_by", "samples", "groups", "missing_classes"}
+    fields |= {"site"} if card.site and measured.site else set()
+    skipped = (
+        [] if record.has_caveats else [".interval.", ".verdict", "intervals.ppv", "intervals.npv", "threshold.groups"]
+    )
+    skipped += [".interval"] * record.old_verdict
     stated, anew = (each.model_dump(include=fields, context=SPARSE) for each in (card, measured))
     return _differing(stated, anew, measured.samples, [".extra.", *skipped])
 

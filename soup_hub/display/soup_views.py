@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from soup_hub.display.view import Block, View, of_scope, with_lines
+from soup_hub.display.view import Block, View, doubts, of_scope, with_lines
 from soup_hub.records.results import Evaluation
 from soup_hub.records.soups import Candidate, Folds, SoupRecord
-from soup_hub.report import clinical, folds, statements, wording
+from soup_hub.report import caveats, clinical, folds, statements, wording
 from soup_hub.report.numbers import plural
 
 if TYPE_CHECKING:
@@ -18,17 +18,22 @@ if TYPE_CHECKING:
     from soup_hub.validation.pipeline import CrossValidation
 
 
-def of_evaluation(evaluation: Evaluation, *, classes: bool = True) -> View:
+def of_evaluation(
+    evaluation: Evaluation, *, classes: bool = True, against: Sequence[statements.Statement] | None = None
+) -> View:
+    """`against` are the caveats, if they are not just the evaluation's own."""
+    known = _said(*(caveats.of_evaluation(evaluation) if against is None else against))
     by_class, baseline = wording.class_rows(evaluation.model), statements.baseline(evaluation)
     findings = _said(statements.finding(evaluation), statements.diagnoses(evaluation))
     verdict = wording.verdict_sentence(evaluation)
     body: list[Block] = [wording.metric_rows(evaluation), *[by_class] * classes, *_clinical(evaluation)]
     if evaluation.versus_best_single:
         body.append(wording.difference_rows(evaluation))
-    view = of_scope("Evaluation", evaluation, [*body, *findings, str(baseline), verdict], [verdict, *findings])
+    body += [*findings, *[str(baseline)] * (not baseline.alert), *known, verdict]
+    view = of_scope("Evaluation", evaluation, body, [verdict, *findings])
     return replace(
         view,
-        warnings=[*view.warnings, *_alerts(baseline)],
+        warnings=[*known, *view.warnings],
         details=[] if classes else [by_class],
         figures=lambda: _confusion(evaluation),
     )
@@ -48,10 +53,10 @@ def _confusion(evaluation: Evaluation) -> dict[str, bytes]:
     """The one figure that needs no probabilities, which a record does not keep."""
     from soup_hub.report.class_figures import confusion_figure  # the terminal needs no Matplotlib
 
-    names, caption = [row.label for row in evaluation.model.classes], wording.split_caption(evaluation)
+    names, caption = [row.label for row in evaluation.model.classes], wording.decision_caption(evaluation, "\n")
     with tempfile.TemporaryDirectory(prefix="soup_hub-") as folder:
         file = Path(folder, "confusion.png")
-        confusion_figure(file, evaluation.model.confusion, names, f"Confusion matrix\n{caption}")
+        confusion_figure(file, clinical.reported_confusion(evaluation), names, f"Confusion matrix\n{caption}")
         return {file.name: file.read_bytes()}
 
 
@@ -124,16 +129,18 @@ def of_cross_validation(result: "CrossValidation") -> View:
 
 
 def _cross_validated(record: SoupRecord, made: Folds) -> View:
-    pooled = of_evaluation(record.evaluation, classes=False)
+    of_test = caveats.of_final_test(record)
+    others = [each for each in caveats.of_soup(record) if each not in of_test]
+    pooled = of_evaluation(record.evaluation, classes=False, against=others)
     procedure, final = folds.procedure(record), folds.final(record)
     body = [*pooled.body, "", folds.fold_rows(record, named=True), *_said(folds.spread(record), procedure, final)]
     if record.temperature != 1:
         body += _said(folds.temperature(record))
-    warnings = [*pooled.warnings, *_alerts(procedure), *_alerts(final), *_unrecorded(record)]
+    warnings = [*_said(*of_test), *pooled.warnings, *_alerts(procedure), *_alerts(final), *_unrecorded(record)]
     if made.test:
-        tested = of_evaluation(made.test, classes=False)
+        tested = of_evaluation(made.test, classes=False, against=of_test)
         body += ["", "The final model itself:", *tested.body]
-        warnings += [f"The final model itself: {line}" for line in tested.warnings]
+        warnings += [f"The final model itself: {line}" for line in doubts(made.test)]
     return replace(
         pooled,
         title=f"Cross-validated soup of {record.architecture}",

@@ -9,7 +9,7 @@ from soup_hub.data.naming import first_few
 from soup_hub.display.soup_views import of_cross_validation, of_demo, of_evaluation, of_record, of_soup
 from soup_hub.display.view import Block, View, doubts, of_scope, with_lines
 from soup_hub.records.runs import RunRecord
-from soup_hub.report import wording
+from soup_hub.report import caveats, wording
 from soup_hub.report.numbers import decimal, percent, plural
 
 if TYPE_CHECKING:
@@ -73,10 +73,15 @@ def _run_record(record: RunRecord) -> View:
     if record.settings.select_by != "accuracy":  # or a class that is never found would not show
         header.append(f"Validation {record.settings.select_by.replace('-accuracy', ' accuracy')}")
         rows = [[*row, decimal(snapshot.score)] for row, snapshot in zip(rows, record.snapshots, strict=True)]
+    against = [str(each) for each in caveats.of_run(record)]
     return View(
         f"Run of {record.architecture}, {plural(len(rows), 'snapshot')}",
-        [(header, rows)],
-        warnings=[*_by_image(record.data.group_column), *[wording.UNRECORDED] * (not record.history_complete)],
+        [(header, rows), *against],
+        warnings=[
+            *against,
+            *_by_image(record.data.group_column),
+            *[wording.UNRECORDED] * (not record.history_complete),
+        ],
     )
 
 
@@ -118,7 +123,13 @@ def _export(written: "Export") -> View:
 def _verification(verification: "Verification") -> View:
     outcomes = {True: "ok", False: "FAILED", None: "not checked"}
     rows = [[check.name, outcomes[check.passed], check.detail] for check in verification.checks]
-    verdict = "The soup matches its recipe." if verification.ok else "The soup does NOT match its recipe."
+    failed = {check.name for check in verification.checks if check.passed is False}
+    if failed == {"Data"}:
+        verdict = "The soup matches its recipe, but this is NOT the data that its card scored. Check --dataset."
+    elif failed and failed <= {"Data", "Card", "Figures"}:
+        verdict = "The weights match their recipe, but the card's figures are NOT confirmed."
+    else:
+        verdict = "The soup does NOT match its recipe." if failed else "The soup matches its recipe."
     return View(
         f"Verification, {'passed' if verification.ok else 'FAILED'}",
         [(["Check", "Result", "Detail"], rows), verdict],

@@ -16,7 +16,7 @@ from soup_hub.records.results import Clinical, Threshold
 from soup_hub.records.soups import SoupRecord
 from soup_hub.report.mistakes import check_page
 from soup_hub.scoring.clinical import clinical_figures
-from soup_hub.scoring.decisions import fit_threshold, patient_folds
+from soup_hub.scoring.decisions import cutoffs_by_fold, decide, decide_at, fit_threshold, patient_folds
 from soup_hub.scoring.subgroups import subgroups_of
 from soup_hub.sources.ingredients import Ingredient
 
@@ -65,12 +65,7 @@ def check_clinical(options: ClinicalOptions, cohort: Cohort, stored: str | None 
 
 def pick_threshold(cohort: Cohort, probabilities: NDArray, positive: str, sensitivity: float) -> Threshold:
     threshold = fit_threshold(probabilities, cohort.labels, cohort.label_names, positive, sensitivity)
-    if (count := positive_units(cohort, positive)) / (count + 1) < sensitivity:
-        log.warning(
-            "The threshold rests on %d %s with %s, too few to expect a sensitivity of %g%% on new ones.",
-            *(count, "samples" if cohort.groups is None else "patients", positive, 100 * sensitivity),
-        )
-    return threshold
+    return threshold.model_copy(update={"groups": None if cohort.groups is None else positive_units(cohort, positive)})
 
 
 def positive_units(cohort: Cohort, positive: str) -> int:
@@ -90,9 +85,7 @@ def figures_on(
     cutoffs: NDArray | None = None,
 ) -> Clinical:
     """A threshold that was `picked_here`, on these very samples, is tested fold by fold, or at given `cutoffs`."""
-    folds = None
-    if threshold and picked_here and cutoffs is None:
-        folds = patient_folds(cohort.labels == cohort.label_names.index(threshold.positive), cohort.groups)
+    folds = _folds(cohort, threshold) if threshold and picked_here and cutoffs is None else None
     return clinical_figures(
         probabilities,
         cohort.labels,
@@ -104,6 +97,19 @@ def figures_on(
         cutoffs=cutoffs,
         columns=_columns(cohort, subgroups),
     )
+
+
+def decisions_on(cohort: Cohort, probabilities: NDArray, clinical: Clinical) -> NDArray[np.int64]:
+    """(N,) the classes that `figures_on` counted: at the threshold where there is one, and else the arg max."""
+    names, rule = cohort.label_names, clinical.threshold
+    if rule is None or not clinical.by_fold:
+        return decide(probabilities, names, rule)
+    cutoffs = cutoffs_by_fold(probabilities, cohort.labels, names, rule, _folds(cohort, rule))
+    return decide_at(probabilities, names.index(rule.positive), cutoffs)
+
+
+def _folds(cohort: Cohort, threshold: Threshold) -> NDArray[np.int64]:
+    return patient_folds(cohort.labels == cohort.label_names.index(threshold.positive), cohort.groups)
 
 
 def _columns(cohort: Cohort, names: Sequence[str]) -> dict[str, NDArray[np.str_]]:

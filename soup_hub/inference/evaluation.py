@@ -16,6 +16,7 @@ from soup_hub.inference.clinical import (
     as_soup,
     check_clinical,
     decision_rule,
+    decisions_on,
     figures_on,
     pick_threshold,
     positive_units,
@@ -35,7 +36,7 @@ from soup_hub.report.cards import draw_evaluation
 from soup_hub.report.folder import ReportFolder
 from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.predictions import check_predictions_file, write_predictions
-from soup_hub.report.wording import split_caption
+from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.assumptions import check_assumptions
 from soup_hub.scoring.evaluator import Evaluator
@@ -44,7 +45,7 @@ from soup_hub.scoring.metrics import metric_name
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients, rival_candidates
-from soup_hub.splits.leaks import Scorable, with_relatives
+from soup_hub.splits.leaks import Scorable, seen_rows, with_relatives
 from soup_hub.splits.opening import SplitData, open_split
 
 log = logging.getLogger("soup_hub")
@@ -83,7 +84,15 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     )
     select_by = options.select_by or _chosen_by(members)
     assessed = partial(
-        assess, part, scores, select_by=select_by, extra=extra, used_for_selection=chose, clinical=clinical
+        assess,
+        part,
+        scores,
+        select_by=select_by,
+        extra=extra,
+        used_for_selection=chose,
+        clinical=clinical,
+        whole=data.cohort,
+        site_column=data.spec.site_column,
     )
     if soup and not soup.cross_validation:
         evaluation = _beside_rivals(assessed, members[0], soup, sources, part.cohort, data.cohort)
@@ -95,11 +104,12 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
             with plots.replacing() as draft:
                 balanced = {assumed_by(model) for model in members} == {"equal"}
                 draw_evaluation(draft, evaluation, scores, part.cohort.labels, balanced=balanced)
+        predicted, caption = decisions_on(part.cohort, scores, clinical), decision_caption(evaluation)
         if predictions is not None:
-            write_predictions(Path(predictions), part.cohort, scores)
+            write_predictions(Path(predictions), part.cohort, scores, predicted)
         if options.mistakes is not None:
             preprocessing = fit_preprocessing(data.cohort, members[0].config.preprocessing)
-            write_mistakes(Path(options.mistakes), part.cohort, scores, preprocessing, split_caption(evaluation))
+            write_mistakes(Path(options.mistakes), part.cohort, scores, preprocessing, caption, predicted)
 
     on_main(write)
     return evaluation
@@ -125,7 +135,10 @@ def _threshold(
             log.warning("The model's threshold, which is for %s, cannot be tested here.", own.positive)
             own = None
         return own, chose
-    if data.wanted in ("validation", "all") or not np.isin(data.cohort.splits, ["train", "validation", ""]).any():
+    others = np.isin(data.cohort.splits, ["train", "validation", ""])
+    unseen = others & ~seen_rows(data.cohort, data.histories.values())
+    learned_all = any(model.origin.record and "validation" not in model.origin.record.data.sizes for model in members)
+    if data.wanted in ("validation", "all") or not (unseen if learned_all else others).any():
         return pick_threshold(scored, scores, positive, options.sensitivity), True
     if not (data.cohort.splits == "validation").any():  # the data has its own test split, so nothing was cut
         data = open_split(options.dataset, options, list(data.histories), "validation", scored.label_names)
@@ -154,6 +167,10 @@ def _beside_rivals(
     card = soup.evaluation
     repeats = not sources and _repeats(alone, card)
     if repeats and not soup.old_verdict and card.select_by == alone.select_by:
+        if not soup.has_caveats and soup.chosen[1:]:
+            log.warning(
+                "The paired intervals are the card's, from 0.2.0, and can be too narrow. --ingredient renews them."
+            )
         return alone.model_copy(update={name: getattr(card, name) for name in COMPARISONS})
     if compared := _compared(model, soup, sources, scored, whole):
         return assessed(compared)

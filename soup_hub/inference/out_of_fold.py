@@ -1,6 +1,6 @@
 """Each fold's predictions for the patients that it held out, and the figures of all folds together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,9 +17,9 @@ from soup_hub.records.files import SAMPLES
 from soup_hub.records.hashes import NO_HASHES
 from soup_hub.records.results import OUT_OF_FOLD, RIVALS, Evaluation, Threshold
 from soup_hub.records.runs import SelectBy
-from soup_hub.records.soups import BrewSettings, Fold, SoupRecord
+from soup_hub.records.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
 from soup_hub.scoring.assessment import assess
-from soup_hub.scoring.decisions import fit_threshold
+from soup_hub.scoring.decisions import decide, decide_at, fit_threshold
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import Logits, probabilities
 from soup_hub.scoring.metrics import figure, finite, metric_name
@@ -50,6 +50,7 @@ class Pooled:
     cohort: Cohort
     numbers: NDArray[np.int64]  # (N,) each sample's fold
     probabilities: NDArray  # (N, C), each under a temperature from other folds
+    predicted: NDArray[np.int64]  # (N,) each at a threshold from other folds, if there is one
     evaluation: Evaluation
     folds: tuple[Fold, ...]
     # From all folds, for the final model. No pooled figure rests on them.
@@ -110,6 +111,7 @@ def pool_folds(
     sensitivity: float | None,
     subgroups: Sequence[str] = (),
     extra: Sequence[str] = (),
+    site_column: str | None = None,
 ) -> Pooled:
     """A patient's own labels have no say in the temperature or the threshold that they are scored under."""
     scope = pool_samples([Samples.of(fold.part) for fold in folds]).scope
@@ -136,6 +138,7 @@ def pool_folds(
             for name, each in raw.items()
         }
     final_temperature, threshold, cutoffs = temperature(np.ones(len(cohort), dtype=bool)), None, None
+    predicted = decide(scores["soup"], cohort.label_names)
     if positive is not None and sensitivity is not None:
         threshold = pick_threshold(cohort, tempered(raw["soup"], final_temperature), positive, sensitivity)
         cutoffs = np.empty(len(cohort))
@@ -143,16 +146,44 @@ def pool_folds(
             # Under this fold's temperature: the others' own ones have seen its labels.
             known = tempered(raw["soup"][others], temperature(others)), cohort.labels[others], cohort.label_names
             cutoffs[~others] = fit_threshold(*known, positive, sensitivity).value
+        predicted = decide_at(scores["soup"], cohort.label_names.index(positive), cutoffs)
     clinical = figures_on(
         cohort, scores["soup"], positive, threshold, picked_here=True, subgroups=subgroups, cutoffs=cutoffs
     )
     rivals = {name: scores[name] for name in RIVALS if name in scores}
-    evaluation = assess(part, scores["soup"], rivals, select_by=settings.select_by, extra=extra, clinical=clinical)
+    evaluation = assess(
+        part,
+        scores["soup"],
+        rivals,
+        select_by=settings.select_by,
+        extra=extra,
+        clinical=clinical,
+        site_column=site_column,
+    )
     spread = tuple(
         _figures(fold, {name: each[numbers == number] for name, each in scores.items()}, evaluation.select_by)
         for number, fold in enumerate(folds)
     )
-    return Pooled(cohort, numbers, scores["soup"], evaluation, spread, final_temperature, threshold)
+    return Pooled(cohort, numbers, scores["soup"], predicted, evaluation, spread, final_temperature, threshold)
+
+
+def suit_threshold(pooled: Pooled, learned: Callable[[], NDArray]) -> tuple[Pooled, ThresholdCheck | None]:
+    """With a threshold for the final model, whose (N, C) probabilities on the pooled samples `learned` gives.
+
+    The folds' soups gave the threshold, and other weights may give lower probabilities. Samples that a model has
+    learned flatter it, so they cannot show that the aim is met. But a threshold that misses it even there is too high.
+    """
+    rule, clinical, cohort = pooled.threshold, pooled.evaluation.clinical, pooled.cohort
+    if rule is None or clinical is None:
+        return pooled, None
+    scores, index = learned(), cohort.label_names.index(rule.positive)
+    found = float(np.mean(scores[cohort.labels == index, index] >= rule.value))
+    check = ThresholdCheck(value=rule.value, sensitivity=found)
+    if round(found, 9) >= rule.sensitivity:
+        return pooled, check
+    rule = pick_threshold(cohort, scores, rule.positive, rule.sensitivity)
+    evaluation = pooled.evaluation.model_copy(update={"clinical": clinical.model_copy(update={"threshold": rule})})
+    return replace(pooled, threshold=rule, evaluation=evaluation), check
 
 
 def _of_whole_patients(numbers: NDArray[np.int64], cohort: Cohort) -> NDArray[np.int64]:

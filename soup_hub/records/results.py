@@ -127,6 +127,7 @@ class Threshold(Record):
     value: float = Field(ge=0, le=1)
     sensitivity: float = Field(gt=0, le=1)  # that it aims for
     positives: int  # the samples of that class that it was picked on
+    groups: int | None = Field(default=None, exclude_if=lambda value: value is None)  # their patients, where known
 
 
 class Finding(Record):
@@ -154,6 +155,14 @@ class Decisions(Record):
     intervals: dict[str, Interval]
     findings: tuple[Finding, ...] = Field(min_length=1)  # the positive class, or else each class
 
+    def confusion(self, positive: int) -> Matrix:
+        """[true][predicted] counts, for two classes of which number `positive` is the finding."""
+        with_it = self.findings[0].samples
+        found = round((self.findings[0].sensitivity or 0) * with_it)
+        cleared = self.right - found
+        rows = (cleared, self.samples - with_it - cleared), (with_it - found, found)
+        return rows if positive else tuple(row[::-1] for row in rows[::-1])
+
 
 class Rules(Record):
     arg_max: Decisions
@@ -175,6 +184,21 @@ class Clinical(Record):
     mixed_patients: int  # left out of those for having several labels
     # They name sites, and may name patients. No dump holds them, so that no record can carry them to the Hub.
     subgroups: tuple[Subgroup, ...] = Field(default=(), exclude=True)
+
+
+class SiteFigures(Record):
+    """For samples whose site predicts the label. No site is named."""
+
+    sites: int
+    alone: float  # the evaluation's `select_by`, of answering from each site's class shares among these samples
+    roc_auc: float | None = None  # the model's, within sites; None if no site has two classes
+    balanced_accuracy: float | None = None  # likewise, for a model of two classes
+    intervals: dict[str, Interval]
+
+    @property
+    def shown_beyond(self) -> bool:
+        """Whether the model is shown to tell the classes apart within sites."""
+        return "roc_auc" in self.intervals and self.intervals["roc_auc"].low > 0.5
 
 
 class Scope(Record):
@@ -205,3 +229,4 @@ class Evaluation(Shown, Scope):
     versus_ensemble: Difference | None = None
     versus_probe: Difference | None = None
     clinical: Clinical | None = None  # of `model`; None in format 1
+    site: SiteFigures | None = None  # of `model`, where the site predicts the label; None before format 3

@@ -105,6 +105,13 @@ class Fold(Record):
     site: str | None = Field(default=None, exclude=True)  # in no dump, so that no record can carry it to the Hub
 
 
+class ThresholdCheck(Record):
+    """The folds' threshold, tried with the final model on the folds' samples. It has learned those."""
+
+    value: float  # the soup's own is lower if this one missed the aim
+    sensitivity: float
+
+
 class Folds(Record):
     """How a soup came out of a cross-validation. Its `evaluation` is then of the folds' soups, pooled."""
 
@@ -114,6 +121,7 @@ class Folds(Record):
     collapsed: tuple[Final, ...]  # the ways that were tried before it
     untrained: int  # samples of the folds that none of its ingredients was trained on
     test: Evaluation | None  # of its own weights, on samples that were in no fold
+    threshold_check: ThresholdCheck | None = None  # None without a threshold, and before format 3
 
 
 class SoupRecord(Shown, Record):
@@ -165,3 +173,8 @@ class SoupRecord(Shown, Record):
     def old_verdict(self) -> bool:
         """Format 1 has intervals of another method, and never refreshed what the soup is compared with."""
         return self.format_version < 2
+
+    @property
+    def has_caveats(self) -> bool:
+        """Earlier formats have none on their cards, and narrower intervals for differences and predictive values."""
+        return self.format_version > 2

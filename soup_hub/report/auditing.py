@@ -9,7 +9,7 @@ from markdown_it.token import Token
 
 from soup_hub.records.results import Evaluation
 from soup_hub.records.soups import SoupRecord
-from soup_hub.report import clinical, folds, statements, wording
+from soup_hub.report import caveats, clinical, folds, statements, wording
 from soup_hub.report.metadata import soup_metadata
 from soup_hub.report.parsing import FIGURE, MARKDOWN, eval_results, figures, load_metadata, split_card, unicode_text
 from soup_hub.report.text import one_line
@@ -53,9 +53,9 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
         yield "its verdict"
     if not _states_scope(paragraphs, evaluation):
         yield "what it says was scored"
-    for statement in (
-        [] if record.old_verdict else filter(None, (folds if made else statements).of_card(record).values())
-    ):
+    said = [*(folds if made else statements).of_card(record).values()]
+    said += caveats.of_soup(record) if record.has_caveats else [statements.baseline(evaluation)]
+    for statement in [] if record.old_verdict else filter(None, said):
         if not _states(paragraphs, statement):
             yield f"what it says of {statement.topic}"
     if record.threshold and set(_THRESHOLD_IN_CODE.findall(body)) - {repr(record.threshold.value)}:
@@ -74,13 +74,13 @@ def _metadata_mismatches(stated: dict, recorded: dict) -> Iterator[str]:
     for ours in eval_results(recorded["model-index"]):
         key = ours.dataset_type, ours.dataset_config, ours.dataset_split, ours.metric_type
         same = [r for r in results if (r.dataset_type, r.dataset_config, r.dataset_split, r.metric_type) == key]
-        title, _, caveats = str(ours.metric_name).lower().rpartition(" (")
+        title, _, flaws = str(ours.metric_name).lower().rpartition(" (")
         names = [str(result.metric_name).lower() for result in same]
         titles += [(title, name.rpartition(" (")[0], ours.metric_value) for name in names[:1]]
         if not same or any(
             result.metric_value != ours.metric_value
-            or _STATUS.findall(name)[-1:] != _STATUS.findall(caveats)
-            or not _words(caveats) <= _words(name)
+            or _STATUS.findall(name)[-1:] != _STATUS.findall(flaws)
+            or not _words(flaws) <= _words(name)
             for result, name in zip(same, names, strict=True)
         ):
             yield f"{ours.metric_type} in its metadata"

@@ -12,7 +12,7 @@ from soup_hub.records.files import CARD
 from soup_hub.records.results import Evaluation
 from soup_hub.records.runs import PROBE, RunRecord
 from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report import clinical, folds, statements, wording
+from soup_hub.report import caveats, clinical, folds, statements, wording
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.numbers import UNDEFINED
@@ -51,6 +51,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
         repo=repo,
         encoder=encoder,
         latest=Verbatim(latest),  # neither a repo's name nor a SnapshotName holds markup
+        caveats=caveats.of_run(record),
         by_image=wording.BY_IMAGE,
         snippet=usage_snippet(config, repo, encoder=encoder),
         brew_command=f"soup-hub brew {repo or '.'} {flags} --output {beside}soup",
@@ -71,6 +72,7 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         config=config,
         verdict=verdict.removesuffix("."),
         comparison=comparison,
+        caveats=caveats.of_soup(record),
         metrics=wording.metric_rows(evaluation),
         differences=wording.difference_rows(evaluation),
         classes=wording.class_rows(evaluation.model),
@@ -145,7 +147,8 @@ def draw_evaluation(
         rules = {"Arg max": evaluation.clinical.images.arg_max, "Threshold": evaluation.clinical.images.at_threshold}
         decisions = {rule: each.findings[0] for rule, each in rules.items() if each}
     scored = probabilities, labels, label_names
-    confusion_figure(confusion, evaluation.model.confusion, label_names, f"Confusion matrix\n{caption}")
+    title = "Confusion matrix\n" + wording.decision_caption(evaluation, "\n")
+    confusion_figure(confusion, clinical.reported_confusion(evaluation), label_names, title)
     roc_figure(roc, *scored, f"ROC curves\n{caption}", positive, decisions)
     precision_recall_figure(precision_recall, *scored, f"Precision against recall\n{caption}", positive, decisions)
     reliability_figure(reliability, *scored, f"Reliability\n{caption}", positive, balanced)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from soup_hub.records.results import Decisions, Evaluation, Rules
+from soup_hub.records.results import Decisions, Evaluation, Matrix, Rules
 from soup_hub.report.numbers import UNDEFINED
 from soup_hub.report.wording import Table, estimate, group_noun
 
@@ -57,6 +57,14 @@ def subgroup_tables(evaluation: Evaluation) -> list[Table]:
             rates = (estimate(each.findings[0], name) for name in finding)
             rows.append([subgroup.value, rule.capitalize(), *sizes, *_overall(each), *rates])
     return list(tables.values())
+
+
+def reported_confusion(evaluation: Evaluation) -> Matrix:
+    """At the threshold where there is one, and else by the arg max."""
+    clinical, names = evaluation.clinical, [row.label for row in evaluation.model.classes]
+    if clinical and clinical.images.at_threshold and clinical.positive in names:
+        return clinical.images.at_threshold.confusion(names.index(clinical.positive))
+    return evaluation.model.confusion
 
 
 def diagnosed(evaluation: Evaluation) -> Rules | None:

@@ -36,7 +36,8 @@ def baseline(evaluation: Evaluation) -> Statement:
     names = [row.label for row in missed[:_MOST_NAMED]]
     listed = first_few([f"{row.label} (0 of {plural(row.samples, 'sample')})" for row in missed], _MOST_NAMED)
     text += f"; this model has {percent(model.accuracy)} and {percent(model.balanced_accuracy)}."
-    return Statement("the classes that are never found", text, ("never", *names), f"Never found: {listed}.")
+    rule = " by the arg max" * bool(evaluation.clinical and evaluation.clinical.threshold)
+    return Statement("the classes that are never found", text, ("never", *names), f"Never found{rule}: {listed}.")
 
 
 def probe(record: SoupRecord) -> Statement | None:
@@ -139,10 +140,10 @@ def temperature(record: SoupRecord) -> Statement | None:
 
 def of_card(record: SoupRecord) -> dict[str, Statement | None]:
     """By the names that the card's template knows them by. Format 1 has no record of the prevalence."""
-    evaluation = record.evaluation
+    evaluation, constant = record.evaluation, baseline(record.evaluation)
     return {
         "probe": probe(record),
-        "baseline": baseline(evaluation),
+        "baseline": None if constant.alert else constant,  # then it is a caveat
         "prevalence": None if record.old_verdict else prevalence(record),
         "finding": finding(evaluation),
         "diagnoses": diagnoses(evaluation),

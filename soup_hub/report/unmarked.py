@@ -141,7 +141,11 @@ In a run folder, run it inside a snapshot's folder.
 Each snapshot is a tag on the Hub, so `timm.create_model("hf-hub:{word}", pretrained=True)` loads that one.
 ### Clinical figures
 ![{Precision against recall](precision-recall;Reliability diagram](reliability}.png)
-**Never found: {text}.**
+**{;In the test of these weights: }{Never found;Mostly taken for;The site predicts;The score is;The threshold}{text}.**
+{On these samples, the;Within sites, the model's;Its sensitivity for;That is too few to rely;Alone it gives a} {text}.
+{At the folds';On the samples that they learned from,;The interval holds the aim,;The likely cause is swapped} {text}.
+At {n} they reach the aim on those, which flatter them.
+Balanced accuracy is {n}, where guessing gives {n}.
 The majority-class baseline, always answering {text}.
 **The linear probe won and was shipped: {text}.**
 On validation, the linear probe's {metric} is {n} and the fine-tuned soup's is {n}.

@@ -2,7 +2,16 @@
 
 from collections.abc import Iterable
 
-from soup_hub.records.results import OUT_OF_FOLD, Decisions, Difference, Evaluation, Finding, Metrics, Scope
+from soup_hub.records.results import (
+    OUT_OF_FOLD,
+    Decisions,
+    Difference,
+    Evaluation,
+    Finding,
+    Metrics,
+    Scope,
+    SiteFigures,
+)
 from soup_hub.records.runs import SelectBy
 from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
@@ -110,7 +119,7 @@ def metric_rows(evaluation: Evaluation) -> Table:
     return ["Metric", *columns], rows
 
 
-def estimate(figures: Metrics | Decisions | Finding, name: str, as_percent: bool = True) -> str:
+def estimate(figures: Metrics | Decisions | Finding | SiteFigures, name: str, as_percent: bool = True) -> str:
     """With its interval in brackets, if it has one."""
     write = percent if as_percent else decimal
     interval = figures.intervals.get(name)
@@ -202,6 +211,12 @@ def split_caption(scope: Scope) -> str:
     optimistic = ", optimistic" if scope.used_for_selection else ""
     where = {"all": "all data", OUT_OF_FOLD: "out of fold"}.get(scope.split, f"{scope.split} split")
     return f"{where}, {plural(scope.samples, 'sample')}, {scope.status}{optimistic}"
+
+
+def decision_caption(evaluation: Evaluation, gap: str = ", ") -> str:
+    """For what shows decisions. Those are the threshold's, where there is one."""
+    at_threshold = bool(evaluation.clinical and evaluation.clinical.threshold)
+    return split_caption(evaluation) + f"{gap}decided at the threshold" * at_threshold
 
 
 def _caveat(evaluation: Evaluation) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.records.results import ClassMetrics, Clinical, Difference, Evaluation, Interval, Metrics, RivalName
 from soup_hub.records.runs import SelectBy
@@ -14,6 +15,7 @@ from soup_hub.scoring.extras import extra_figures
 from soup_hub.scoring.intervals import MIN_GROUPS, units
 from soup_hub.scoring.leads import lead
 from soup_hub.scoring.metrics import METRICS, finite
+from soup_hub.scoring.sites import predictive_site, site_figures
 from soup_hub.scoring.tallies import Tallies
 from soup_hub.splits.leaks import Scorable
 
@@ -27,8 +29,10 @@ def assess(
     extra: Sequence[str] = (),
     used_for_selection: bool = False,
     clinical: Clinical | None = None,
+    whole: Cohort | None = None,
+    site_column: str | None = None,
 ) -> Evaluation:
-    """Each array is (N, C) probabilities on `part`."""
+    """Each array is (N, C) probabilities on `part`. The `whole` data shows best if the site predicts the label."""
     cohort, compared = part.cohort, dict[str, Any]()
     if select_by == "roc-auc" and not cohort.has_classes:
         select_by = "balanced-accuracy"
@@ -36,7 +40,7 @@ def assess(
     def metrics(probabilities: NDArray) -> Metrics:
         return measure(probabilities, cohort.labels, cohort.label_names, cohort.groups, extra=extra)
 
-    own = metrics(model)
+    own, site = metrics(model), predictive_site(whole or cohort, cohort, column=site_column)
     for name, scores in (rivals or {}).items():
         compared[name] = metrics(scores)
         compared[f"versus_{name}"] = gain(model, scores, cohort.labels, cohort.groups, select_by)
@@ -47,6 +51,7 @@ def assess(
         select_by=select_by,
         model=own,
         clinical=clinical,
+        site=site_figures(model, cohort, site.column, select_by) if site and site.column else None,
         **compared,
     )
 

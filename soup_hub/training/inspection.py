@@ -6,14 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import chi2_contingency
-from scipy.stats.contingency import crosstab
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.columns import SITE_NAMES, distinct
+from soup_hub.data.columns import distinct
 from soup_hub.data.grids import Grid
 from soup_hub.data.inputs import check_readable, fit_preprocessing
-from soup_hub.data.naming import SPLITS, find_column, fold, require_column
+from soup_hub.data.naming import SPLITS
 from soup_hub.data.roles import describe, doubts, refuse_without_classes
 from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
@@ -21,9 +19,10 @@ from soup_hub.keywords import takes
 from soup_hub.options.data import InspectOptions
 from soup_hub.records.config import Preprocessing
 from soup_hub.records.shown import Shown
+from soup_hub.records.sites import SiteEffect
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table
-from soup_hub.splits.histories import group_hashes
+from soup_hub.scoring.sites import site_effect
 from soup_hub.splits.leaks import with_relatives
 from soup_hub.splits.opening import open_split
 from soup_hub.splits.reading import read_data
@@ -31,20 +30,6 @@ from soup_hub.training.input_grid import settle_grid
 from soup_hub.training.preparation import check_scale
 
 _HEADER = ["file", "label", "group", "split", "copies"]
-
-
-@dataclass(frozen=True)
-class SiteEffect:
-    """How well the site alone tells the class."""
-
-    column: str
-    balanced_accuracy: float  # of naming, at each site, the class that is most over-represented there
-    chance: float
-    p: float  # of the chi-square test, in which a patient counts once for each of their classes
-
-    @property
-    def predicts_label(self) -> bool:
-        return self.p < 0.01 and self.balanced_accuracy > self.chance + 0.05
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,7 +96,7 @@ def inspect(options: InspectOptions) -> Inspection:
         left_out={
             name: int((related & (split.splits == name)).sum()) for name in distinct(split.splits) if name != "train"
         },
-        site=_site_effect(split, options.site_column),
+        site=site_effect(split, options.site_column),
         grid=grid,
     )
 
@@ -127,21 +112,3 @@ def _check_output(file: Path) -> None:
     """Only an earlier list of ours is replaced."""
     if file.is_dir() or (file.is_file() and file.stat().st_size and not read_text(file).startswith(",".join(_HEADER))):
         raise SoupError(f"{file} holds something other than a list of samples. Choose another --output file.")
-
-
-def _site_effect(cohort: Cohort, column: str | None) -> SiteEffect | None:
-    column = require_column(cohort.columns, column) if column else find_column(cohort.columns, [*SITE_NAMES, "site_id"])
-    if column is None or column == cohort.roles.label_column:
-        return None
-    known = cohort.take((cohort.labels >= 0) & (cohort.columns[column] != ""))
-    units = set(zip(group_hashes(known).tolist(), map(fold, known.columns[column]), known.labels.tolist(), strict=True))
-    if len(distinct(known.columns[column])) < 2 or not known.has_classes:
-        return None
-    counts = crosstab(*list(zip(*units, strict=True))[1:]).count  # (sites, classes)
-    shares = counts / counts.sum(axis=0)
-    return SiteEffect(
-        column,
-        float(shares.max(axis=1).sum() / shares.shape[1]),
-        1 / shares.shape[1],
-        float(chi2_contingency(counts).pvalue),
-    )

@@ -9,7 +9,7 @@ from soup_hub.brewing.folder import check_output
 from soup_hub.data.inputs import EvalSet
 from soup_hub.disk import atomic
 from soup_hub.inference.clinical import figures_on
-from soup_hub.inference.out_of_fold import Pooled
+from soup_hub.inference.out_of_fold import Pooled, suit_threshold
 from soup_hub.inference.prevalence import assumed_prevalence
 from soup_hub.keywords import several
 from soup_hub.methods import METHODS
@@ -41,13 +41,18 @@ def write_final(
 ) -> SoupRecord:
     """Its history is that of a run on all the folds' samples, as each has at least had a say in it."""
     whole, members, clinical = plan.whole, list(final.members), pooled.evaluation.clinical
+    state = with_temperature(final.state, whole.config, pooled.temperature)
+    learned = EvalSet(pooled.cohort, whole.config.preprocessing)
+    pooled, check = suit_threshold(
+        pooled, lambda: probabilities(Scorer(whole.config, alone=True).logits(state, learned))
+    )
     terms = choose_terms(options.license, members, plan.cohort)
     config = whole.config.model_copy(update={"license": terms.license})
     trained = np.concatenate([item.origin.hashes.samples["train"] for item in members if item.origin.hashes])
     sites = plan.sites or [None] * len(pooled.folds)
     folds = tuple(fold.model_copy(update={"site": site}) for fold, site in zip(pooled.folds, sites, strict=True))
     with atomic(folder) as draft:
-        digest = write_model(draft, config, with_temperature(final.state, config, pooled.temperature))
+        digest = write_model(draft, config, state)
         scorer = Scorer(config, alone=True)
         shipped = load_with_timm(draft).to(scorer.device)
         inputs, test = EvalSet(plan.test.cohort if plan.test else pooled.cohort, config.preprocessing), None
@@ -57,7 +62,13 @@ def write_final(
                 inputs.cohort, scores, clinical.positive, pooled.threshold, picked_here=False, subgroups=subgroups
             )
             test = assess(
-                plan.test, scores, select_by=settings.select_by, extra=several(options.metric), clinical=figures
+                plan.test,
+                scores,
+                select_by=settings.select_by,
+                extra=several(options.metric),
+                clinical=figures,
+                whole=plan.cohort,
+                site_column=options.site_column,
             )
         record = SoupRecord(
             architecture=config.architecture,
@@ -93,6 +104,7 @@ def write_final(
                 collapsed=final.collapsed,
                 untrained=int((~np.isin(whole.train.ids, trained)).sum()),
                 test=test,
+                threshold_check=check,
             ),
             cost=measure_cost(shipped, scorer, inputs, len(members)),
             versions=versions(),

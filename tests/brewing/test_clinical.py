@@ -6,11 +6,13 @@ import shutil
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, recall_score
+from sklearn.metrics import confusion_matrix, log_loss, recall_score
 
 import soup_hub
 from soup_hub import SoupError
+from soup_hub.report import class_figures, curve_figures
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.auditing import card_mismatches
 from tests.display.pages import warnings
@@ -98,6 +100,19 @@ def test_no_figure_outlives_a_card_whose_comment_was_deleted(soup, brewed):
     merged = keep_additions(new, old[: old.index("<!-- soup_hub")])
     carried = [line for line in re.sub("(?s)```.*?```", "", merged).splitlines() if line not in new]
     assert not [line for line in carried if re.search(r"\d%|^\||0\.\d", line)]
+
+
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_plots_predictions_and_mistakes_show_the_thresholds_decisions(split, soup, ward, tmp_path, monkeypatch):
+    drawn, outputs = [], {"predictions": tmp_path / "rows.csv", "mistakes": tmp_path / "page.html"}
+    monkeypatch.setattr(class_figures, "confusion_figure", lambda file, counts, *rest: drawn.append(counts))
+    for name in ("roc_figure", "precision_recall_figure", "reliability_figure"):
+        monkeypatch.setattr(curve_figures, name, lambda *arguments: None)
+    images = soup_hub.evaluate(soup, ward[0], split=split, plots=tmp_path / "plots", **outputs).clinical.images
+    table = pd.read_csv(outputs["predictions"])
+    assert (table.label == table.predicted).sum() == images.at_threshold.right != images.arg_max.right
+    assert np.array_equal(drawn[0], confusion_matrix(table.label, table.predicted, labels=[ILL, WELL]))
+    assert f"{(table.label != table.predicted).sum()} mistakes" in outputs["mistakes"].read_text()
 
 
 def test_a_changed_temperature_or_threshold_fails_verify(soup, ward, tmp_path):

@@ -143,10 +143,12 @@ def test_a_changed_recipe(failed, copy):
     assert failed() == {"Weights"}
 
 
-def test_other_data(failed, clinic, run_a, tmp_path):
+def test_other_data(failed, brewed, clinic, run_a, run_b, tmp_path):
     gone = files.rows_of(clinic, run_a, "test")[0]["file_name"]
     rows = [row for row in files.table(clinic) if row["file_name"] != gone]
     assert failed("--dataset", files.write_data(tmp_path / "data", rows, clinic)) == {"Data"}
+    told = repr(soup_hub.verify(brewed, [run_a, run_b], dataset=tmp_path / "data"))
+    assert "matches its recipe" in told and "--dataset" in told
 
 
 def test_a_missing_ingredient_is_named(command, brewed, run_a):

@@ -37,17 +37,17 @@ def test_deep_images_are_shown_from_the_most_confident_down_under_names_that_sta
     )
     names = np.array(["right", '"><script>x</script>', "caf\udce9 &amp;", "{{ 7 * 7 }}"])
     scores, page = np.array([[0.9, 0.1], [0.6, 0.4], [0.01, 0.99], [0.8, 0.2]]), tmp_path / "page.html"
-    write_mistakes(page, replace(cohort, names=names), scores, DEEP, "test split")
+    write_mistakes(page, replace(cohort, names=names), scores, DEEP, "test split", scores.argmax(axis=1))
     shown = list(map(html.unescape, re.findall("<small>(.*?)</small>", page.read_text())))
     assert shown == ["caf\\xe9 &amp;", "{{ 7 * 7 }}", '"><script>x</script>']
     assert "<script" not in page.read_text()
     assert [each.mean() for each in pictures(page)] == pytest.approx([128, 191, 64], abs=1)
 
-    write_mistakes(page, cohort, np.eye(2)[cohort.labels], DEEP, "test split")
+    write_mistakes(page, cohort, np.eye(2)[cohort.labels], DEEP, "test split", np.eye(2)[cohort.labels].argmax(axis=1))
     assert "0 mistakes" in page.read_text()
     page.write_text("<p>mine</p>")
     with pytest.raises(SoupError, match="holds something other"):
-        write_mistakes(page, cohort, scores, DEEP, "test split")
+        write_mistakes(page, cohort, scores, DEEP, "test split", scores.argmax(axis=1))
 
 
 def test_a_volume_is_shown_by_three_slices_with_its_top_up(tmp_path):
@@ -56,7 +56,7 @@ def test_a_volume_is_shown_by_three_slices_with_its_top_up(tmp_path):
 
     cohort, page = cohort_of(tmp_path / "data", ".nii", save), tmp_path / "page.html"
     volumes = Preprocessing(input_size=(1, 8, 8, 8), mean=(0,), std=(1,), volume_normalization="z-score")
-    write_mistakes(page, cohort, np.eye(2)[[1, 1, 0, 1]], volumes, "test split")
+    write_mistakes(page, cohort, np.eye(2)[[1, 1, 0, 1]], volumes, "test split", np.eye(2)[[1, 1, 0, 1]].argmax(axis=1))
     (picture,) = pictures(page)
     sagittal, coronal, axial = np.split(picture, 3, axis=1)
     assert min(sagittal[0].mean(), coronal[0].mean()) > 240 > 15 > sagittal[-1].mean()

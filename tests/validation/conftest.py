@@ -1,5 +1,6 @@
 import pytest
 
+import soup_hub.inference.evaluation  # noqa: F401, or it would keep the stand-in for the plots
 from soup_hub.report import cards
 from tests.validation.cohorts import write_cohort
 

@@ -14,6 +14,8 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.cli.printing import show, show_pooled_json
 from soup_hub.data import inputs
+from soup_hub.inference.out_of_fold import Pooled, suit_threshold
+from soup_hub.report import caveats
 from soup_hub.scoring.passes import Scorer
 from soup_hub.training.flips import Flipped
 from soup_hub.training.folder import RunFolder
@@ -68,6 +70,8 @@ def test_each_patient_is_scored_once_by_a_soup_that_never_saw_them(done, cohort)
 def test_the_pooled_figures_are_those_of_the_predictions(done):
     table, evaluation = predictions(done.result), done.result.evaluation
     assert (evaluation.samples, evaluation.groups) == (108, 36)
+    assert evaluation.clinical.images.at_threshold.right == (table.label == table.predicted).sum()
+    table["predicted"] = table[list(NAMES)].idxmax(axis=1)
     assert evaluation.model.balanced_accuracy == pytest.approx(balanced_accuracy_score(table.label, table.predicted))
     assert evaluation.model.roc_auc == pytest.approx(roc_auc_score(table.label == NAMES[1], table[NAMES[1]]), abs=1e-3)
     finding = evaluation.clinical.images.arg_max.findings[0]
@@ -195,3 +199,19 @@ def test_a_collapsed_model_is_not_shipped(ruined, shipped, done, copy, monkeypat
     assert (made.final, made.collapsed, made.untrained > 0) == (shipped, ruined, shipped == "fold")
     assert "Not shipped, as it collapsed" in (copy / "soup/README.md").read_text()
     assert soup_hub.verify(copy / "soup")
+
+
+@pytest.mark.parametrize(("scale", "lowered"), [(1, False), (0.1, True)])
+def test_a_threshold_that_the_final_model_misses_on_its_own_samples_is_lowered(scale, lowered, done):
+    record, labels = done.result.soup.record, np.repeat([0, 1], 20)
+    cohort = SimpleNamespace(labels=labels, label_names=NAMES, groups=None)
+    rule = record.threshold.model_copy(update={"value": 0.5, "sensitivity": 0.9})
+    own = scale * np.append(np.linspace(0, 0.4, 20), np.linspace(0.6, 0.98, 20))
+    pooled = Pooled(cohort, None, None, None, record.evaluation, (), 1.0, rule)
+    pooled, check = suit_threshold(pooled, lambda: np.column_stack([1 - own, own]))
+    assert (check.value, check.sensitivity) == (0.5, 0 if lowered else 1)
+    assert pooled.threshold.value == pytest.approx(0.061 if lowered else 0.5)  # under the second lowest of 20
+    made = record.cross_validation.model_copy(update={"threshold_check": check})
+    caveat = caveats.of_soup(record.model_copy(update={"threshold": pooled.threshold, "cross_validation": made}))[-1]
+    assert ("lowered" in caveat.alert) == lowered
+    assert "new patients" in caveat.text

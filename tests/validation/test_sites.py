@@ -1,5 +1,6 @@
 """Leaving out sites, test data that is in no fold, publishing, and what is refused before the work."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -41,6 +42,9 @@ def test_by_site_with_a_test_site_and_a_public_repo(cohort, hub, tmp_path):
     assert measured == pytest.approx(files.timm_figures(result.soup.folder, cohort, tested), abs=1e-5)
     assert (result.test.samples, result.test.status, result.test.clinical.by_fold) == (36, "clean", False)
     assert soup_hub.evaluate(result, cohort).model.sparse_confusion == result.test.model.sparse_confusion
+
+    picked = soup_hub.evaluate(result, cohort, sensitivity=0.9).clinical  # it has no validation split to pick on
+    assert (picked.by_fold, picked.threshold.sensitivity) == (True, 0.9)
 
     published = files.contents(tmp_path.joinpath(snapshot_download("me/soup")))
     assert published.keys() - {".gitattributes"} == {"README.md", "config.json", "model.safetensors", "soup.json"}
@@ -107,3 +111,22 @@ def test_flags_that_make_no_sense_and_foreign_folders_are_refused(cohort, comman
     for flags in (["--fold", "1"], ["--objective", "contrastive"], ["--keep-leaked"], ["--split", "test"]):
         assert command(*line, *flags).code == 2
     assert "holds something that is no cross-validation" in command(*line).err
+
+
+def test_a_site_that_predicts_the_label_is_told_everywhere_and_never_named(command, hub, tmp_path):
+    labels = [0, 1] * 18
+    data = write_cohort(
+        tmp_path / "data", labels, signal=0, site=lambda patient, _: f"Clinic-{labels[patient] == (patient > 3)}"
+    )
+    result = brief(data, tmp_path / "folds", cycles=1, warmup_epochs=0, final="average")
+    assert result.evaluation.site.alone == pytest.approx(16 / 18)
+    fold = result.folder / "fold-0"
+    for name, folder in {"run": fold, "soup": fold / "soup", "final": result.folder}.items():
+        soup_hub.push(folder, f"me/{name}", public=True)
+        pushed = hub.files(f"me/{name}")
+        assert pushed["README.md"].count(b"**The site predicts the label") == 1
+        assert not any(b"clinic-" in content.lower() for content in pushed.values())
+    assert "The site predicts the label" in repr(result)
+    figures = json.loads(command("evaluate", fold / "soup", "--dataset", data, "--json").out)
+    assert "the site" in [each["topic"] for each in figures["caveats"]]
+    assert {check.passed for check in soup_hub.verify(result, dataset=data).checks} == {True}

@@ -8,7 +8,7 @@ from soup_hub.brewing.keeping import Kept
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.inputs import EvalSet
 from soup_hub.disk import atomic
-from soup_hub.inference.clinical import figures_on
+from soup_hub.inference.clinical import decisions_on, figures_on
 from soup_hub.inference.rivals import write_statistics
 from soup_hub.keywords import several
 from soup_hub.methods import METHODS
@@ -24,7 +24,7 @@ from soup_hub.records.hashes import write_hashes
 from soup_hub.records.soups import BrewSettings, SoupRecord
 from soup_hub.report.cards import read_card, write_soup_card
 from soup_hub.report.mistakes import write_mistakes
-from soup_hub.report.wording import split_caption
+from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import probabilities
@@ -113,6 +113,8 @@ def write_soup(
                     extra=several(options.metric),
                     used_for_selection=not data.has_test,
                     clinical=clinical,
+                    whole=data.cohort,
+                    site_column=data.spec.site_column,
                 ),
                 cost=measure_cost(shipped, scorer, inputs, len(choice.members)),
                 versions=versions(),
@@ -122,8 +124,9 @@ def write_soup(
             (draft / SOUP_INDEX).write_bytes(dump_record(record))
             carry_over(folder, draft, record, options)
         if options.mistakes is not None:
-            caption = f"{split_caption(record.evaluation)}; weights with SHA-256 {record.digest[:12]}"
-            write_mistakes(Path(options.mistakes), part.cohort, soup, config.preprocessing, caption)
+            caption = f"{decision_caption(record.evaluation)}; weights with SHA-256 {record.digest[:12]}"
+            predicted = decisions_on(part.cohort, soup, clinical)
+            write_mistakes(Path(options.mistakes), part.cohort, soup, config.preprocessing, caption, predicted)
         return record
 
     return on_main(write)

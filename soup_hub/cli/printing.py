@@ -12,6 +12,7 @@ from rich.table import Table
 from soup_hub.cli import is_main
 from soup_hub.display.views import view_of
 from soup_hub.records.results import Evaluation
+from soup_hub.report import caveats
 from soup_hub.report.text import one_line
 
 if TYPE_CHECKING:
@@ -45,7 +46,9 @@ def show(result: object) -> None:
 
 def show_pooled_json(result: "CrossValidation") -> None:
     by_fold = [fold.model_dump(mode="json") | {"site": fold.site} for fold in result.folds]
-    say(json.dumps(_as_json(result.evaluation) | {"folds": by_fold, "test": result.test and _as_json(result.test)}))
+    assert result.soup.record
+    pooled = _as_json(result.evaluation) | {"caveats": caveats.as_json(caveats.of_soup(result.soup.record))}
+    say(json.dumps(pooled | {"folds": by_fold, "test": result.test and _as_json(result.test)}))
 
 
 def show_json(evaluation: Evaluation) -> None:
@@ -58,4 +61,4 @@ def _as_json(evaluation: Evaluation) -> dict[str, object]:
     derived = {"baseline": model.baseline.model_dump(), "never_found": [row.label for row in model.never_found]}
     if evaluation.clinical:
         figures["clinical"]["subgroups"] = [each.model_dump(mode="json") for each in evaluation.clinical.subgroups]
-    return figures.pop("model") | figures | derived
+    return figures.pop("model") | figures | derived | {"caveats": caveats.as_json(caveats.of_evaluation(evaluation))}

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.records.base import FORMAT_VERSION, Digest, Record, RepoId
 from soup_hub.records.shown import Shown
+from soup_hub.records.sites import SiteEffect
 from soup_hub.records.sizes import Fit, ImageSize
 
 SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
@@ -157,6 +158,7 @@ class RunRecord(Shown, Record):
     base_terms: tuple[BaseTerms, ...] = ()
     history_complete: bool  # False if an ancestor has no training record
     data: DataRecord
+    site: SiteEffect | None = None  # where the site predicts the label; None before format 3
     settings: TrainSettings
     snapshots: tuple[Snapshot, ...]  # in the order of writing, starts included
     versions: dict[str, str]

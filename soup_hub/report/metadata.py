@@ -42,6 +42,8 @@ def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
     # The Hub shows these figures apart from the card's text, so each name carries the caveats.
     caveats = f"{evaluation.status}, optimistic" if evaluation.used_for_selection else evaluation.status
     caveats += ", cross-validated" * (evaluation.split == OUT_OF_FOLD)
+    if evaluation.site:
+        caveats += ", site predicts the label" if evaluation.site.shown_beyond else ", nothing shown beyond the site"
     values = {name: getattr(evaluation.model, name) for name in METRICS}
     data["model_name"] = f"{record.architecture} soup"
     data["eval_results"] = [

@@ -49,12 +49,12 @@ def check_page(file: Path) -> None:
 
 
 def write_mistakes(
-    file: Path, cohort: Cohort, probabilities: NDArray, preprocessing: Preprocessing, caption: str
+    file: Path, cohort: Cohort, probabilities: NDArray, preprocessing: Preprocessing, caption: str, predicted: NDArray
 ) -> None:
     """`probabilities` are (N, C) on `cohort`. `preprocessing` must hold the intensity scale of any deep images."""
-    predicted, own = probabilities.argmax(axis=1), probabilities[np.arange(len(cohort)), cohort.labels]
+    given, own = (probabilities[np.arange(len(cohort)), classes] for classes in (predicted, cohort.labels))
     wrong = np.flatnonzero(predicted != cohort.labels)
-    rows = wrong[np.lexsort([own[wrong], -probabilities[wrong].max(axis=1)])][:SHOWN]
+    rows = wrong[np.lexsort([own[wrong], -given[wrong]])][:SHOWN]
     mistakes = [
         {
             "picture": _encoded(_picture(cohort.take([row]), preprocessing)),
@@ -62,7 +62,7 @@ def write_mistakes(
             "group": None if cohort.groups is None else cohort.groups[row],
             "label": cohort.label_names[cohort.labels[row]],
             "predicted": cohort.label_names[predicted[row]],
-            "confidence": percent(probabilities[row].max()),
+            "confidence": percent(given[row]),
             "own": percent(own[row]),
         }
         for row in rows

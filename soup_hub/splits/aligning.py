@@ -3,7 +3,6 @@
 A view is the pattern on rings around one point of a thumbnail. Two views that look alike propose an alignment.
 """
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 
@@ -79,7 +79,7 @@ def confirm(grey: NDArray[np.uint8], proposals: Proposals, chosen: NDArray[np.in
 def _in_batches(work: Callable[[slice], tuple[NDArray[Any], ...]], count: int, size: int = 32) -> list[NDArray[Any]]:
     """Each of the arrays that `work` returns, for all `count` items. A batch fits the processor's cache."""
     batches = [slice(start, start + size) for start in range(0, count, size)]
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(4, cpu_count())) as pool:
         done = bar(pool.map(work, batches), desc="Comparing images", total=len(batches), delay=1)
         return [np.concatenate(parts) for parts in zip(*done, strict=True)]
 

@@ -21,6 +21,7 @@ from soup_hub.records.base import versions
 from soup_hub.records.config import ModelConfig
 from soup_hub.records.licenses import license_id
 from soup_hub.records.runs import BaseTerms, RunRecord, TrainSettings
+from soup_hub.scoring.sites import predictive_site
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.splits.histories import History
 from soup_hub.splits.opening import SplitData
@@ -51,6 +52,7 @@ class Job:
             **choose_terms(license, _parents(self.base), self.data.cohort)._asdict(),
             history_complete=self.history.complete,
             data=self.data.record(self.validation, self.history.trained),
+            site=predictive_site(self.data.cohort, column=self.data.spec.site_column),
             settings=self.settings,
             snapshots=(),
             versions=versions(),

@@ -29,7 +29,7 @@ from soup_hub.records.soups import Fold
 from soup_hub.report.folder import read_figures
 from soup_hub.report.mistakes import is_page, outdated, write_mistakes
 from soup_hub.report.predictions import check_predictions_file, write_predictions
-from soup_hub.report.wording import split_caption
+from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.sources.opening import open_model
@@ -87,9 +87,13 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
         soups = [open_model(folder.run(number) / SOUP_FOLDER) for number in range(len(plan.folds))]
         held_out = predict_folds(soups, plan.cohort)
         subgroups, extra = several(options.subgroup), several(options.metric)
-        pooled = pool_folds(held_out, plan.cohort, settings, positive, options.sensitivity, subgroups, extra)
+        pooled = pool_folds(
+            held_out, plan.cohort, settings, positive, options.sensitivity, subgroups, extra, options.site_column
+        )
         names = np.array(plan.sites)[pooled.numbers] if plan.sites else pooled.numbers
-        on_main(lambda: write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, names))
+        on_main(
+            lambda: write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, pooled.predicted, names)
+        )
 
         def retrain() -> Run:
             log.info("One more run, on all %d samples.", len(plan.whole.train))
@@ -104,7 +108,7 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
         record = on_main(lambda: write_final(folder.soup, final, pooled, plan, settings, options, kept))
         if (page := options.mistakes) is not None:
             shown = pooled.cohort, pooled.probabilities, plan.whole.config.preprocessing
-            on_main(lambda: write_mistakes(Path(page), *shown, split_caption(pooled.evaluation)))
+            on_main(lambda: write_mistakes(Path(page), *shown, decision_caption(pooled.evaluation), pooled.predicted))
         url = on_main(lambda: push_folder(folder.soup, destination)) if destination else None
     assert record.cross_validation
     soup, made = (

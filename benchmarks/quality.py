@@ -136,8 +136,15 @@ def measure(recipe, table, backbone, seed):
     """The test split's labels and predictions, and the processor seconds from the files to the model."""
     began = sum(os.times()[:4])
     model = recipe(table[table.split != "test"], backbone, seed).to(alternatives.DEVICE).eval()
-    seconds, test = sum(os.times()[:4]) - began, samples(table, "test", BACKBONES[backbone][1])
-    inputs = alternatives.Task(*BACKBONES[backbone], None, None).tensors(test)
+    seconds, size = sum(os.times()[:4]) - began, BACKBONES[backbone][1]
+    test = samples(table, "test", size)
+    if model.pretrained_cfg["crop_mode"] == "center":
+        inputs = alternatives.Task(*BACKBONES[backbone], None, None).tensors(test)
+    else:
+        whole = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        inputs = torch.stack(
+            [whole(Image.open(file).convert("RGB")) for file in table[table.split == "test"].file_name]
+        )
     with true_float32():
         predicted = alternatives.outputs(model, inputs, bfloat16=False).argmax(axis=1)
     return {"labels": test.labels.tolist(), "predicted": predicted.tolist(), "seconds": seconds}

@@ -107,7 +107,7 @@ def atomic(target: Path, *, merge: bool = False) -> Iterator[Path]:
         yield draft
         for file in draft.rglob("*") if draft.is_dir() else [draft]:
             if file.is_file():
-                with file.open("rb") as handle:
+                with file.open("r+b") as handle:  # Windows flushes only a file that may be written
                     os.fsync(handle.fileno())
         if merge and target.is_dir():
             for file in list(draft.iterdir()):

@@ -17,6 +17,17 @@ from torch.nn import functional
 _BOTTLENECK = 4  # a layer's inner width, in growth rates
 
 
+class WideConv3d(nn.Conv3d):
+    """With a kernel of 7 on a scan of 5 to 7 slices, a CPU's own padding corrupts the gradient, even in float32."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not torch.is_grad_enabled() or x.device.type != "cpu" or x.shape[2] >= 2 * self.kernel_size[0]:
+            return super().forward(x)
+        with torch.autocast("cpu", enabled=False):
+            padded = functional.pad(x.float(), [self.kernel_size[0] // 2] * 6)
+            return functional.conv3d(padded, self.weight, self.bias, self.stride)
+
+
 class DenseLayer(nn.Module):
     def __init__(self, channels: int, growth_rate: int) -> None:
         super().__init__()
@@ -50,7 +61,9 @@ class DenseNet3d(nn.Module):
         self.drop_rate = drop_rate
         channels, kernel = 2 * growth_rate, 3 if small_stem else 7
         self.features = _named(
-            conv0=nn.Conv3d(in_chans, channels, kernel, stride=2, padding=kernel // 2, bias=False),
+            conv0=(nn.Conv3d if small_stem else WideConv3d)(
+                in_chans, channels, kernel, stride=2, padding=kernel // 2, bias=False
+            ),
             norm0=nn.BatchNorm3d(channels),
             relu0=nn.ReLU(inplace=True),
             pool0=nn.Identity() if small_stem else nn.MaxPool3d(3, stride=2, padding=1),

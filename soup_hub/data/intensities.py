@@ -17,7 +17,7 @@ log = logging.getLogger("soup_hub")
 
 # Images. Rows are in the order of their hashes, so the first are a fair draw.
 _MEASURED, _SPOT_CHECKED = 1000, 64
-_ODD = 0.05  # the share of the brightest images that may be clipped
+_ODD, _MANY = 0.05, 10  # the share of the brightest images that may be clipped, if there are so many
 
 
 def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preprocessing:
@@ -35,7 +35,7 @@ def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preproces
         if stored := getattr(scale, depth):
             _compare(_peaks(cohort, rows[:_SPOT_CHECKED]), stored)
         elif peaks := _peaks(cohort, ([row for row in rows if cohort.splits[row] == TRAIN] or rows)[:_MEASURED]):
-            odd = math.ceil(_ODD * len(peaks)) if len(peaks) > 2 else 0
+            odd = math.ceil(_ODD * len(peaks)) if len(peaks) >= _MANY else 0
             scale = scale.model_copy(update={depth: scale_for(depth, peaks[-1 - odd])})
             log.info("%d images have more than 8 bits; %g counts as white.", len(rows), getattr(scale, depth))
     return preprocessing.model_copy(update={"intensity_scale": scale})

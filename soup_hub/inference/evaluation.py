@@ -107,7 +107,7 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
                 draw_evaluation(draft, evaluation, scores, part.cohort.labels, balanced=balanced)
         predicted, caption = decisions_on(part.cohort, scores, clinical), decision_caption(evaluation)
         if predictions is not None:
-            write_predictions(Path(predictions), part.cohort, scores, predicted)
+            write_predictions(Path(predictions), part.cohort, scores)
         if options.mistakes is not None:
             preprocessing = fit_preprocessing(data.cohort, members[0].config.preprocessing)
             write_mistakes(Path(options.mistakes), part.cohort, scores, preprocessing, caption, predicted)

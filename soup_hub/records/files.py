@@ -23,7 +23,7 @@ SOUP_INDEX = "soup.json"
 CARD = "README.md"
 LOGITS = "logits.safetensors"  # float32 validation logits, keyed by snapshot name
 STATISTICS = "batchnorm.safetensors"  # those of a soup's refreshed candidates, keyed `digest/tensor`
-SAMPLES = "samples.safetensors"  # sample hashes; pushed to a public repo only on request
+SAMPLES = "samples.safetensors"  # sample hashes; pushed only on request
 GROUPS = "groups.safetensors"  # hashed patient ids; never pushed
 # In the folder of a cross-validation.
 FOLDS_INDEX = "folds.json"

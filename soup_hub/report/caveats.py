@@ -76,7 +76,11 @@ def _site(evaluation: Evaluation) -> Statement | None:
 
 def _swapped(evaluation: Evaluation) -> Statement | None:
     model = evaluation.model
-    value, chance, span = model.balanced_accuracy, 1 / len(model.classes), model.intervals.get("balanced_accuracy")
+    value, chance, span = (
+        model.balanced_accuracy,
+        1 / max(1, len(model.classes)),
+        model.intervals.get("balanced_accuracy"),
+    )
     cause = (
         "The likely cause is swapped labels. Check that a checkpoint's --labels are in the order of its outputs, and "
         "that the data's classes are named rightly."

@@ -20,12 +20,10 @@ def check_predictions_file(file: Path, fix: str = "Choose another --predictions 
                 raise SoupError(f"{file} holds something other than predictions. {fix}")
 
 
-def write_predictions(
-    file: Path, cohort: Cohort, scores: NDArray, predicted: NDArray, folds: NDArray | None = None
-) -> None:
-    """`scores` are (N, C) probabilities, `predicted` (N,) the decisions, and `folds` (N,) names."""
+def write_predictions(file: Path, cohort: Cohort, scores: NDArray, folds: NDArray | None = None) -> None:
+    """`scores` are (N, C) probabilities, and `folds` (N,) names."""
     names = np.array(cohort.label_names)
-    columns = [("file", cohort.names), ("label", names[cohort.labels]), ("predicted", names[predicted])]
+    columns = [("file", cohort.names), ("label", names[cohort.labels]), ("predicted", names[scores.argmax(axis=1)])]
     columns += [] if cohort.groups is None else [(cohort.group_column or "", cohort.groups)]
     columns += [] if folds is None else [("fold", folds)]
     rows = (

@@ -136,7 +136,9 @@ def open_split(
     # Nothing shows what these were trained on. A run that only withholds its hashes goes by its team's split.
     unknown = [o.shown for o, each in histories.items() if each.assignment is None and not (o.record and stored)]
     if isinstance(options, BrewOptions):
-        unknown = [] if options.unseen else unknown
+        if unknown and not options.unseen and _given(cohort) == {TRAIN, TEST} and wanted == VALIDATION:
+            log.warning("Choosing on a part of train, which the ingredients may have been trained on.")
+        unknown = [] if options.unseen or TEST in _given(cohort) else unknown  # its own test split is never cut
     elif as_stored or wanted == TRAIN or stored or options.cut:
         unknown = []
 
@@ -164,14 +166,13 @@ def _blind_cut(models: Sequence[str], *, has_test: bool, brewing: bool) -> SoupE
     readings: dict[tuple[str, ...], str] = {("--unseen",): "none of these was trained on this data"} if brewing else {}
     if not has_test:
         readings["--split", "all"] = f"{'choose and score on' if brewing else 'score'} all of it; nothing is held out"
-    elif brewing:
-        readings["--split", TRAIN] = "choose on the training images, and score on the test split"
     else:
         readings["--split", TEST] = "score the data's own test split"
     return choices(
         f"No record shows what {first_few(models, 3)} saw in training, and the data has no "
         f"{'validation split' if has_test else 'splits'} of its own. A cut could score the models on their training "
-        "images. Best is to give the data the splits that they were trained with, as folders or as a `split` column.",
+        "images. Best is to give the data the splits that they were trained with, as folders or as a `split` column. "
+        "A run's repo has such a record only if it was pushed with --share-hashes.",
         readings,
     )
 

@@ -1,4 +1,4 @@
-"""Names of sites and of stratifying columns, hidden from a public repo in a way that a holder of the data can undo.
+"""Names of sites and of stratifying columns, hidden from a repo in a way that a holder of the data can undo.
 
 Each becomes a hash that is salted with one sample's id, so that repeating the cut needs the data but no flags.
 """

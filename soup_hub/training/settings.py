@@ -104,7 +104,7 @@ def _from_recipe(
     defaults, learned = dict(recipes.RECIPES[options.recipe]), _has_learned(base)
     defaults["probe"] &= _can_probe(options, base, cohort)
     augments = any(given.get(name) for name in (["dihedral"] if cohort.volumes else _AUGMENTATION))
-    cached = adapts and options.freeze_backbone and not augments and outline(base.config).linear_head
+    cached = adapts and options.freeze_backbone and not augments and _has_linear_head(base)
     if adapts:
         defaults |= {} if learned and classifies else recipes.FROM_SCRATCH
         defaults |= recipes.VOLUMES if cohort.volumes else {}
@@ -142,9 +142,14 @@ def _has_learned(base: Base) -> bool:
     return base.pretrained or base.encoder is not None
 
 
+def _has_linear_head(base: Base) -> bool:
+    """The one that it will get: an encoder is published without any."""
+    return outline(base.adapted(("a", "b"), None)).linear_head
+
+
 def _can_probe(options: TrainOptions, base: Base, cohort: Cohort) -> bool:
     new_head = options.objective == "classification" and not base.keeps_head(cohort.label_names)
-    return new_head and _has_learned(base) and outline(base.config).linear_head
+    return new_head and _has_learned(base) and _has_linear_head(base)
 
 
 def _precision(options: TrainOptions, accelerator: Accelerator, stored: TrainSettings | None) -> str:

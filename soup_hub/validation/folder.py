@@ -10,6 +10,7 @@ from soup_hub.disk import model_folder, sweep, write_bytes
 from soup_hub.errors import SoupError
 from soup_hub.models.weights import file_digest
 from soup_hub.records.base import check_format
+from soup_hub.records.config import ModelConfig
 from soup_hub.records.files import (
     FINAL_RUN,
     FOLD_RUN,
@@ -21,10 +22,11 @@ from soup_hub.records.files import (
     parse_record,
     parsing,
 )
+from soup_hub.records.runs import TrainSettings
 from soup_hub.records.soups import BrewSettings, SoupRecord
 from soup_hub.splits.histories import group_hashes
 from soup_hub.training.folder import RunFolder
-from soup_hub.validation.planning import Plan
+from soup_hub.validation.planning import Begun, Plan
 
 _FORMAT_VERSION = 2  # adds the fit
 
@@ -43,17 +45,21 @@ class FoldsFolder:
         ):
             raise SoupError(f"{self.path} holds something that is no cross-validation. Choose a new or empty --output.")
 
+    def begun(self) -> Begun | None:
+        if (earlier := self._earlier()) is None:
+            return None
+        with parsing(FOLDS_INDEX, earlier) as index:
+            settings = TrainSettings.model_validate({"lr": [1]} | index["settings"])  # a trial's rate is not there
+            return Begun(settings, tuple(index["left_to_trials"]), ModelConfig.model_validate(index["model"]))
+
     def begin(self, plan: Plan, brewing: BrewSettings) -> None:
         """Start `plan`, or go on with the same one."""
         self.check()
         wanted = json.loads(json.dumps(_describe(plan)))
-        runs = [*self.path.glob(FOLD_RUN.format("[0-9]*")), self.final_run]
-        if any(RunFolder(run).stored_settings() for run in runs):
-            with parsing(FOLDS_INDEX, self._index.read_bytes()) as earlier:
-                check_format(earlier, FOLDS_INDEX, _FORMAT_VERSION)
-                earlier["format_version"] = _FORMAT_VERSION
-                earlier["settings"].setdefault("fit", "crop")
-                self._refuse_other(earlier, wanted, "Repeat its command to resume it, or choose another --output.")
+        if earlier := self._earlier():
+            with parsing(FOLDS_INDEX, earlier) as index:
+                index |= {"format_version": _FORMAT_VERSION, "settings": {"fit": "crop"} | index["settings"]}
+                self._refuse_other(index, wanted, "Repeat its command to resume it, or choose another --output.")
         for soup in filter(None, map(self.brewed, range(len(plan.folds)))):
             was, now = (each.model_dump(exclude={"mixed_precision"}) for each in (soup.settings, brewing))
             fix = f"Repeat its command, or delete {self.path / FOLD_RUN.format('*') / SOUP_FOLDER} to brew them again."
@@ -69,6 +75,16 @@ class FoldsFolder:
             return None
         record = parse_record(SoupRecord, (folder / SOUP_INDEX).read_bytes())
         return record if file_digest(folder / WEIGHTS) == record.digest else None
+
+    def _earlier(self) -> bytes | None:
+        """The index, once any run has a snapshot."""
+        if not any(
+            RunFolder(run).stored_settings() for run in (*self.path.glob(FOLD_RUN.format("[0-9]*")), self.final_run)
+        ):
+            return None
+        with parsing(FOLDS_INDEX, content := self._index.read_bytes()) as index:
+            check_format(index, FOLDS_INDEX, _FORMAT_VERSION)
+        return content
 
     def _refuse_other(self, earlier: dict[str, Any], wanted: dict[str, Any], fix: str) -> None:
         was, now = flattened(earlier), flattened(wanted)
@@ -93,7 +109,7 @@ def _describe(plan: Plan) -> dict[str, Any]:
         "base": {"name": base.timm_name, "digest": base.digest},
         "model": whole.config.model_dump(mode="json"),
         "settings": whole.settings.model_dump(mode="json", exclude={"lr"} & set(plan.undecided)),
-        "left_to_trials": [name for name in plan.undecided if name != "warp"],  # which the settings decide
+        "left_to_trials": plan.undecided,
         "data": {
             "samples": plan.cohort.digest[:16],
             "patients": hashlib.sha256(group_hashes(plan.cohort).astype("<u8").tobytes()).hexdigest()[:16],

@@ -35,7 +35,6 @@ from soup_hub.scoring.extras import load_metrics
 from soup_hub.sources.opening import open_model
 from soup_hub.training.folder import RunFolder
 from soup_hub.training.pipeline import Run, train_prepared
-from soup_hub.training.settings import resolve_settings
 from soup_hub.training.starting import check_start
 from soup_hub.training.trials import SharedFeatures
 from soup_hub.validation.final_model import agreed_settings, final_model
@@ -74,7 +73,7 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
     options = kept.applied_to(options)
     if not (folder.path / FOLDS_INDEX).is_file():
         check_start(options)
-    plan = make_plan(options)
+    plan = make_plan(options, on_main(folder.begun))
     kept = on_main(lambda: _check_places(folder, plan, options, destination, kept))
     by_fold, positive = brew_settings(plan.brewing), check_clinical(options, plan.cohort)
     settings = by_fold.model_copy(update={"calibrate": options.calibrate})
@@ -91,9 +90,7 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
             held_out, plan.cohort, settings, positive, options.sensitivity, subgroups, extra, options.site_column
         )
         names = np.array(plan.sites)[pooled.numbers] if plan.sites else pooled.numbers
-        on_main(
-            lambda: write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, pooled.predicted, names)
-        )
+        on_main(lambda: write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, names))
 
         def retrain() -> Run:
             log.info("One more run, on all %d samples.", len(plan.whole.train))
@@ -147,7 +144,8 @@ def _finished_fold(number: int, folder: FoldsFolder, plan: Plan, features: Share
     done = on_main(lambda: folder.brewed(number)) is not None
     log.info("Fold %d (%d of %d)%s", number, number + 1, len(plan.folds), " was done before." if done else ":")
     if not done:
-        settings, undecided = resolve_settings(plan.training, job.base, job.data.cohort, on_main(run.stored_settings))
+        stored = on_main(run.stored_settings)  # with what its trials chose
+        settings, undecided = (stored, ()) if stored else (job.settings, plan.undecided)
         train_prepared(replace(job, settings=settings), undecided, replace(plan.training, output=run.path), features)
         brew(**vars(replace(plan.brewing, sources=run.path, dataset=job.data.cohort, output=run.path / SOUP_FOLDER)))
     record = run.earlier()

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,15 @@ from soup_hub.keywords import several
 from soup_hub.options.brewing import BrewOptions, MethodOptions
 from soup_hub.options.training import RunOptions, TrainOptions
 from soup_hub.options.validation import FOLDS, CrossValidateOptions
-from soup_hub.processes import on_main
+from soup_hub.records.config import ModelConfig
 from soup_hub.records.files import FOLD_RUN
-from soup_hub.records.runs import SplitSpec
+from soup_hub.records.runs import SplitSpec, TrainSettings
 from soup_hub.splits.cutting import EXCLUDED, SITE, assign_splits, sites_of, without_validation
 from soup_hub.splits.leaks import Scorable, scorable
 from soup_hub.splits.opening import SplitData
 from soup_hub.splits.reading import read_data
 from soup_hub.splits.tracing import history_of, with_copies
 from soup_hub.training.base_model import open_base
-from soup_hub.training.folder import RunFolder
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
 from soup_hub.training.settings import Undecided, check_options, resolve_settings
 
@@ -47,18 +45,23 @@ class Plan:
         return self.whole.data.cohort
 
 
-def make_plan(options: CrossValidateOptions) -> Plan:
+@dataclass(frozen=True)
+class Begun:
+    """How a cross-validation began. It goes on in that way, whatever the defaults are now."""
+
+    settings: TrainSettings
+    undecided: tuple[Undecided, ...]
+    config: ModelConfig
+
+
+def make_plan(options: CrossValidateOptions, begun: Begun | None = None) -> Plan:
     if options.by_site and options.folds:
         raise SoupError("--by-site and --folds both make the folds. Use one of them.")
     training = TrainOptions(options.model, None, "", **_part(options, RunOptions))
     check_options(training)
     base = open_base(training)
-    first = RunFolder(Path(options.output, FOLD_RUN.format(0)))
-    earlier, stored = on_main(lambda: (first.stored_settings(), first.stored_config()))
+    stored = begun.config if begun else None
     read = with_classes_of(base, read_data(options.dataset, options, base.origins, TRAIN), stored)
-    if earlier:  # its folds go on as they began, whatever the defaults are now
-        fit = None if read.volumes else training.fit or earlier.fit
-        training = replace(training, fit=fit, layer_decay=training.layer_decay or earlier.layer_decay)
     check_split_names(set(read.splits.tolist()) - {""}, {}, (), TRAIN)
     volumes = check_samples(read, base, training)
     spec = SplitSpec(
@@ -71,7 +74,10 @@ def make_plan(options: CrossValidateOptions) -> Plan:
     if others := sorted(set(read.splits.tolist()) - {"", *SPLITS}):
         log.warning("Not used: the splits %s. --split-map gives them a role.", first_few(others))
     data = SplitData(cohort, TRAIN, spec, {origin: history_of(origin, cohort) for origin in base.origins})
-    settings, undecided = resolve_settings(training, base, cohort)
+    settings, undecided = resolve_settings(training, base, cohort, begun.settings if begun else None)
+    if begun:
+        given = {"lr": options.lr, "flips": options.dihedral}
+        undecided = tuple(name for name in begun.undecided if given.get(name) is None)
     whole = prepare(data, base, settings, volumes, stored, validates=False)
     test = scorable(cohort, TEST, [*data.histories.values(), whole.history]) if data.has_test else None
 

@@ -103,14 +103,14 @@ def test_no_figure_outlives_a_card_whose_comment_was_deleted(soup, brewed):
 
 
 @pytest.mark.parametrize("split", ["test", "validation"])
-def test_plots_predictions_and_mistakes_show_the_thresholds_decisions(split, soup, ward, tmp_path, monkeypatch):
+def test_plots_and_mistakes_show_the_thresholds_decisions(split, soup, ward, tmp_path, monkeypatch):
     drawn, outputs = [], {"predictions": tmp_path / "rows.csv", "mistakes": tmp_path / "page.html"}
     monkeypatch.setattr(class_figures, "confusion_figure", lambda file, counts, *rest: drawn.append(counts))
     for name in ("roc_figure", "precision_recall_figure", "reliability_figure"):
         monkeypatch.setattr(curve_figures, name, lambda *arguments: None)
     images = soup_hub.evaluate(soup, ward[0], split=split, plots=tmp_path / "plots", **outputs).clinical.images
     table = pd.read_csv(outputs["predictions"])
-    assert (table.label == table.predicted).sum() == images.at_threshold.right != images.arg_max.right
+    assert (table.label == table.predicted).sum() == images.arg_max.right != images.at_threshold.right
     assert np.array_equal(drawn[0], confusion_matrix(table.label, table.predicted, labels=[ILL, WELL]))
     assert f"{(table.label != table.predicted).sum()} mistakes" in outputs["mistakes"].read_text()
 

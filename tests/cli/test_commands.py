@@ -88,7 +88,7 @@ def test_a_malformed_flag_exits_with_2(flags, command):
     assert command("brew", "run", *flags).code == 2
 
 
-@pytest.mark.parametrize(("name", "newest"), [("run.json", 2), ("soup.json", 2), ("config.json", 2)])
+@pytest.mark.parametrize(("name", "newest"), [("run.json", 3), ("soup.json", 3), ("config.json", 3)])
 def test_a_newer_format_is_refused_by_name(name, newest, command, brewed, clinic, run_a, tmp_path):
     folder = shutil.copytree(run_a if name == "run.json" else brewed.folder, tmp_path / "model")
     with files.editing(folder / name) as document:

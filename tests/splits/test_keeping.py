@@ -123,11 +123,9 @@ def test_brew_does_not_cut_for_models_without_a_record(before, old, plain, tmp_p
     for data, flags in ((before, {}), (before, {"split_seed": 1}), (before, {"split": "train"}), (only_train, {})):
         with pytest.raises(SoupError, match=r"(?s)--unseen.*--split all"):
             soup_hub.brew(plain, data, tmp_path / "soup", dry_run=dry_run, **flags)
-    with pytest.raises(SoupError, match=r"(?s)no validation split.*--unseen.*--split train"):
-        soup_hub.brew(plain, with_test, tmp_path / "soup", dry_run=dry_run)
     with pytest.raises(SoupError, match="--unseen"):
         soup_hub.brew([old / "start", plain], before, tmp_path / "soup", dry_run=dry_run)
-    for data, flags in ((before, {"split": "all"}), (with_test, {"split": "train"}), (before, {"split_from": old})):
+    for data, flags in ((before, {"split": "all"}), (with_test, {}), (before, {"split_from": old})):
         assert soup_hub.brew(plain, data, dry_run=True, **flags).candidates
 
 

@@ -118,7 +118,7 @@ def test_a_plan_past_the_limits_is_refused(tmp_path, case):
         (RANDOM.replace("32}", "32, lr: 1e-4, min_lr: 1e-3}"), "min-lr 0.001 is above"),
         (RANDOM + "soups: {methods: [gredy]}", "no method 'gredy'"),
         (RANDOM + "ensembles: {groups: {a: {encoder: lost.pth}}}", "lost.pth"),
-        (LEAST, "pretrained weights .* could not be loaded"),
+        (LEAST, "weights of test_resnet are not on this machine"),
     ],
 )
 def test_a_plan_that_cannot_finish_never_starts(folder, text, message):

@@ -8,6 +8,7 @@ from accelerate.state import AcceleratorState
 import soup_hub
 from soup_hub.scoring.precision import mixed
 from soup_hub.training import settings
+from soup_hub.volumes import WideConv3d
 from tests.brewing.rivals import as_compared
 from tests.support import files
 from tests.training.runs import brief_train, digests, weights
@@ -73,11 +74,21 @@ def test_the_precision_comes_from_the_flag_then_accelerate_then_the_hardware(
     assert outputs == {(True, torch.bfloat16 if used == "bf16" else torch.float32), (False, torch.float32)}
 
 
-@pytest.mark.parametrize(("kernel", "stride", "size"), [(3, 1, (2, 2, 2)), (7, 2, (7, 9, 9)), (3, 2, (3, 1))])
-def test_bfloat16_gradients_are_right_on_maps_of_a_few_voxels(kernel, stride, size):
-    layer = (torch.nn.Conv3d if len(size) == 3 else torch.nn.Conv2d)(32, 32, kernel, stride, kernel // 2)
-    batch, gradients = torch.randn(4, 32, *size), []
-    for precision in ("no", "bf16"):
-        with mixed(batch.device, precision):
-            gradients += torch.autograd.grad(layer(batch).float().square().sum(), layer.weight)
-    assert torch.dist(*gradients) < 0.05 * gradients[0].norm()
+@pytest.mark.parametrize("precision", ["no", "bf16"])
+@pytest.mark.parametrize(
+    ("kind", "kernel", "stride", "size"),
+    [
+        (torch.nn.Conv3d, 3, 1, (2, 2, 2)),
+        (WideConv3d, 7, 2, (7, 9, 9)),
+        (WideConv3d, 7, 2, (5, 14, 14)),
+        (torch.nn.Conv2d, 3, 2, (3, 1)),
+    ],
+)
+def test_gradients_are_right_on_maps_of_a_few_voxels(kind, kernel, stride, size, precision):
+    layer, batch = kind(16, 32, kernel, stride, kernel // 2, bias=False), torch.randn(4, 16, *size)
+    convolve = torch.conv3d if len(size) == 3 else torch.conv2d
+    exact = convolve(batch.double(), layer.weight.double(), None, stride, kernel // 2)
+    with mixed(batch.device, precision):
+        outputs = exact, layer(batch).float()
+    expected, found = (torch.autograd.grad(each.square().sum(), layer.weight)[0] for each in outputs)
+    assert torch.dist(expected, found) < 0.05 * expected.norm()

@@ -50,7 +50,7 @@ def test_a_bad_option_is_named_and_nothing_is_written(digits, tmp_path, options,
 
 
 def test_weights_that_cannot_be_fetched_do_not_block_the_folder(digits, finished, tmp_path):
-    with pytest.raises(SoupError, match="--no-pretrained"):
+    with pytest.raises(SoupError, match="HF_HUB_OFFLINE"):
         brief_train(digits, tmp_path, pretrained=True)
     assert digests(brief_train(digits, tmp_path)) == digests(finished)
 

@@ -9,6 +9,7 @@ import timm
 import torch
 from safetensors.numpy import load_file
 from sklearn.linear_model import LogisticRegression
+from timm.models._hub import save_for_hf
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import soup_hub
@@ -186,6 +187,13 @@ def test_a_head_of_several_layers_gets_no_probe_and_a_full_schedule(other):
     assert (settings.probe, settings.cached_features, settings.warmup_epochs) == (False, False, 8)
     with pytest.raises(soup_hub.SoupError, match="--probe needs"):
         resolve_settings(replace(options, probe=True), base, cohort)
+
+
+def test_a_headless_folder_gets_a_probe(other, tmp_path):
+    save_for_hf(timm.create_model("test_resnet", num_classes=0), tmp_path, safe_serialization=True)
+    options = TrainOptions(tmp_path, other, "", freeze_backbone=True)
+    settings = resolve_settings(options, open_base(options), open_cohort(other)).settings
+    assert (settings.probe, settings.cached_features) == (True, True)
 
 
 def test_the_warm_up_ends_once_the_loss_has_levelled_off(finished, other, tmp_path):

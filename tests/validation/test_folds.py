@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score, recall_score, roc_auc_score
-from soup_hub.training.flips import Flipped
 
 import soup_hub
 from soup_hub import SoupError
@@ -19,6 +18,7 @@ from soup_hub.inference.out_of_fold import Pooled, suit_threshold
 from soup_hub.report import caveats
 from soup_hub.scoring.passes import Scorer
 from soup_hub.training.folder import RunFolder
+from soup_hub.training.probe import Features
 from soup_hub.validation import final_model
 from tests.support import files
 from tests.validation.cohorts import NAMES, brief, predictions, write_cohort
@@ -29,11 +29,11 @@ CLINICAL = {"positive": NAMES[1], "sensitivity": 0.8, "subgroup": "site"}
 @pytest.fixture(scope="module")
 def done(cohort, run_a, tmp_path_factory):
     folder, decoded, extracted = tmp_path_factory.mktemp("done"), Counter(), []
-    decode, run = inputs.decode_image, Scorer.run
+    decode, run = inputs.decode_with_notes, Scorer.run
 
     def counted_run(scorer, model, *arguments, **options):
         outputs = run(scorer, model, *arguments, **options)
-        extracted.extend([len(outputs)] * isinstance(model, Flipped))
+        extracted.extend([len(outputs)] * isinstance(model, Features))
         return outputs
 
     def again(output, data=cohort, **options):
@@ -41,7 +41,7 @@ def done(cohort, run_a, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            inputs, "decode_image", lambda content, *rest: decoded.update([content]) or decode(content, *rest)
+            inputs, "decode_with_notes", lambda content, *rest: decoded.update([content]) or decode(content, *rest)
         )
         patch.setattr(Scorer, "run", counted_run)
         result = again(folder / "folds", final="retrain", mistakes=folder / "mistakes.html")
@@ -70,7 +70,7 @@ def test_each_patient_is_scored_once_by_a_soup_that_never_saw_them(done, cohort)
 def test_the_pooled_figures_are_those_of_the_predictions(done):
     table, evaluation = predictions(done.result), done.result.evaluation
     assert (evaluation.samples, evaluation.groups) == (108, 36)
-    assert evaluation.clinical.images.at_threshold.right == (table.label == table.predicted).sum()
+    assert evaluation.clinical.images.arg_max.right == (table.label == table.predicted).sum()
     table["predicted"] = table[list(NAMES)].idxmax(axis=1)
     assert evaluation.model.balanced_accuracy == pytest.approx(balanced_accuracy_score(table.label, table.predicted))
     assert evaluation.model.roc_auc == pytest.approx(roc_auc_score(table.label == NAMES[1], table[NAMES[1]]), abs=1e-3)
@@ -85,7 +85,7 @@ def test_the_pooled_figures_are_those_of_the_predictions(done):
 
 
 def test_images_are_decoded_and_features_extracted_once(done):
-    assert set(done.decoded.values()) == {2}  # for training, and for scoring
+    assert set(done.decoded.values()) == {1}
     assert done.extracted == [108]
 
 

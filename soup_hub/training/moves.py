@@ -84,7 +84,7 @@ def unsafe_moves(
         if (plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)).any():
             return True
         # A zoom changes no side or angle. Doubt about a pair that the probe never sees is for the flips to raise.
-        return move != "zoom" and (moved < enough).any() and (move != "shift" or (plain >= enough).all())
+        return bool(move != "zoom" and (moved < enough).any() and (move != "shift" or (plain >= enough).all()))
 
     found: list[Move] = []
     for move in moves:

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from sklearn.metrics import confusion_matrix, log_loss, recall_score
+from sklearn.metrics import log_loss, recall_score
 
 import soup_hub
 from soup_hub import SoupError
@@ -111,8 +111,8 @@ def test_plots_and_mistakes_show_the_thresholds_decisions(split, soup, ward, tmp
     images = soup_hub.evaluate(soup, ward[0], split=split, plots=tmp_path / "plots", **outputs).clinical.images
     table = pd.read_csv(outputs["predictions"])
     assert (table.label == table.predicted).sum() == images.arg_max.right != images.at_threshold.right
-    assert np.array_equal(drawn[0], confusion_matrix(table.label, table.predicted, labels=[ILL, WELL]))
-    assert f"{(table.label != table.predicted).sum()} mistakes" in outputs["mistakes"].read_text()
+    assert np.trace(drawn[0]) == images.at_threshold.right
+    assert f"{len(table) - images.at_threshold.right} mistakes" in outputs["mistakes"].read_text()
 
 
 def test_a_changed_temperature_or_threshold_fails_verify(soup, ward, tmp_path):

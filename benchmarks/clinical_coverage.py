@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score, confusion_matrix
 
 from benchmarks.coverage import coverage, draw, print_table
-from soup_hub.records.runs import SelectBy
+from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.assessment import gain
 from soup_hub.scoring.clinical import clinical_figures
 from soup_hub.scoring.metrics import figure, metric_name

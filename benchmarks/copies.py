@@ -13,8 +13,8 @@ import pandas as pd
 from PIL import Image, ImageEnhance
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.copies import find_copies, fingerprints, resembles
 from soup_hub.data.hashing import hash_bytes
-from soup_hub.splits.copies import find_copies, fingerprints, resembles
 
 
 def peak_megabytes():

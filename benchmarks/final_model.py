@@ -20,7 +20,7 @@ import soup_hub
 from benchmarks.quality import cut
 from soup_hub.cli.memory import keep_freed_memory
 from soup_hub.data.opening import open_cohort
-from soup_hub.inference.models import model_logits
+from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.logits import combine
 from soup_hub.sources.opening import open_model
 

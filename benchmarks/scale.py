@@ -8,7 +8,7 @@ from PIL import Image
 
 from benchmarks import bench
 from soup_hub.data.opening import open_cohort
-from soup_hub.splits.tracing import with_copies
+from soup_hub.data.tracing import with_copies
 
 # A tiny network, so that the data path dominates. 50,000 decoded images would fill 614 MB at this size.
 TRAINING = ["--model", "test_resnet.r160_in1k", "--image-size", 64, "--warmup-epochs", 0, "--cycles", 2]

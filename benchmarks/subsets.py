@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 
-from soup_hub.analysis.subsets import ensemble_curve
+from soup_hub.studies.subsets import ensemble_curve
 
 
 def main():

@@ -6,35 +6,35 @@ from typing import TYPE_CHECKING, Any
 from soup_hub.errors import SoupError
 
 if TYPE_CHECKING:
-    from soup_hub.brewing.pipeline import brew
-    from soup_hub.brewing.verification import verify
-    from soup_hub.cli.digits import demo
-    from soup_hub.inference.evaluation import evaluate
-    from soup_hub.inference.exporting import export
-    from soup_hub.inference.prediction import predict
+    from soup_hub.commands.brew import brew
+    from soup_hub.commands.cross_validate import cross_validate
+    from soup_hub.commands.demo import demo
+    from soup_hub.commands.evaluate import evaluate
+    from soup_hub.commands.export import export
+    from soup_hub.commands.inspect import inspect
+    from soup_hub.commands.predict import predict
+    from soup_hub.commands.train import train
+    from soup_hub.commands.verify import verify
     from soup_hub.publishing.pushing import push
-    from soup_hub.studies.basins import basin
-    from soup_hub.studies.ensembles import ensemble
-    from soup_hub.studies.pipeline import study
-    from soup_hub.training.inspection import inspect
-    from soup_hub.training.pipeline import train
-    from soup_hub.validation.pipeline import cross_validate
+    from soup_hub.studies.basin import basin
+    from soup_hub.studies.ensemble import ensemble
+    from soup_hub.studies.study import study
 
 # Imported on first use: torch takes seconds to load, and `soup-hub --help` needs none of it.
 _HOMES = {
-    "basin": "studies.basins",
-    "brew": "brewing.pipeline",
-    "cross_validate": "validation.pipeline",
-    "demo": "cli.digits",
-    "ensemble": "studies.ensembles",
-    "evaluate": "inference.evaluation",
-    "export": "inference.exporting",
-    "inspect": "training.inspection",
-    "predict": "inference.prediction",
+    "basin": "studies.basin",
+    "brew": "commands.brew",
+    "cross_validate": "commands.cross_validate",
+    "demo": "commands.demo",
+    "ensemble": "studies.ensemble",
+    "evaluate": "commands.evaluate",
+    "export": "commands.export",
+    "inspect": "commands.inspect",
+    "predict": "commands.predict",
     "push": "publishing.pushing",
-    "study": "studies.pipeline",
-    "train": "training.pipeline",
-    "verify": "brewing.verification",
+    "study": "studies.study",
+    "train": "commands.train",
+    "verify": "commands.verify",
 }
 
 __all__ = [

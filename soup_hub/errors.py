@@ -1,6 +1,6 @@
 """The error that a user can act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from pydantic import ValidationError
@@ -36,3 +36,8 @@ def checked_options() -> Iterator[None]:
         yield
     except ValidationError as error:
         raise SoupError(f"Invalid option: {describe_invalid(error)}.") from error
+
+
+def first_few(names: Iterable[object], limit: int = 5) -> str:
+    shown = [str(name).encode(errors="surrogateescape").decode(errors="backslashreplace") for name in names]
+    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")

@@ -11,8 +11,8 @@ import torch
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.arguments import checked
-from soup_hub.keywords import keywords_of
+from soup_hub.options.checking import checked
+from soup_hub.options.keywords import keywords_of
 from soup_hub.options.training import TrainOptions
 from soup_hub.progress import bar
 

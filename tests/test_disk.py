@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from soup_hub.disk import atomic, cache_folder, exclusive, sweep, write_bytes
 from soup_hub.errors import SoupError
+from soup_hub.store.disk import atomic, cache_folder, exclusive, sweep, write_bytes
 
 
 def contents(folder):

@@ -4,21 +4,21 @@ from dataclasses import dataclass, replace
 
 from numpy.typing import NDArray
 
+from soup_hub.brewing.comparisons import Rivals, Treated
+from soup_hub.brewing.prevalence import assumed_prevalence
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.split_data import SplitData
 from soup_hub.errors import SoupError
-from soup_hub.inference.clinical import pick_threshold, positive_units
-from soup_hub.inference.prevalence import assumed_prevalence
-from soup_hub.inference.rivals import Rivals, Treated
 from soup_hub.models.averaging import State
 from soup_hub.models.building import head_keys
 from soup_hub.options.brewing import BrewOptions
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.results import Threshold
-from soup_hub.records.soups import Prevalence
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.temperature import fit_temperature, tempered
-from soup_hub.splits.opening import SplitData
+from soup_hub.scoring.thresholds import pick_threshold, positive_units
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.results import Threshold
+from soup_hub.store.soups import Prevalence
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from soup_hub.brewing.rejections import Duplicate, Reason, Rejection
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
+from soup_hub.data.origins import Origin
+from soup_hub.errors import SoupError, first_few
 from soup_hub.hub import repos
 from soup_hub.hub.destination import Destination
 from soup_hub.hub.discovery import discover
-from soup_hub.keywords import several
 from soup_hub.models.building import shapes
 from soup_hub.models.compatibility import Mismatch, mismatch
 from soup_hub.options.brewing import BrewOptions
-from soup_hub.records.soups import Candidate
+from soup_hub.options.keywords import several
 from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
+from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.sources.matching import match_header
 from soup_hub.sources.opening import open_source
 from soup_hub.sources.review import review, unknown_preprocessing
+from soup_hub.store.soups import Candidate
 
 
 class NoneLeft(SoupError):

@@ -3,16 +3,16 @@
 import logging
 from dataclasses import replace
 
+from soup_hub.brewing.comparisons import Treated
 from soup_hub.brewing.gathering import Gathered, NoneLeft
 from soup_hub.brewing.scores import Scored, confirm, score
 from soup_hub.brewing.selection import PROBE, Choice, Tried
-from soup_hub.inference.rivals import Treated
 from soup_hub.methods.ranking import best_single
 from soup_hub.models.averaging import Blend
 from soup_hub.models.compatibility import mismatch
-from soup_hub.records.runs import RunRecord
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.runs import RunRecord
 
 log = logging.getLogger("soup_hub")
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from soup_hub.analysis.barriers import Midpoint
 from soup_hub.models.compatibility import Mismatch
-from soup_hub.records.soups import Candidate
+from soup_hub.scoring.barriers import Midpoint
 from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.store.soups import Candidate
 
 
 @dataclass(frozen=True)

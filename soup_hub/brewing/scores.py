@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from soup_hub.brewing.gathering import Gathered
 from soup_hub.models.building import label_order
-from soup_hub.records.runs import RunRecord
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import Logits, correct, loss
 from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.store.runs import RunRecord
 
 log = logging.getLogger("soup_hub")
 

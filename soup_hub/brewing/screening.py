@@ -5,16 +5,17 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from soup_hub.analysis.barriers import Line, midpoint
 from soup_hub.brewing.gathering import Gathered
 from soup_hub.brewing.rejections import Duplicate, OtherBasin, SawTooMuch
 from soup_hub.brewing.scores import Scored, confirm
+from soup_hub.data.leaks import Scorable
+from soup_hub.data.origins import Origin
+from soup_hub.data.split_data import SplitData
 from soup_hub.errors import SoupError
 from soup_hub.methods.ranking import best_single
+from soup_hub.scoring.barriers import Line, midpoint
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.sources.ingredients import Ingredient, Origin
-from soup_hub.splits.leaks import Scorable
-from soup_hub.splits.opening import SplitData
+from soup_hub.sources.ingredients import Ingredient
 
 log = logging.getLogger("soup_hub")
 

@@ -8,19 +8,19 @@ from typing import Literal
 
 import numpy as np
 
-from soup_hub.analysis.barriers import rise
+from soup_hub.brewing.comparisons import Rivals, Treated, best_of, treat
 from soup_hub.brewing.scores import Scored, confirm
 from soup_hub.errors import SoupError
-from soup_hub.inference.rivals import Rivals, Treated, best_of, treat
 from soup_hub.methods import METHODS
 from soup_hub.methods.pool import Pool
 from soup_hub.methods.ranking import Ranking, best_blend, best_single, rank, ranks_of, top_count
 from soup_hub.models.averaging import START, Blend, State, fuse
 from soup_hub.models.building import parameter_keys
-from soup_hub.records.soups import Candidate, Trial
+from soup_hub.scoring.barriers import rise
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import Logits, correct, loss
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.soups import Candidate, Trial
 
 log = logging.getLogger("soup_hub")
 

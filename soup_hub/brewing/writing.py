@@ -3,25 +3,21 @@
 from pathlib import Path
 
 from soup_hub.brewing.calibration import Calibration
-from soup_hub.brewing.folder import carry_over
-from soup_hub.brewing.keeping import Kept
+from soup_hub.brewing.comparisons import write_statistics
+from soup_hub.brewing.destinations import carry_over
+from soup_hub.brewing.kept_settings import Kept
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.inputs import EvalSet
-from soup_hub.disk import atomic
-from soup_hub.inference.clinical import decisions_on, figures_on
-from soup_hub.inference.rivals import write_statistics
-from soup_hub.keywords import several
+from soup_hub.data.leaks import Scorable, scorable
+from soup_hub.data.split_data import SplitData
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import State
 from soup_hub.models.building import load_with_timm
 from soup_hub.models.weights import file_digest, write_soup_model
 from soup_hub.options.brewing import BrewOptions
+from soup_hub.options.keywords import several
 from soup_hub.processes import on_main
 from soup_hub.publishing.terms import choose_terms
-from soup_hub.records.base import versions
-from soup_hub.records.files import CONFIG, SOUP_INDEX, dump_record
-from soup_hub.records.hashes import write_hashes
-from soup_hub.records.soups import BrewSettings, SoupRecord
 from soup_hub.report.cards import read_card, write_soup_card
 from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.wording import decision_caption
@@ -30,8 +26,12 @@ from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.metrics import figure, metric_name
 from soup_hub.scoring.passes import Scorer, measure_cost
-from soup_hub.splits.leaks import Scorable, scorable
-from soup_hub.splits.opening import SplitData
+from soup_hub.scoring.thresholds import decisions_on, figures_on
+from soup_hub.store.base import versions
+from soup_hub.store.disk import atomic
+from soup_hub.store.files import CONFIG, SOUP_INDEX, dump_record
+from soup_hub.store.hashes import write_hashes
+from soup_hub.store.soups import BrewSettings, SoupRecord
 
 
 def write_soup(

@@ -12,6 +12,7 @@ import typer
 import soup_hub
 from soup_hub.cli.flags import with_flags
 from soup_hub.options.brewing import BrewOptions, VerifyOptions
+from soup_hub.options.cross_validation import CrossValidateOptions
 from soup_hub.options.data import InspectOptions
 from soup_hub.options.evaluation import EvaluateOptions
 from soup_hub.options.exporting import ExportOptions
@@ -19,7 +20,6 @@ from soup_hub.options.hub import PushOptions
 from soup_hub.options.prediction import PredictOptions
 from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
 from soup_hub.options.training import DemoOptions, TrainOptions
-from soup_hub.options.validation import CrossValidateOptions
 
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -89,7 +89,7 @@ def predict(
     models: Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, checkpoint or repo.")], **keywords: Any
 ) -> None:
     from soup_hub.cli.streaming import stream_predictions
-    from soup_hub.inference.prediction import predict_in_parts
+    from soup_hub.commands.predict import predict_in_parts
 
     files = keywords.pop("files")
     count = next((index for index, text in enumerate(files) if not _is_model(text)), len(files) - 1)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
-from soup_hub.keywords import Keyword, keywords_of
+from soup_hub.options.keywords import Keyword, keywords_of
 from soup_hub.training.recipes import RECIPES
 
 

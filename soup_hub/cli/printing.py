@@ -10,13 +10,13 @@ from rich.console import Console
 from rich.table import Table
 
 from soup_hub.cli import is_main
-from soup_hub.display.views import view_of
-from soup_hub.records.results import Evaluation
 from soup_hub.report import caveats
 from soup_hub.report.text import one_line
+from soup_hub.report.views import view_of
+from soup_hub.store.results import Evaluation
 
 if TYPE_CHECKING:
-    from soup_hub.validation.pipeline import CrossValidation
+    from soup_hub.commands.cross_validate import CrossValidation
 
 
 def say(text: str = "") -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from soup_hub.cli import is_main
+from soup_hub.commands.predict import Predictions, describe_failures
 from soup_hub.errors import SoupError
-from soup_hub.inference.prediction import Predictions, describe_failures
 from soup_hub.report.text import write_csv
 
 

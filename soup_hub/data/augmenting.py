@@ -11,8 +11,8 @@ from PIL import Image
 from timm.data.auto_augment import rand_augment_transform
 from timm.data.transforms import str_to_pil_interp
 
-from soup_hub.records.config import Preprocessing
-from soup_hub.records.runs import Augmentation, Flip
+from soup_hub.store.config import Preprocessing
+from soup_hub.store.runs import Augmentation, Flip
 
 # The optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston, 2001), one stain a row.
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from soup_hub.data.columns import UNLABELLED, Column, counts_up, distinct
-from soup_hub.data.naming import TRAIN, first_few, fold, natural_key, tidy
+from soup_hub.data.naming import TRAIN, fold, natural_key, tidy
 from soup_hub.data.tables import SEVERAL
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 
 logger = logging.getLogger("soup_hub")
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.data.columns import id_key
-from soup_hub.data.naming import column_key, first_few, fold, is_placeholder, require_column, tidy
+from soup_hub.data.naming import column_key, fold, is_placeholder, require_column, tidy
 from soup_hub.data.spool import SharedDecodings
-from soup_hub.errors import SoupError
-from soup_hub.records.runs import Roles
+from soup_hub.errors import SoupError, first_few
+from soup_hub.options.data import Roles
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.data.naming import first_few, fold, natural_key, words
-from soup_hub.errors import SoupError
+from soup_hub.data.naming import fold, natural_key, words
+from soup_hub.errors import SoupError, first_few
 
 Column = NDArray[np.str_]  # "" is a blank cell
 Columns = Mapping[str, Column]

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from soup_hub.data.nifti import is_volume
 from soup_hub.errors import SoupError
-from soup_hub.records.config import IntensityScale
+from soup_hub.store.config import IntensityScale
 
 MAX_PIXELS = 64_000_000
 SCALE_TOLERANCE = 0.1  # values this share of the scale beyond black or white are clipped without a note

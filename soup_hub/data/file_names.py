@@ -23,8 +23,7 @@ from soup_hub.data.columns import (
     subdivides,
 )
 from soup_hub.data.files import stem
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 
 # The letters after the number tell slides of one person apart.
 BREAKHIS_NAME = re.compile(r"SOB_[BM]_[A-Z]+-(\d+-\d+)[A-Z]*-\d+-\d+")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from soup_hub.data.hashing import MAX_FILE_BYTES
-from soup_hub.data.naming import first_few, fold
-from soup_hub.errors import SoupError
+from soup_hub.data.naming import fold
+from soup_hub.errors import SoupError, first_few
 
 logger = logging.getLogger("soup_hub")
 

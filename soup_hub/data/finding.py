@@ -9,9 +9,9 @@ from pathlib import Path
 from soup_hub.data.cohort import group_kind
 from soup_hub.data.columns import PEOPLE, choices
 from soup_hub.data.files import Parts, read_start, stem
-from soup_hub.data.naming import find_column, first_few, fold, split_in
+from soup_hub.data.naming import find_column, fold, split_in
 from soup_hub.data.tables import FILE_COLUMNS, TextTable
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 
 
 class Finder:

@@ -9,10 +9,10 @@ from soup_hub.data.hashing import hash_files
 from soup_hub.data.joining import Cells, Joined
 from soup_hub.data.levels import peel_splits, unnest
 from soup_hub.data.listing import TABLE_NAME, Listing
-from soup_hub.data.naming import TEST, TRAIN, first_few, fold, held_out_in, split_in, split_word, words
+from soup_hub.data.naming import TEST, TRAIN, fold, held_out_in, split_in, split_word, words
 from soup_hub.data.tables import FILE_COLUMNS, SEVERAL, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, TextTable
-from soup_hub.errors import SoupError
-from soup_hub.records.runs import Roles
+from soup_hub.errors import SoupError, first_few
+from soup_hub.options.data import Roles
 
 _PAPERWORK = (".md", ".txt", ".json", ".yaml", ".yml", ".pdf", ".py", ".ipynb", "license")
 _DEEPEST_TABLE = 3  # parts of its path

@@ -18,14 +18,14 @@ from soup_hub.data.folders import list_folder
 from soup_hub.data.hashing import hash_bytes
 from soup_hub.data.levels import peel_splits
 from soup_hub.data.listing import Listing
-from soup_hub.data.naming import find_column, first_few, fold, require_column, tidy
+from soup_hub.data.naming import find_column, fold, require_column, tidy
 from soup_hub.data.nifti import is_volume
 from soup_hub.data.pixels import as_numpy, channels_last, encode, loaded
 from soup_hub.data.spool import Spool
 from soup_hub.data.tables import FILE_COLUMNS, cell_text, flattened, text_table
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
+from soup_hub.options.data import Roles
 from soup_hub.progress import bar
-from soup_hub.records.runs import Roles
 
 logger = logging.getLogger("soup_hub")
 

@@ -14,7 +14,7 @@ from scipy.ndimage import uniform_filter
 
 from soup_hub.data.nifti import MAX_VOXELS, Geometry, read_volume, require_nibabel, without_spikes, z_score
 from soup_hub.errors import SoupError
-from soup_hub.records.config import Preprocessing
+from soup_hub.store.config import Preprocessing
 
 MAX_CHOSEN_VOXELS = 256**3  # a finer grid has to be asked for
 _MOST_RATIO = 4  # between a scan's length and the grid's, along any axis

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub import disk
 from soup_hub.errors import SoupError
 from soup_hub.progress import bar
+from soup_hub.store import disk
 
 MAX_FILE_BYTES = 2**30
 # File times are coarse, up to 2 s. A file this fresh could change again and keep its times, so it is not cached.

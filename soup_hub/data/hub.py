@@ -11,7 +11,7 @@ import huggingface_hub
 from soup_hub.data.files import is_sample
 from soup_hub.data.listing import SplitCheck
 from soup_hub.errors import SoupError
-from soup_hub.records.licenses import declared_license, license_id
+from soup_hub.store.licenses import declared_license, license_id
 
 logger = logging.getLogger("soup_hub")
 

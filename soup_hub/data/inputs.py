@@ -17,13 +17,12 @@ from soup_hub.data.augmenting import ImageAugmenter, augment_volume
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import decode_with_notes, read_image, upright_size
 from soup_hub.data.grids import decode_volume
-from soup_hub.data.naming import first_few
 from soup_hub.data.nifti import Geometry, read_volume, require_nibabel
 from soup_hub.data.scanning import raise_faults, scan
 from soup_hub.data.spool import Decodings
-from soup_hub.errors import SoupError
-from soup_hub.records.config import Preprocessing
-from soup_hub.records.runs import Augmentation
+from soup_hub.errors import SoupError, first_few
+from soup_hub.store.config import Preprocessing
+from soup_hub.store.runs import Augmentation
 
 logger = logging.getLogger("soup_hub")
 

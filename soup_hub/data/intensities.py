@@ -8,10 +8,10 @@ from typing import get_args
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import SCALE_TOLERANCE, Depth, Raster, decode_with_notes, depth_of, read_image, scale_for
-from soup_hub.data.naming import TRAIN, first_few
+from soup_hub.data.naming import TRAIN
 from soup_hub.data.scanning import raise_faults, scan
-from soup_hub.errors import SoupError
-from soup_hub.records.config import IntensityScale, Preprocessing
+from soup_hub.errors import SoupError, first_few
+from soup_hub.store.config import IntensityScale, Preprocessing
 
 log = logging.getLogger("soup_hub")
 

@@ -12,9 +12,9 @@ from soup_hub.data.files import Parts
 from soup_hub.data.finding import Finder
 from soup_hub.data.labels import names_label
 from soup_hub.data.listing import TABLE_NAME
-from soup_hub.data.naming import find_column, first_few, fold, held_out_in, split_in, split_word
+from soup_hub.data.naming import find_column, fold, held_out_in, split_in, split_word
 from soup_hub.data.tables import FILE_COLUMNS, SEVERAL, TextTable, read_tables
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 
 logger = logging.getLogger("soup_hub")
 

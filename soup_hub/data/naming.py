@@ -94,8 +94,3 @@ def held_out_in(name: str) -> str | None:
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts `2` before `10`."""
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))], name
-
-
-def first_few(names: Iterable[object], limit: int = 5) -> str:
-    shown = [str(name).encode(errors="surrogateescape").decode(errors="backslashreplace") for name in names]
-    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")

@@ -11,11 +11,11 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.data.files import walk
 from soup_hub.data.folders import list_folder
 from soup_hub.data.listing import Listing, SplitCheck
-from soup_hub.data.naming import first_few, split_word
+from soup_hub.data.naming import split_word
 from soup_hub.data.roles import build_cohort
 from soup_hub.data.tables import TABLE_SUFFIXES
-from soup_hub.errors import SoupError
-from soup_hub.records.runs import Roles
+from soup_hub.errors import SoupError, first_few
+from soup_hub.options.data import Roles
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 

@@ -14,7 +14,6 @@ from soup_hub.data.naming import (
     TRAIN,
     VALIDATION,
     find_column,
-    first_few,
     fold,
     held_out_in,
     require_column,
@@ -22,8 +21,8 @@ from soup_hub.data.naming import (
     split_word,
     words,
 )
-from soup_hub.errors import SoupError
-from soup_hub.records.runs import Roles
+from soup_hub.errors import SoupError, first_few
+from soup_hub.options.data import Roles
 
 FILE_NAME = "file name split"  # the column that names such as `test_17.png` give
 

@@ -16,10 +16,10 @@ from soup_hub.data.file_names import BREAKHIS_NAME, ids_from_names
 from soup_hub.data.files import skip_note
 from soup_hub.data.levels import level_columns
 from soup_hub.data.listing import TABLE_NAME, Listing
-from soup_hub.data.naming import find_column, first_few, fold, require_column, split_in, split_word
+from soup_hub.data.naming import find_column, fold, require_column, split_in, split_word
 from soup_hub.data.own_splits import FILE_NAME, find_splits, splits_in_names
-from soup_hub.errors import SoupError
-from soup_hub.records.runs import Roles
+from soup_hub.errors import SoupError, first_few
+from soup_hub.options.data import Roles
 
 _MOST_STRAYS = 0.1  # of the files, beside the split folders
 

@@ -11,8 +11,8 @@ from collections.abc import Hashable
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub import disk
 from soup_hub.errors import SoupError
+from soup_hub.store import disk
 
 
 class Spool:

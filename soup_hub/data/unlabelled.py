@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from soup_hub.arguments import Named
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.files import VOLUME_SUFFIXES, is_sample, masks_among, read_file, skip_note, walk
 from soup_hub.data.pixels import as_numpy, channels_last, encode, file_of, loaded, pixels_of
 from soup_hub.errors import SoupError
-from soup_hub.records.config import IntensityScale
+from soup_hub.options.checking import Named
+from soup_hub.store.config import IntensityScale
 
 logger = logging.getLogger("soup_hub")
 

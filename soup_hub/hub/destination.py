@@ -11,9 +11,9 @@ from huggingface_hub.utils import build_hf_headers, validate_repo_id
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import InvalidToken, NotOnHub, call_hub, is_definite
 from soup_hub.hub.repos import Pinned, download, pin
-from soup_hub.records.files import RUN_INDEX, SAMPLES, SOUP_INDEX, Index, parse_record
-from soup_hub.records.runs import RunRecord
-from soup_hub.records.soups import SoupRecord
+from soup_hub.store.files import RUN_INDEX, SAMPLES, SOUP_INDEX, Index, parse_record
+from soup_hub.store.runs import RunRecord
+from soup_hub.store.soups import SoupRecord
 
 log = logging.getLogger("soup_hub")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import huggingface_hub
 
 from soup_hub.hub.client import call_hub
-from soup_hub.records.files import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG
+from soup_hub.store.files import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG
 
 log = logging.getLogger("soup_hub")
 

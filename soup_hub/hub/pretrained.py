@@ -7,7 +7,7 @@ from huggingface_hub import constants, get_session, hf_hub_url, try_to_load_from
 
 from soup_hub.hub.client import HubUnavailable, call_hub
 from soup_hub.hub.hooks import cache_only
-from soup_hub.records.files import PICKLED_WEIGHTS, WEIGHTS
+from soup_hub.store.files import PICKLED_WEIGHTS, WEIGHTS
 
 
 def pretrained_weights(name: str) -> AbstractContextManager[None]:

@@ -13,8 +13,8 @@ from huggingface_hub.utils import tqdm
 
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import call_hub
-from soup_hub.records.files import GROUPS, LOGITS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS
-from soup_hub.records.licenses import declared_license
+from soup_hub.store.files import GROUPS, LOGITS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS
+from soup_hub.store.licenses import declared_license
 
 SNAPSHOT_TITLE = "Add snapshot {}"  # of its commit
 

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from soup_hub.errors import SoupError
 from soup_hub.models.outline import outline
-from soup_hub.records.config import ModelConfig
+from soup_hub.store.config import ModelConfig
 
 # timm takes no name for `mlp_layer`, so a ViT with gated layers is stored as this one, which has them by default.
 _GATED_VIT = "vit_giant_patch14_dinov2"

@@ -13,7 +13,7 @@ from torch import nn
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.outline import constructor_key, create, outline
-from soup_hub.records.config import ModelConfig
+from soup_hub.store.config import ModelConfig
 
 
 def build(config: ModelConfig) -> nn.Module:

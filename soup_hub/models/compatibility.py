@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from soup_hub.data.naming import first_few
+from soup_hub.errors import first_few
 from soup_hub.models.building import argument
-from soup_hub.records.config import ModelConfig
+from soup_hub.store.config import ModelConfig
 
 _INPUT = ("in_chans", "img_size")
 

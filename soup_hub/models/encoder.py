@@ -8,8 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 from soup_hub.models.averaging import State
 
 _LAST_NORM = re.compile(r"(\w+\.)?\w*norm\w*\.(weight|bias|running_mean|running_var)")  # not one inside a block

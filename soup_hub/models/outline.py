@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from soup_hub.errors import SoupError
 from soup_hub.models.encoder import classifier_modules
-from soup_hub.records.config import ModelConfig
+from soup_hub.store.config import ModelConfig
 
 MAX_PARAMETERS = 10**10  # timm's largest model has 6.7e9
 MAX_BUFFER_VALUES = 5 * 10**8  # tables that a model computes for itself, which no weights file vouches for

@@ -9,7 +9,7 @@ import torch
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.outline import Outline, outline
-from soup_hub.records.config import ModelConfig
+from soup_hub.store.config import ModelConfig
 
 _WRAPPERS = re.compile(r"^((module|_orig_mod|model|backbone|encoder|teacher|student)\.)+")
 _DOTTED_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")  # early torchvision wrote norm.1 for norm1

@@ -9,12 +9,12 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
-from soup_hub.disk import is_utf8
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
-from soup_hub.records.config import ModelConfig, dump_config, dump_soup_config
-from soup_hub.records.files import CONFIG, WEIGHTS
-from soup_hub.records.results import Threshold
+from soup_hub.store.config import ModelConfig, dump_config, dump_soup_config
+from soup_hub.store.disk import is_utf8
+from soup_hub.store.files import CONFIG, WEIGHTS
+from soup_hub.store.results import Threshold
 
 _LFS_POINTER = b"version https://git-lfs"
 

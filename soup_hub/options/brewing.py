@@ -4,12 +4,12 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Literal
 
-from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
-from soup_hub.options.clinical import ClinicalOptions
 from soup_hub.options.data import DataOptions, ReadingOptions
+from soup_hub.options.findings import ClinicalOptions
+from soup_hub.options.forgetting import KeepingOptions
 from soup_hub.options.hub import HubOptions
-from soup_hub.options.keeping import KeepingOptions
+from soup_hub.options.keywords import Help
 from soup_hub.options.shared import (
     TAU,
     BatchNormChoice,

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import JsonValue
 
-from soup_hub.keywords import Help
+from soup_hub.options.keywords import Help
 from soup_hub.options.shared import Source
-from soup_hub.records.sizes import Fit, ImageSize
+from soup_hub.options.sizes import Fit, ImageSize
 
 _checkpoint = partial(Help, panel="Checkpoints that do not describe themselves")
 _normalisation = partial(_checkpoint, metavar="X|R,G,B")

@@ -7,12 +7,37 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeInt
 
 from soup_hub.errors import SoupError
-from soup_hub.keywords import Help, several
+from soup_hub.options.frozen import Record
+from soup_hub.options.keywords import Help, several
 from soup_hub.options.shared import Source, Texts, argument_help, data_help
-from soup_hub.records.runs import Roles, SplitSpec
 
 _FOUND = "as the model was trained, or found from the data"
 _ROLES = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
+
+
+class SplitSpec(Record):
+    """How missing splits are cut."""
+
+    seed: NonNegativeInt = 0
+    stratify: tuple[str, ...] = ()  # columns to balance besides the label; numbers are put in bins
+    site_column: str | None = None
+    test_sites: tuple[str, ...] = ()  # held out whole, as the test split
+    folds: int | None = Field(default=None, ge=3)  # cross-validation: fold `fold` is the test split
+    fold: NonNegativeInt = 0
+
+
+class Roles(Record):
+    """How the data is read. A column that is None is found from the data; "none" declines one."""
+
+    image_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    group_pattern: str | None = None
+    split_column: str | None = None
+    split_map: dict[str, str] = {}
+    # Both hold for what format 1 stored.
+    plain_layout: bool = False  # only `metadata.*` is a table, and only a column's name gives it a role
+    literal: bool = False  # only identical files are copies, and `007` is not the patient `7`
 
 
 @dataclass(frozen=True, kw_only=True)

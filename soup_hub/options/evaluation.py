@@ -3,12 +3,21 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
-from soup_hub.options.clinical import ClinicalOptions, clinical_help
 from soup_hub.options.data import DataOptions
-from soup_hub.options.shared import Combine, Dataset, ExtraMetrics, KeepLeaked, Source, Sources, Split, argument_help
-from soup_hub.records.runs import SelectBy
+from soup_hub.options.findings import ClinicalOptions, clinical_help
+from soup_hub.options.keywords import Help
+from soup_hub.options.shared import (
+    Combine,
+    Dataset,
+    ExtraMetrics,
+    KeepLeaked,
+    SelectBy,
+    Source,
+    Sources,
+    Split,
+    argument_help,
+)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
+from soup_hub.options.keywords import Help
 from soup_hub.options.objects import Weights
 from soup_hub.options.shared import Source, argument_help
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Protocol, runtime_checkable
 
-from soup_hub.arguments import Named
+from soup_hub.options.checking import Named
 
 
 @runtime_checkable

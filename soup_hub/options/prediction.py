@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
+from soup_hub.options.keywords import Help
 from soup_hub.options.objects import Pixels
 from soup_hub.options.shared import Combine, Source, Sources, argument_help
 

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from soup_hub.keywords import Help
+from soup_hub.options.keywords import Help
 from soup_hub.options.objects import Weights
-from soup_hub.records.runs import SelectBy
-from soup_hub.records.soups import BatchNorm
 
 Source = str | os.PathLike[str]
 Sources = Source | Weights | Sequence[Source | Weights]
 Texts = str | Sequence[str]
 Share = Annotated[float, Field(ge=0, le=1)]
+SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
+BatchNorm = Literal["auto", "average", "refresh"]
 Rule = Literal["mean", "vote"]
 
 data_help, hub_help, method_help = (partial(Help, panel=title) for title in ("Data", "Hub", "Method"))

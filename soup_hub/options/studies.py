@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from soup_hub.keywords import Help
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.data import DataOptions
+from soup_hub.options.keywords import Help
 from soup_hub.options.objects import Weights
 from soup_hub.options.shared import (
     TAU,

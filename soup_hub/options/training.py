@@ -7,13 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from soup_hub.keywords import Help
 from soup_hub.options.data import CutOptions
 from soup_hub.options.hub import HubOptions
+from soup_hub.options.keywords import Help
 from soup_hub.options.objects import Tracker
-from soup_hub.options.shared import Dataset, Share, Source
-from soup_hub.records.runs import SelectBy
-from soup_hub.records.sizes import Fit, ImageSize
+from soup_hub.options.shared import Dataset, SelectBy, Share, Source
+from soup_hub.options.sizes import Fit, ImageSize
 
 _model = partial(Help, panel="Model")
 _schedule, _augment = (partial(Help, panel=title, default="the recipe's") for title in ("Schedule", "Augmentation"))

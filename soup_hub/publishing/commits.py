@@ -22,10 +22,10 @@ from soup_hub.publishing.payload import (
     soup_payload,
 )
 from soup_hub.publishing.replacing import check_replaces_on_hub
-from soup_hub.records.files import CARD, CONFIG, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS
-from soup_hub.records.runs import RunRecord, Snapshot
-from soup_hub.records.soups import SoupRecord
 from soup_hub.report.parsing import decode_card
+from soup_hub.store.files import CARD, CONFIG, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS
+from soup_hub.store.runs import RunRecord, Snapshot
+from soup_hub.store.soups import SoupRecord
 
 log = logging.getLogger("soup_hub")
 

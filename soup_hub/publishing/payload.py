@@ -10,8 +10,12 @@ from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
 from soup_hub.models.weights import file_digest
 from soup_hub.publishing.relicensing import config_under, soup_files
-from soup_hub.records.config import parse_config
-from soup_hub.records.files import (
+from soup_hub.report.additions import keep_additions
+from soup_hub.report.cards import run_card, soup_card
+from soup_hub.report.metadata import bases_besides
+from soup_hub.report.parsing import decode_card, unicode_text
+from soup_hub.store.config import parse_config
+from soup_hub.store.files import (
     CARD,
     CONFIG,
     LOGITS,
@@ -23,12 +27,8 @@ from soup_hub.records.files import (
     dump_record,
     parse_record,
 )
-from soup_hub.records.runs import RunRecord
-from soup_hub.records.soups import SoupRecord
-from soup_hub.report.additions import keep_additions
-from soup_hub.report.cards import run_card, soup_card
-from soup_hub.report.metadata import bases_besides
-from soup_hub.report.parsing import decode_card, unicode_text
+from soup_hub.store.runs import RunRecord
+from soup_hub.store.soups import SoupRecord
 
 # By name in the repo. All but weights are read at once, since a trainer may replace them during the upload.
 Payload = dict[str, bytes | Path]

@@ -10,24 +10,24 @@ from typing import Literal, TypeVar
 from huggingface_hub import constants
 
 from soup_hub.data.labels import are_ids
-from soup_hub.disk import exclusive
+from soup_hub.data.withholding import with_split_withheld, withheld
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable, Outage
 from soup_hub.hub.destination import Destination, check_card
-from soup_hub.keywords import takes
 from soup_hub.options.hub import PushOptions
+from soup_hub.options.keywords import takes
 from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
 from soup_hub.publishing.relicensing import store_license
 from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, check_vouched, given_id, terms_of
-from soup_hub.records.files import FOLDS_INDEX, SAMPLES, SOUP_FOLDER
-from soup_hub.records.hashes import read_hashes
-from soup_hub.records.runs import RunRecord
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.cards import read_card
 from soup_hub.report.metadata import early_metadata
 from soup_hub.report.parsing import split_card, unicode_text
-from soup_hub.splits.withholding import with_split_withheld, withheld
+from soup_hub.store.disk import exclusive
+from soup_hub.store.files import FOLDS_INDEX, SAMPLES, SOUP_FOLDER
+from soup_hub.store.hashes import read_hashes
+from soup_hub.store.runs import RunRecord
 
 log = logging.getLogger("soup_hub")
 

@@ -5,13 +5,13 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from soup_hub.disk import write_bytes
 from soup_hub.errors import SoupError
-from soup_hub.records.config import parse_config
-from soup_hub.records.files import CONFIG, RUN_INDEX, SOUP_INDEX, dump_record
-from soup_hub.records.runs import RunRecord
-from soup_hub.records.soups import SoupRecord
 from soup_hub.report.cards import read_card, run_card, soup_card, write_card
+from soup_hub.store.config import parse_config
+from soup_hub.store.disk import write_bytes
+from soup_hub.store.files import CONFIG, RUN_INDEX, SOUP_INDEX, dump_record
+from soup_hub.store.runs import RunRecord
+from soup_hub.store.soups import SoupRecord
 
 
 def config_under(config: bytes, license: str | None) -> bytes:

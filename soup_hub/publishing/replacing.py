@@ -13,12 +13,11 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 from soup_hub.publishing.terms import NotPublishable, terms_of
-from soup_hub.records.hashes import StoredHashes
-from soup_hub.records.runs import DataRecord, RunRecord
-from soup_hub.records.soups import SoupRecord
+from soup_hub.store.hashes import StoredHashes
+from soup_hub.store.runs import DataRecord, RunRecord
+from soup_hub.store.soups import SoupRecord
 
 Model = tuple[RunRecord | SoupRecord, StoredHashes | None]
 

@@ -13,12 +13,12 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import NotOnHub
 from soup_hub.hub.repos import Pinned, pin
-from soup_hub.records.licenses import declared_license, forbids_derivatives, license_id
-from soup_hub.records.runs import LINK, BaseTerms, RunRecord
-from soup_hub.records.soups import SoupRecord
 from soup_hub.report.cards import read_card
 from soup_hub.report.parsing import load_metadata, split_card
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.licenses import declared_license, forbids_derivatives, license_id
+from soup_hub.store.runs import LINK, BaseTerms, RunRecord
+from soup_hub.store.soups import SoupRecord
 
 
 class NotPublishable(SoupError):

@@ -7,12 +7,13 @@ from itertools import pairwise, permutations
 
 from markdown_it.token import Token
 
-from soup_hub.records.results import Evaluation
-from soup_hub.records.soups import SoupRecord
-from soup_hub.report import caveats, clinical, folds, statements, wording
+from soup_hub.report import caveats, folds, statements, wording
+from soup_hub.report import clinical_tables as clinical
 from soup_hub.report.metadata import soup_metadata
 from soup_hub.report.parsing import FIGURE, MARKDOWN, eval_results, figures, load_metadata, split_card, unicode_text
 from soup_hub.report.text import one_line
+from soup_hub.store.results import Evaluation
+from soup_hub.store.soups import SoupRecord
 
 # Beside the splits' names, "image" and "optimistic", these are the words that no release may change.
 _STATUS = re.compile(r"\b(?:not )?(?:clean|leaked|unverified)\b")

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from soup_hub.disk import atomic
 from soup_hub.report.text import one_line
+from soup_hub.store.disk import atomic
 
 _STYLE = {
     "text.parse_math": False,

@@ -6,13 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from soup_hub.disk import write_bytes
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.files import CARD
-from soup_hub.records.results import Evaluation
-from soup_hub.records.runs import PROBE, RunRecord
-from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report import caveats, clinical, folds, statements, wording
+from soup_hub.report import caveats, folds, statements, wording
+from soup_hub.report import clinical_tables as clinical
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.numbers import UNDEFINED
@@ -20,6 +15,12 @@ from soup_hub.report.parsing import decode_card, encode_card
 from soup_hub.report.snippet import data_flags, usage_snippet
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.disk import write_bytes
+from soup_hub.store.files import CARD
+from soup_hub.store.results import Evaluation
+from soup_hub.store.runs import PROBE, RunRecord
+from soup_hub.store.soups import Candidate, SoupRecord
 
 
 def read_card(folder: Path) -> str:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from soup_hub.data.naming import first_few
-from soup_hub.records.results import Evaluation
-from soup_hub.records.runs import RunRecord
-from soup_hub.records.soups import SoupRecord
+from soup_hub.errors import first_few
 from soup_hub.report.numbers import percent, plural
 from soup_hub.report.statements import Statement, baseline
 from soup_hub.report.wording import estimate, group_noun, score, score_name, score_of
+from soup_hub.store.results import Evaluation
+from soup_hub.store.runs import RunRecord
+from soup_hub.store.soups import SoupRecord
 
 _FAR = 0.15  # below chance, in balanced accuracy
 _SWAPPED_SHARE, _SWAPPED_SAMPLES = 2 / 3, 5  # of each of two classes, that are called the other

@@ -10,12 +10,12 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from soup_hub.records.results import Finding
 from soup_hub.report.canvas import canvas, short_labels
 from soup_hub.report.numbers import decimal
 from soup_hub.scoring.average_precision import average_precision
 from soup_hub.scoring.logits import class_weights
 from soup_hub.scoring.roc import roc_auc
+from soup_hub.store.results import Finding
 
 _MOST_CURVES = 10  # as many as there are distinct colours
 _BINS = 10

@@ -2,9 +2,8 @@
 
 from statistics import fmean, stdev
 
-from soup_hub.records.runs import PROBE
-from soup_hub.records.soups import Folds, SoupRecord
-from soup_hub.report import clinical, statements
+from soup_hub.report import clinical_tables as clinical
+from soup_hub.report import statements
 from soup_hub.report.numbers import UNDEFINED, plural
 from soup_hub.report.statements import Statement
 from soup_hub.report.wording import (
@@ -17,6 +16,8 @@ from soup_hub.report.wording import (
     score_title,
     verdict_sentence,
 )
+from soup_hub.store.runs import PROBE
+from soup_hub.store.soups import Folds, SoupRecord
 
 _WAYS = {"retrain": "one more run on all samples", "average": "the average of the folds' soups"}
 

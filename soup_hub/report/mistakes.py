@@ -12,11 +12,11 @@ from PIL import Image, ImageOps
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import decode_image
 from soup_hub.data.inputs import EvalSet
-from soup_hub.disk import real_path, write_bytes
 from soup_hub.errors import SoupError
-from soup_hub.records.config import Preprocessing
 from soup_hub.report.numbers import percent, plural
 from soup_hub.report.templates import render_html
+from soup_hub.store.config import Preprocessing
+from soup_hub.store.disk import real_path, write_bytes
 
 SHOWN = 60
 _SIDE = 256  # pixels

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.disk import real_path
 from soup_hub.errors import SoupError
 from soup_hub.report.text import write_csv
+from soup_hub.store.disk import real_path
 
 
 def check_predictions_file(file: Path, fix: str = "Choose another --predictions file.") -> None:

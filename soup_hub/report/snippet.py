@@ -3,11 +3,11 @@
 import shlex
 
 from soup_hub.data.patients import FROM_FILE_NAME
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.results import Threshold
-from soup_hub.records.runs import DataRecord
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.results import Threshold
+from soup_hub.store.runs import DataRecord
 
 
 def usage_snippet(

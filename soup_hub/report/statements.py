@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from soup_hub.data.naming import first_few
-from soup_hub.records.results import Decisions, Evaluation, Threshold
-from soup_hub.records.soups import SoupRecord
-from soup_hub.report.clinical import diagnosed
+from soup_hub.errors import first_few
+from soup_hub.report.clinical_tables import diagnosed
 from soup_hub.report.numbers import percent, plural
 from soup_hub.report.wording import estimate, group_noun, score, score_name
+from soup_hub.store.results import Decisions, Evaluation, Threshold
+from soup_hub.store.soups import SoupRecord
 
 _MOST_NAMED = 10  # classes
 

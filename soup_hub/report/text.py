@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, TextIO
 
-from soup_hub.disk import atomic
+from soup_hub.store.disk import atomic
 
 # Line breaks end a table's row, and direction overrides reorder the figures beside them.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")

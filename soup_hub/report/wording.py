@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 
-from soup_hub.records.results import (
+from soup_hub.options.shared import SelectBy
+from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
+from soup_hub.scoring.metrics import METRICS, metric_name
+from soup_hub.store.results import (
     OUT_OF_FOLD,
     Decisions,
     Difference,
@@ -12,10 +15,7 @@ from soup_hub.records.results import (
     Scope,
     SiteFigures,
 )
-from soup_hub.records.runs import SelectBy
-from soup_hub.records.soups import Candidate, SoupRecord
-from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
-from soup_hub.scoring.metrics import METRICS, metric_name
+from soup_hub.store.soups import Candidate, SoupRecord
 
 Table = tuple[list[str], list[list[str]]]  # header, rows
 

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.leaks import Scorable
 from soup_hub.errors import SoupError
-from soup_hub.records.results import ClassMetrics, Clinical, Difference, Evaluation, Interval, Metrics, RivalName
-from soup_hub.records.runs import SelectBy
+from soup_hub.options.shared import SelectBy
+from soup_hub.scoring.differences import lead
 from soup_hub.scoring.extras import extra_figures
 from soup_hub.scoring.intervals import MIN_GROUPS, units
-from soup_hub.scoring.leads import lead
 from soup_hub.scoring.metrics import METRICS, finite
+from soup_hub.scoring.rates import Tallies
 from soup_hub.scoring.sites import predictive_site, site_figures
-from soup_hub.scoring.tallies import Tallies
-from soup_hub.splits.leaks import Scorable
+from soup_hub.store.results import ClassMetrics, Clinical, Difference, Evaluation, Interval, Metrics, RivalName
 
 
 def assess(

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.records.results import Interval
 from soup_hub.scoring.intervals import Indices, Values, proportion
+from soup_hub.store.results import Interval
 
 
 def average_precision(scores: Values, positive: NDArray[np.bool_], unit: Indices) -> tuple[float, Interval]:

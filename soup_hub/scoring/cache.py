@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from soup_hub.disk import read_cached, write_cached
 from soup_hub.processes import on_main
+from soup_hub.store.disk import read_cached, write_cached
 
 Arrays = dict[str, NDArray]
 Key = Sequence[object]  # all that the arrays depend on, as JSON values

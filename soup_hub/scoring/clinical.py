@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.records.results import Clinical, Decisions, Finding, Rules, Subgroup, Threshold
 from soup_hub.scoring.average_precision import average_precision
 from soup_hub.scoring.decisions import cutoffs_by_fold, decide_at, pool_patients
 from soup_hub.scoring.intervals import MIN_GROUPS, Indices, Values, interval, predictive_interval, units
 from soup_hub.scoring.metrics import METRICS, finite
+from soup_hub.scoring.rates import Tallies
 from soup_hub.scoring.subgroups import subgroups_of
-from soup_hub.scoring.tallies import Tallies
+from soup_hub.store.results import Clinical, Decisions, Finding, Rules, Subgroup, Threshold
 
 
 def clinical_figures(

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.records.runs import SelectBy
+from soup_hub.options.shared import SelectBy
+from soup_hub.scoring.differences import Lead, lead
 from soup_hub.scoring.intervals import Indices, Values, units
-from soup_hub.scoring.leads import Lead, lead
 from soup_hub.scoring.logits import Logits, class_weights, correct, losses
 from soup_hub.scoring.metrics import selection_score, tallied
 

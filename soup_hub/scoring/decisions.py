@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.errors import SoupError
-from soup_hub.records.results import Threshold
 from soup_hub.scoring.intervals import Indices, Values, units
+from soup_hub.store.results import Threshold
 
 FOLDS = 5
 

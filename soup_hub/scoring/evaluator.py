@@ -13,14 +13,13 @@ from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.building import shapes
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.runs import SelectBy
-from soup_hub.records.soups import BatchNorm
+from soup_hub.options.shared import BatchNorm, SelectBy
 from soup_hub.scoring import cache
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.passes import Scorer
 from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.store.config import ModelConfig
 
 REFRESH_SAMPLES = 512
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv
 
-from soup_hub.records.results import Difference, Interval, Verdict
-from soup_hub.records.runs import SelectBy
+from soup_hub.options.shared import SelectBy
+from soup_hub.store.results import Difference, Interval, Verdict
 
 MIN_GROUPS = 10  # fewer units give no interval and no verdict
 TAIL = 0.025

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from soup_hub.errors import SoupError
-from soup_hub.records.results import Interval
-from soup_hub.records.runs import SelectBy
+from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.intervals import Rates, interval
 from soup_hub.scoring.logits import probabilities
-from soup_hub.scoring.tallies import Tallies
+from soup_hub.scoring.rates import Tallies
+from soup_hub.store.results import Interval
 
 
 @dataclass(frozen=True)

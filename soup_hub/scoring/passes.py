@@ -22,10 +22,10 @@ from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import Folded, refreshed_statistics
 from soup_hub.models.building import build
 from soup_hub.processes import on_each
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.soups import Cost
 from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.precision import mixed, true_float32
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.soups import Cost
 
 log = logging.getLogger("soup_hub")
 

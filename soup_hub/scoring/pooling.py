@@ -6,10 +6,10 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.records.base import Record
-from soup_hub.records.results import Scope
-from soup_hub.splits.histories import group_hashes
-from soup_hub.splits.leaks import Scorable
+from soup_hub.data.histories import group_hashes
+from soup_hub.data.leaks import Scorable
+from soup_hub.options.frozen import Record
+from soup_hub.store.results import Scope
 
 Name = TypeVar("Name")
 

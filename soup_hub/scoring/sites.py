@@ -9,12 +9,12 @@ from scipy.stats.contingency import crosstab
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import SITE_NAMES
 from soup_hub.data.naming import column_key, fold, is_placeholder, require_column
-from soup_hub.records.results import Interval, SiteFigures
-from soup_hub.records.runs import SelectBy
-from soup_hub.records.sites import SiteEffect
+from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.intervals import MIN_GROUPS, Indices, Values, proportion, units
 from soup_hub.scoring.metrics import figure, metric_name
 from soup_hub.scoring.roc import placements
+from soup_hub.store.results import Interval, SiteFigures
+from soup_hub.store.sites import SiteEffect
 
 # `body_site` and `tumour_site` are places on the patient.
 _SITE = re.compile(

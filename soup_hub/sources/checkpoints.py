@@ -15,7 +15,6 @@ from soup_hub.errors import SoupError, describe_invalid
 from soup_hub.models.averaging import State
 from soup_hub.models.building import head_keys, shapes
 from soup_hub.models.weights import read_safetensors, read_ties
-from soup_hub.records.config import ModelConfig
 from soup_hub.sources.contents import NoModel, choose_weights
 from soup_hub.sources.given import Fields, GivenSettings, Provenance, Provenances, fields_of, settle, typed
 from soup_hub.sources.heads import one_logit_note, place_head, with_two_logits
@@ -23,6 +22,7 @@ from soup_hub.sources.matching import Misfit, find_prefix, header_of, is_grey, m
 from soup_hub.sources.names import input_statistic
 from soup_hub.sources.pickles import read_pickle
 from soup_hub.sources.saved_settings import SavedSettings, read_saved_settings, timm_name
+from soup_hub.store.config import ModelConfig
 
 SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".bin", ".safetensors")
 ONE_LOGIT = (

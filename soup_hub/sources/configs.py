@@ -10,8 +10,6 @@ from pydantic import ValidationError
 from timm.models import PretrainedCfg
 
 from soup_hub.errors import SoupError, describe_invalid
-from soup_hub.records.config import ModelConfig, by_transformers, parse_config, stated_preprocessing
-from soup_hub.records.files import CONFIG, parsing
 from soup_hub.sources.checkpoints import ONE_LOGIT, Described, fixed_size, registered_fields
 from soup_hub.sources.given import ALL_STORED, GivenSettings, Provenance, fields_of, settle
 from soup_hub.sources.heads import one_logit_note, with_two_logits
@@ -19,6 +17,8 @@ from soup_hub.sources.locations import Location
 from soup_hub.sources.matching import Shapes, is_grey
 from soup_hub.sources.saved_settings import crop_share
 from soup_hub.sources.starts import fit_to_weights
+from soup_hub.store.config import ModelConfig, by_transformers, parse_config, stated_preprocessing
+from soup_hub.store.files import CONFIG, parsing
 
 PREPROCESSOR = "preprocessor_config.json"
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers

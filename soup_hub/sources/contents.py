@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 from soup_hub.models.averaging import State
 from soup_hub.sources.names import average_of, cuts, is_bystander, is_layer, may_act
 from soup_hub.sources.saved_settings import SECTIONS

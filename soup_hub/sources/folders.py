@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from soup_hub.records.files import CONFIG, PICKLED_WEIGHTS, SOUP_INDEX, WEIGHTS
 from soup_hub.sources.checkpoints import SUFFIXES
+from soup_hub.store.files import CONFIG, PICKLED_WEIGHTS, SOUP_INDEX, WEIGHTS
 
 # What Trainer and Accelerate save beside the weights. Some of it cannot be read without running code.
 _TRAINING_STATE = re.compile(

@@ -11,11 +11,11 @@ import timm
 from pydantic import JsonValue
 
 from soup_hub.errors import SoupError
-from soup_hub.keywords import several
 from soup_hub.options.checkpoints import CheckpointOptions
-from soup_hub.records.config import ModelConfig, Preprocessing
-from soup_hub.records.sizes import CROP_MODES, Fit, ImageSize
+from soup_hub.options.keywords import several
+from soup_hub.options.sizes import CROP_MODES, Fit, ImageSize
 from soup_hub.sources.labels import label_names
+from soup_hub.store.config import ModelConfig, Preprocessing
 
 
 class Provenance(Enum):

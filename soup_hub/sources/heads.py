@@ -9,9 +9,9 @@ import torch
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import head_keys, shapes
-from soup_hub.records.config import ModelConfig
 from soup_hub.sources.matching import Shapes, find_prefix, surplus
 from soup_hub.sources.names import words
+from soup_hub.store.config import ModelConfig
 
 _ANGULAR = {"arc", "arcface", "cos", "cosface", "cosine", "margin", "metric", "proto", "prototypes"}
 _AFTER_POOLING = ("head.", "fc_norm.", "attn_pool.", "pre_logits.", "pre_classifier.")

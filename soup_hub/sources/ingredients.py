@@ -8,42 +8,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError
 from soup_hub.hub import repos
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.averaging import State
 from soup_hub.models.building import permute_head, shapes
 from soup_hub.models.weights import file_digest, read_safetensors
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.files import WEIGHTS
-from soup_hub.records.hashes import StoredHashes
-from soup_hub.records.runs import RunRecord
-from soup_hub.records.soups import Candidate, SoupRecord
 from soup_hub.sources.checkpoints import Conversion, read_checkpoint
 from soup_hub.sources.given import ALL_STORED, Provenances
 from soup_hub.sources.matching import match_header, match_state
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """What the ingredients of one SOURCE share."""
-
-    shown: str  # as the user typed it; for the terminal only
-    repo: str | None = None
-    record: RunRecord | SoupRecord | None = None
-    hashes: StoredHashes | None = None  # None: there is no record, or its repo withholds them
-    pinned: repos.Pinned | None = None  # its repo, with the terms on the card
-    discovered: bool = False
-    private: bool = False  # a private repo
-    picked_on_validation: bool = False  # as a run's @best is
-    whole_run: bool = False  # a run, and not one snapshot of it
-
-    @property
-    def base_models(self) -> tuple[str, ...]:
-        """The Hub models that its training left from."""
-        if isinstance(self.record, SoupRecord):
-            return self.record.base_models
-        return (self.record.base_model,) if self.record and self.record.base_model else ()
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.files import WEIGHTS
+from soup_hub.store.soups import Candidate
 
 
 @dataclass(frozen=True, eq=False)

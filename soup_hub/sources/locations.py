@@ -9,10 +9,10 @@ from typing import NamedTuple
 from soup_hub.errors import SoupError
 from soup_hub.hub import repos
 from soup_hub.models.weights import file_digest, read_shapes
-from soup_hub.records.config import ModelConfig, parse_config
-from soup_hub.records.files import CONFIG, PICKLED_WEIGHTS, WEIGHTS
-from soup_hub.records.runs import RunRecord, Snapshot
 from soup_hub.sources.matching import Shapes
+from soup_hub.store.config import ModelConfig, parse_config
+from soup_hub.store.files import CONFIG, PICKLED_WEIGHTS, WEIGHTS
+from soup_hub.store.runs import RunRecord, Snapshot
 
 log = logging.getLogger("soup_hub")
 

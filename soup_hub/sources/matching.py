@@ -6,8 +6,7 @@ from collections.abc import Mapping
 import timm
 import torch
 
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 from soup_hub.models.averaging import State
 from soup_hub.models.weights import check_finite
 from soup_hub.sources.names import cuts, is_bystander

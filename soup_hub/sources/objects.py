@@ -11,14 +11,15 @@ import timm
 import torch
 from torch import nn
 
-from soup_hub.arguments import Named
+from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, shapes
-from soup_hub.records.config import ModelConfig
+from soup_hub.options.checking import Named
 from soup_hub.sources.checkpoints import describe_checkpoint, read_checkpoint
 from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
+from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.store.config import ModelConfig
 
 # Of the outputs' length. Half precision also rounds the tables that a model builds for itself.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2

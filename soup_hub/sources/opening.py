@@ -12,15 +12,25 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from soup_hub.arguments import Named
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
+from soup_hub.data.origins import Origin
+from soup_hub.errors import SoupError, first_few
 from soup_hub.hub import repos
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.building import shapes
 from soup_hub.models.weights import file_digest
+from soup_hub.options.checking import Named
 from soup_hub.options.shared import Source
-from soup_hub.records.files import (
+from soup_hub.sources.addresses import HubAddress, LocalAddress, parse_source
+from soup_hub.sources.checkpoints import SUFFIXES, Described, describe_checkpoint, read_checkpoint
+from soup_hub.sources.configs import describe_model
+from soup_hub.sources.contents import NoModel
+from soup_hub.sources.folders import checkpoints_in, has_timm_config, own_weights, trainer_steps, weights_in
+from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.sources.locations import Folder, Location, Repo
+from soup_hub.sources.matching import header_of, match_state, without_values
+from soup_hub.sources.objects import open_object
+from soup_hub.store.files import (
     CONFIG,
     FOLDS_INDEX,
     GROUPS,
@@ -32,19 +42,9 @@ from soup_hub.records.files import (
     WEIGHTS,
     parse_record,
 )
-from soup_hub.records.hashes import read_hashes
-from soup_hub.records.runs import PROBE, RunRecord, Snapshot
-from soup_hub.records.soups import SoupRecord
-from soup_hub.sources.addresses import HubAddress, LocalAddress, parse_source
-from soup_hub.sources.checkpoints import SUFFIXES, Described, describe_checkpoint, read_checkpoint
-from soup_hub.sources.configs import describe_model
-from soup_hub.sources.contents import NoModel
-from soup_hub.sources.folders import checkpoints_in, has_timm_config, own_weights, trainer_steps, weights_in
-from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
-from soup_hub.sources.locations import Folder, Location, Repo
-from soup_hub.sources.matching import header_of, match_state, without_values
-from soup_hub.sources.objects import open_object
+from soup_hub.store.hashes import read_hashes
+from soup_hub.store.runs import PROBE, RunRecord, Snapshot
+from soup_hub.store.soups import SoupRecord
 
 log = logging.getLogger("soup_hub")
 

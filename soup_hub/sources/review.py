@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError
-from soup_hub.keywords import several
+from soup_hub.errors import SoupError, first_few
 from soup_hub.models.building import argument
 from soup_hub.models.compatibility import mismatch
-from soup_hub.records.sizes import CROP_MODES
-from soup_hub.records.soups import SoupRecord
+from soup_hub.options.keywords import several
+from soup_hub.options.sizes import CROP_MODES
 from soup_hub.sources.given import GivenSettings, Provenance, typed
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.saved_settings import timm_name
+from soup_hub.store.soups import SoupRecord
 
 log = logging.getLogger("soup_hub")
 

@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue, PositiveInt, ValidationError
 from timm.models import get_deprecated_models, split_model_name_tag
 
 from soup_hub.errors import SoupError, describe_invalid
-from soup_hub.records.base import Record
+from soup_hub.options.frozen import Record
 
 SECTIONS = ("args", "data_config", "hyper_parameters", "datamodule_hyper_parameters", "hparams", "config", "cfg")
 _SUBSECTIONS = ("model", "data", "dataset")

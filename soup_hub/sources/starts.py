@@ -12,9 +12,9 @@ from soup_hub.models.arguments import with_arguments
 from soup_hub.models.building import argument, shapes
 from soup_hub.models.outline import outline
 from soup_hub.models.renaming import under_timm_names
-from soup_hub.records.config import ModelConfig
 from soup_hub.sources.checkpoints import Described
 from soup_hub.sources.matching import Shapes, match_state, without_values
+from soup_hub.store.config import ModelConfig
 
 log = logging.getLogger("soup_hub")
 

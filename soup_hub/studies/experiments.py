@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 from accelerate import Accelerator
 
+from soup_hub.data.balancing import scramble
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.histories import group_hashes
+from soup_hub.data.origins import Origin
+from soup_hub.data.reading import read_data
 from soup_hub.data.roles import refuse_without_classes
+from soup_hub.data.split_data import open_split
+from soup_hub.data.tracing import with_copies
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.methods import METHODS
 from soup_hub.methods.ranking import top_count
 from soup_hub.options.data import ReadingOptions
 from soup_hub.options.shared import Source
 from soup_hub.options.training import TrainOptions
-from soup_hub.records.runs import TrainSettings
-from soup_hub.sources.ingredients import Origin
-from soup_hub.splits.balancing import scramble
-from soup_hub.splits.histories import group_hashes
-from soup_hub.splits.opening import open_split
-from soup_hub.splits.reading import read_data
-from soup_hub.splits.tracing import with_copies
+from soup_hub.store.runs import TrainSettings
 from soup_hub.studies.plans import DataSet, Ensembles, Plan, Soups, locate, merged
 from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.preparation import check_samples, prepare

@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.analysis.barriers import DEFAULT_POINTS, Line, barrier, error_title, midpoint, tolerance
-from soup_hub.records.base import Record
+from soup_hub.options.frozen import Record
 from soup_hub.report.numbers import decimal
 from soup_hub.report.study_figures import Trace
 from soup_hub.report.wording import Table
+from soup_hub.scoring.barriers import DEFAULT_POINTS, Line, barrier, error_title, midpoint, tolerance
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import correct, loss, probabilities
 from soup_hub.scoring.metrics import figure, finite

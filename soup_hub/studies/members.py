@@ -9,27 +9,27 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.analysis.barriers import Line, midpoint
-from soup_hub.analysis.subsets import Curve, ensemble_curve
 from soup_hub.brewing import Gathered, score_confirmed, select
+from soup_hub.brewing.comparisons import treat
 from soup_hub.data.inputs import EvalSet
-from soup_hub.inference.models import model_logits
-from soup_hub.inference.rivals import treat
+from soup_hub.data.leaks import Scorable
+from soup_hub.data.split_data import SplitData
 from soup_hub.models.building import label_order
 from soup_hub.models.compatibility import mismatch
+from soup_hub.options.shared import BatchNorm, SelectBy
 from soup_hub.options.studies import Members
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.runs import RunRecord, SelectBy, Snapshot
-from soup_hub.records.soups import BatchNorm
 from soup_hub.report.numbers import decimal
 from soup_hub.report.study_figures import Band, curve_figure
 from soup_hub.report.wording import Table
+from soup_hub.scoring.barriers import Line, midpoint
+from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.metrics import figure, finite
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.splits.leaks import Scorable
-from soup_hub.splits.opening import SplitData
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.runs import RunRecord, Snapshot
+from soup_hub.studies.subsets import Curve, ensemble_curve
 
 
 def snapshot_of(model: Ingredient) -> Snapshot | None:

@@ -21,12 +21,11 @@ from pydantic_core import ErrorDetails
 
 from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
-from soup_hub.keywords import keywords_of
 from soup_hub.options.data import CutOptions, ReadingOptions
-from soup_hub.options.shared import Rule
+from soup_hub.options.frozen import Record
+from soup_hub.options.keywords import keywords_of
+from soup_hub.options.shared import BatchNorm, Rule
 from soup_hub.options.training import FitOptions
-from soup_hub.records.base import Record
-from soup_hub.records.soups import BatchNorm
 from soup_hub.training.recipes import RECIPES
 
 MAX_SIZE = 100_000  # bytes of the file, and characters of its keys and values once aliases are written out

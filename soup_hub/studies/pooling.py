@@ -7,14 +7,13 @@ from statistics import fmean, stdev
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.analysis.friedman import Friedman, friedman
-from soup_hub.analysis.subsets import DEFAULT_SIZES
-from soup_hub.records.results import Difference, Metrics
-from soup_hub.records.runs import SelectBy
+from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.assessment import gain, measure
 from soup_hub.scoring.metrics import metric_name
 from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
+from soup_hub.store.results import Difference, Metrics
 from soup_hub.studies.experiments import Experiment
+from soup_hub.studies.friedman import Friedman, friedman
 from soup_hub.studies.measurements import (
     DDWA_SOUP,
     EnsembleMeasurements,
@@ -25,6 +24,7 @@ from soup_hub.studies.measurements import (
 )
 from soup_hub.studies.members import Group, measure_group
 from soup_hub.studies.plans import Ensembles
+from soup_hub.studies.subsets import DEFAULT_SIZES
 
 
 @dataclass(frozen=True)

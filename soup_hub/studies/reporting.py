@@ -7,7 +7,6 @@ from pathlib import Path
 from soup_hub.report.canvas import short_labels
 from soup_hub.report.class_figures import confusion_figure
 from soup_hub.report.curve_figures import roc_figure
-from soup_hub.report.folder import REPORT, slug
 from soup_hub.report.numbers import plural
 from soup_hub.report.study_figures import path_figure, rank_figure, soup_size_figure, strategy_figure
 from soup_hub.report.templates import render
@@ -23,6 +22,7 @@ from soup_hub.studies.measurements import DDWA_SOUP, Pair
 from soup_hub.studies.members import curve_table, draw_groups
 from soup_hub.studies.plans import Plan
 from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison, strategy_names
+from soup_hub.studies.report_folder import REPORT, slug
 
 
 @dataclass(frozen=True)

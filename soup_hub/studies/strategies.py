@@ -7,23 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.brewing import Choice, Scored, gather, score_confirmed, select
+from soup_hub.brewing.comparisons import best_of, treat
 from soup_hub.data.inputs import EvalSet
-from soup_hub.inference.rivals import best_of, treat
+from soup_hub.data.split_data import open_split
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import build
 from soup_hub.options.brewing import BrewOptions
-from soup_hub.records.files import RUN_INDEX, parse_record
-from soup_hub.records.results import Scope
-from soup_hub.records.runs import RunRecord
-from soup_hub.records.soups import Cost
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
 from soup_hub.scoring.logits import Logits, combine, probabilities
 from soup_hub.scoring.metrics import figure, metric_name, selection_score
 from soup_hub.scoring.passes import measure_cost, memory_format
 from soup_hub.scoring.pooling import Samples
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.splits.opening import open_split
+from soup_hub.store.files import RUN_INDEX, parse_record
+from soup_hub.store.results import Scope
+from soup_hub.store.runs import RunRecord
+from soup_hub.store.soups import Cost
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.interpolation import grid, interpolate
 from soup_hub.studies.measurements import (

@@ -7,13 +7,13 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from soup_hub.disk import write_bytes
-from soup_hub.keywords import several
+from soup_hub.commands.train import train
+from soup_hub.options.keywords import several
 from soup_hub.processes import on_main
-from soup_hub.report.folder import slug
+from soup_hub.store.disk import write_bytes
 from soup_hub.studies.experiments import Experiment, Setup, key_of
 from soup_hub.studies.measurements import EnsembleMeasurements, Measurements, SoupMeasurements
-from soup_hub.training.pipeline import train
+from soup_hub.studies.report_folder import slug
 
 RUNS, RESULTS = "runs", "results"
 

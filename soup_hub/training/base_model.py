@@ -12,8 +12,8 @@ import timm
 import torch
 from pydantic import JsonValue
 
-from soup_hub.data.naming import first_few
-from soup_hub.errors import SoupError, checked_options
+from soup_hub.data.origins import Origin
+from soup_hub.errors import SoupError, checked_options, first_few
 from soup_hub.hub.pretrained import pretrained_weights
 from soup_hub.models.arguments import with_arguments, with_channels
 from soup_hub.models.averaging import State
@@ -22,16 +22,16 @@ from soup_hub.models.encoder import left_random, load_encoder
 from soup_hub.models.renaming import under_timm_names
 from soup_hub.models.weights import check_finite, file_digest
 from soup_hub.options.shared import Source
+from soup_hub.options.sizes import sides
 from soup_hub.options.training import TrainOptions
-from soup_hub.records.config import NEW_VOLUME_RULES, ModelConfig, Preprocessing
-from soup_hub.records.sizes import sides
 from soup_hub.sources.addresses import LocalAddress, parse_source
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
 from soup_hub.sources.folders import has_timm_config, own_weights
 from soup_hub.sources.given import GivenSettings, Provenance, fields_of, typed
-from soup_hub.sources.ingredients import Ingredient, Origin, Unusable
+from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.sources.opening import open_model
 from soup_hub.sources.review import log_notes
+from soup_hub.store.config import NEW_VOLUME_RULES, ModelConfig, Preprocessing
 
 log = logging.getLogger("soup_hub")
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from soup_hub.data.inputs import Normaliser, TrainSet
-from soup_hub.records.runs import TrainSettings
+from soup_hub.store.runs import TrainSettings
 from soup_hub.training.probe import CachedFeatures
 
 Batch = tuple[torch.Tensor, torch.Tensor]  # inputs, with each sample's views in turn; and the samples' training rows

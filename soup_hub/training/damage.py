@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 
 from soup_hub.models.weights import file_digest
-from soup_hub.records.files import RUN_INDEX
-from soup_hub.records.runs import PROBE, RunRecord
-from soup_hub.training.folder import RunFolder
+from soup_hub.store.files import RUN_INDEX
+from soup_hub.store.runs import PROBE, RunRecord
+from soup_hub.training.run_folder import RunFolder
 from soup_hub.training.schedules import stages
 
 log = logging.getLogger("soup_hub")

@@ -14,10 +14,10 @@ from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys
 from soup_hub.progress import bar as progress_bar
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.runs import TrainSettings
 from soup_hub.scoring.passes import memory_format
 from soup_hub.scoring.precision import mixed
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.runs import TrainSettings
 from soup_hub.training.batches import Batch, Batches
 from soup_hub.training.objectives import Objective
 from soup_hub.training.optimiser import parameter_groups

@@ -8,8 +8,8 @@ from timm.optim import param_groups_layer_decay, param_groups_weight_decay
 from torch import nn
 
 from soup_hub.models.outline import constructor_key, create
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.runs import TrainSettings
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.runs import TrainSettings
 
 _LEAST_SCALE = 0.25  # what a decay of 0.9 leaves the stem of a transformer of twelve blocks
 

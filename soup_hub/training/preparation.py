@@ -8,23 +8,23 @@ import numpy as np
 import torch
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.histories import History
 from soup_hub.data.inputs import Geometries, check_readable
 from soup_hub.data.intensities import check_scale
-from soup_hub.data.naming import first_few, tidy
+from soup_hub.data.naming import tidy
 from soup_hub.data.roles import refuse_without_classes
-from soup_hub.disk import is_utf8
-from soup_hub.errors import SoupError
+from soup_hub.data.split_data import SplitData
+from soup_hub.errors import SoupError, first_few
 from soup_hub.models.building import build
 from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
-from soup_hub.records.base import versions
-from soup_hub.records.config import ModelConfig
-from soup_hub.records.licenses import license_id
-from soup_hub.records.runs import BaseTerms, RunRecord, TrainSettings
 from soup_hub.scoring.sites import predictive_site
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.splits.histories import History
-from soup_hub.splits.opening import SplitData
+from soup_hub.store.base import versions
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.disk import is_utf8
+from soup_hub.store.licenses import license_id
+from soup_hub.store.runs import BaseTerms, RunRecord, TrainSettings
 from soup_hub.training.base_model import Base
 from soup_hub.training.input_size import adapt_to_data
 from soup_hub.training.objectives import Classification, Contrastive, Objective, read_ages

@@ -18,8 +18,8 @@ from torch import nn
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys, shapes
 from soup_hub.models.encoder import classifier_modules
-from soup_hub.records.config import ModelConfig
 from soup_hub.scoring.logits import Logits, losses
+from soup_hub.store.config import ModelConfig
 
 _PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)  # on the squared weights, against the summed loss
 _NEVER = -20.0  # the logit of a class that has no training sample

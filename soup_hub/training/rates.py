@@ -12,8 +12,8 @@ from torch import nn
 
 from soup_hub.errors import SoupError
 from soup_hub.models.batchnorm import has_batchnorm
-from soup_hub.records.runs import TrainSettings
 from soup_hub.scoring.precision import true_float32
+from soup_hub.store.runs import TrainSettings
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import Features
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from soup_hub.records.runs import PROBE, TrainSettings
+from soup_hub.store.runs import PROBE, TrainSettings
 
 _LEVEL = 0.95
 

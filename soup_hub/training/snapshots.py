@@ -8,15 +8,16 @@ from accelerate import Accelerator
 from numpy.typing import NDArray
 
 from soup_hub.data.inputs import TrainSet
+from soup_hub.options.shared import SelectBy
 from soup_hub.processes import on_main
-from soup_hub.records.runs import PROBE, RunRecord, SelectBy, TrainSettings
 from soup_hub.scoring.logits import Logits, loss
 from soup_hub.scoring.metrics import selection_score
+from soup_hub.store.runs import PROBE, RunRecord, TrainSettings
 from soup_hub.training.damage import lost_snapshots
-from soup_hub.training.folder import NewSnapshot, RunFolder
 from soup_hub.training.loop import Diverged, Progress, Trainer
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import CachedFeatures
+from soup_hub.training.run_folder import NewSnapshot, RunFolder
 from soup_hub.training.schedules import stages
 from soup_hub.training.trials import Trials
 

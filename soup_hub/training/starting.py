@@ -6,9 +6,9 @@ from pathlib import Path
 import timm
 
 from soup_hub.hub.pretrained import pretrained_weights
+from soup_hub.options.cross_validation import CrossValidateOptions
 from soup_hub.options.training import TrainOptions
-from soup_hub.options.validation import CrossValidateOptions
-from soup_hub.records.runs import RunRecord
+from soup_hub.store.runs import RunRecord
 from soup_hub.training.base_model import Base
 
 log = logging.getLogger("soup_hub")

@@ -10,20 +10,20 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from soup_hub.data.balancing import deal
+from soup_hub.data.histories import group_hashes
 from soup_hub.data.inputs import EvalSet
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, permute_head
 from soup_hub.processes import on_main
-from soup_hub.records.runs import MOVES, Move, TrainSettings
 from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.passes import Scorer
-from soup_hub.splits.balancing import deal
-from soup_hub.splits.histories import group_hashes
-from soup_hub.training.moves import Moved, layout, unsafe_moves
+from soup_hub.store.runs import MOVES, Move, TrainSettings
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import Features, Head, Labelled, Probe, fit_probe, refit
 from soup_hub.training.rates import choose_rate
+from soup_hub.training.safe_augmentations import Moved, layout, unsafe_moves
 from soup_hub.training.settings import Undecided
 
 log = logging.getLogger("soup_hub")

@@ -15,7 +15,7 @@ from soup_hub import SoupError
 from soup_hub.report import class_figures, curve_figures
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.auditing import card_mismatches
-from tests.display.pages import warnings
+from tests.report.pages import warnings
 from tests.report.samples import blocks
 from tests.support import files
 from tests.support.fixtures import NAMES

@@ -7,9 +7,9 @@ from PIL import Image, ImageOps
 
 import soup_hub
 from soup_hub import brewing
+from soup_hub.data.split_data import open_split
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.splits.opening import open_split
 from tests.support import files
 
 

@@ -13,7 +13,7 @@ from soup_hub.data.listing import Listing
 from soup_hub.data.naming import fold
 from soup_hub.data.patients import named_column
 from soup_hub.data.roles import build_cohort
-from soup_hub.records.runs import Roles
+from soup_hub.options.data import Roles
 
 
 def pixels(seed, shape=(12, 16, 3)):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from soup_hub.data.histories import Assignment, group_hashes
 from soup_hub.errors import SoupError
-from soup_hub.splits.histories import Assignment, group_hashes
 from tests.data.samples import by_name, cohort_of, labels_by_name
 
 

@@ -13,7 +13,7 @@ from soup_hub.data.decoding import decode_image, scale_for
 from soup_hub.data.inputs import check_readable
 from soup_hub.data.intensities import check_scale, fit_preprocessing
 from soup_hub.errors import SoupError
-from soup_hub.records.config import IntensityScale, Preprocessing
+from soup_hub.store.config import IntensityScale, Preprocessing
 from tests.data.samples import cohort_of, encode, pixels, tiff
 
 RGB = pixels(0)

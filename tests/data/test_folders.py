@@ -9,11 +9,11 @@ import pytest
 
 from soup_hub.data import hashing
 from soup_hub.data.opening import open_cohort
+from soup_hub.data.reading import read_data
 from soup_hub.data.unlabelled import open_unlabelled
 from soup_hub.errors import SoupError
 from soup_hub.options.data import ReadingOptions
-from soup_hub.report.folder import ReportFolder
-from soup_hub.splits.reading import read_data
+from soup_hub.studies.report_folder import ReportFolder
 from tests.data.samples import by_name, labels_by_name, write
 
 CLEAN = {"stroma/a.png": "stroma", "tumor/a.png": "tumor"}

@@ -9,12 +9,12 @@ from PIL import Image
 
 import soup_hub
 from soup_hub import SoupError
+from soup_hub.data.cutting import assign_splits
 from soup_hub.data.decoding import decode_image
 from soup_hub.data.opening import open_cohort
-from soup_hub.records.config import IntensityScale
-from soup_hub.records.runs import SplitSpec
-from soup_hub.splits.cutting import assign_splits
-from soup_hub.splits.tracing import with_copies
+from soup_hub.data.tracing import with_copies
+from soup_hub.options.data import SplitSpec
+from soup_hub.store.config import IntensityScale
 from tests.digits import write_digits
 from tests.support import files
 

@@ -8,7 +8,7 @@ from soup_hub.data.grids import MAX_CHOSEN_VOXELS, Grid, choose_grid, on_grid, w
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.nifti import Geometry, read_volume
 from soup_hub.errors import SoupError
-from soup_hub.records.config import NEW_VOLUME_RULES, Preprocessing
+from soup_hub.store.config import NEW_VOLUME_RULES, Preprocessing
 from tests.data.samples import cohort_of
 from tests.data.scans import ODD, SAME_HEAD, coded, head
 

@@ -11,8 +11,8 @@ from torchvision.transforms import Compose
 from soup_hub.data.augmenting import jitter_stains
 from soup_hub.data.inputs import EvalSet, TrainSet
 from soup_hub.errors import SoupError
-from soup_hub.records.config import Preprocessing
-from soup_hub.records.runs import Augmentation
+from soup_hub.store.config import Preprocessing
+from soup_hub.store.runs import Augmentation
 from tests.data.samples import cohort_of, encode, in_given_order, pixels
 
 IMAGES = [pixels(0, (40, 57, 3)), pixels(1, (31, 20, 3)), pixels(2, (9, 9))]

@@ -14,9 +14,9 @@ import tifffile
 
 from soup_hub import SoupError
 from soup_hub.data.inputs import check_readable
+from soup_hub.data.reading import read_data
 from soup_hub.data.roles import refuse_without_classes
 from soup_hub.options.data import ReadingOptions
-from soup_hub.splits.reading import read_data
 from tests.data.samples import by_name, encode, labels_by_name, pixels, write
 
 ROWS = range(48)  # 12 patients with 4 images each; a patient's class is the parity of their number

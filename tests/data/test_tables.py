@@ -3,10 +3,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from soup_hub.data.opening import open_cohort
+from soup_hub.data.reading import read_data
 from soup_hub.data.tables import read_tables
 from soup_hub.errors import SoupError
 from soup_hub.options.data import ReadingOptions
-from soup_hub.splits.reading import read_data
 from tests.data.samples import by_name, labels_by_name, write
 
 FILES = ("stroma/a.png", "tumor/b.png")

@@ -12,8 +12,8 @@ from soup_hub.data.inputs import EvalSet, TrainSet, check_readable
 from soup_hub.data.nifti import read_volume
 from soup_hub.data.opening import open_cohort
 from soup_hub.errors import SoupError
-from soup_hub.records.config import Preprocessing
-from soup_hub.records.runs import Augmentation
+from soup_hub.store.config import Preprocessing
+from soup_hub.store.runs import Augmentation
 from tests.data.samples import cohort_of, encode, labels_by_name, pixels
 
 VOXELS = np.random.default_rng(0).integers(1, 100, (6, 7, 8)).astype(np.float32)

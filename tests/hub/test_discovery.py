@@ -3,7 +3,7 @@ import pytest
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.hub.discovery import discover
-from soup_hub.records.files import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG
+from soup_hub.store.files import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG
 
 
 def card(*tags, library="timm"):

@@ -9,7 +9,7 @@ from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.hub.destination import check_card
 from soup_hub.hub.repos import pin
-from soup_hub.records.licenses import LISTED_LICENSES, as_license_name
+from soup_hub.store.licenses import LISTED_LICENSES, as_license_name
 
 
 def card(**metadata):

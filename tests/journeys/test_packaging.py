@@ -11,7 +11,7 @@ import timm
 import torch
 from safetensors.torch import save
 
-from soup_hub.cli.digits import MODEL
+from soup_hub.commands.demo import MODEL
 from tests.training.runs import ROOT, python
 
 PIP = ("-m", "pip", "--disable-pip-version-check", "--no-cache-dir")

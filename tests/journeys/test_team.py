@@ -8,9 +8,9 @@ import pytest
 from huggingface_hub import ModelCard
 
 import soup_hub
+from soup_hub.data.cutting import assign_splits
 from soup_hub.data.opening import open_cohort
-from soup_hub.records.runs import SplitSpec
-from soup_hub.splits.cutting import assign_splits
+from soup_hub.options.data import SplitSpec
 from tests.digits import quick_flags, quick_train, write_digits
 from tests.training.runs import exit_code, python
 

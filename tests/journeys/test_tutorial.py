@@ -11,7 +11,7 @@ from bs4 import BeautifulSoup
 from nbclient import NotebookClient
 from safetensors.torch import save
 
-from soup_hub.cli.digits import MODEL
+from soup_hub.commands.demo import MODEL
 from tests.training.runs import ROOT
 
 TUTORIAL = ROOT / "docs" / "tutorial.ipynb"

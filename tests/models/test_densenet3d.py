@@ -5,8 +5,8 @@ from torch import nn
 
 import soup_hub.volumes  # noqa: F401
 from soup_hub.models.weights import write_safetensors
-from soup_hub.records.config import ModelConfig, Preprocessing, dump_config, parse_config
-from soup_hub.records.files import CONFIG, WEIGHTS
+from soup_hub.store.config import ModelConfig, Preprocessing, dump_config, parse_config
+from soup_hub.store.files import CONFIG, WEIGHTS
 
 
 def test_full_model_has_the_papers_size_and_timms_keys():

@@ -3,7 +3,7 @@ import pytest
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build, shapes
 from soup_hub.models.compatibility import mismatch
-from soup_hub.records.config import ModelConfig, Preprocessing
+from soup_hub.store.config import ModelConfig, Preprocessing
 
 
 def config_of(architecture, side=224, **arguments):

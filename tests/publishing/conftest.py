@@ -27,7 +27,7 @@ def no_work(monkeypatch):
     """Call it to have any later training or scoring fail the test."""
 
     def forbid():
-        for step in ("training.pipeline.take_snapshots", "brewing.pipeline.score"):
+        for step in ("commands.train.take_snapshots", "commands.brew.score"):
             monkeypatch.setattr(f"soup_hub.{step}", lambda *_, **__: pytest.fail("the work began"))
 
     return forbid

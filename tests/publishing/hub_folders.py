@@ -5,13 +5,14 @@ import hashlib
 import numpy as np
 from safetensors.numpy import save
 
-from soup_hub.disk import write_bytes
-from soup_hub.records.config import dump_config
-from soup_hub.records.files import LOGITS, RUN_INDEX, SAMPLES, SOUP_INDEX, dump_record
-from soup_hub.records.results import Evaluation, Metrics
-from soup_hub.records.runs import Augmentation, DataRecord, RunRecord, Snapshot, SplitSpec, TrainSettings
-from soup_hub.records.soups import BrewSettings, Cost, SoupRecord
+from soup_hub.options.data import SplitSpec
 from soup_hub.report.cards import run_card, soup_card, write_card
+from soup_hub.store.config import dump_config
+from soup_hub.store.disk import write_bytes
+from soup_hub.store.files import LOGITS, RUN_INDEX, SAMPLES, SOUP_INDEX, dump_record
+from soup_hub.store.results import Evaluation, Metrics
+from soup_hub.store.runs import Augmentation, DataRecord, RunRecord, Snapshot, TrainSettings
+from soup_hub.store.soups import BrewSettings, Cost, SoupRecord
 from tests.report.samples import candidate, model_config
 
 DATA = DataRecord(hub_id=None, config_name=None, group_column=None, split=SplitSpec(), sizes={}, digests={})

@@ -11,11 +11,11 @@ from safetensors.torch import save
 
 import soup_hub
 from soup_hub import SoupError
+from soup_hub.data.origins import Origin
 from soup_hub.publishing.terms import check_may_be_public, choose_terms, terms_of
-from soup_hub.records.licenses import forbids_derivatives, license_id
-from soup_hub.records.runs import BaseTerms
-from soup_hub.sources.ingredients import Origin
 from soup_hub.sources.opening import open_model
+from soup_hub.store.licenses import forbids_derivatives, license_id
+from soup_hub.store.runs import BaseTerms
 from tests.data.samples import cohort_of
 from tests.report import samples
 from tests.standin.cards import check_card

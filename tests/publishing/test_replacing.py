@@ -6,8 +6,8 @@ import pytest
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.brewing import pipeline
-from soup_hub.report.folder import ReportFolder
+from soup_hub.commands import brew as pipeline
+from soup_hub.studies.report_folder import ReportFolder
 from tests.digits import write_digits
 from tests.publishing.hub_folders import write_run, write_soup
 from tests.support import files

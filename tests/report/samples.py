@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from markdown_it import MarkdownIt
 
-from soup_hub.records.config import ModelConfig, Preprocessing, parse_config
-from soup_hub.records.files import parse_record
-from soup_hub.records.results import ClassMetrics, Difference, Evaluation, Interval, Metrics
-from soup_hub.records.runs import Augmentation, DataRecord, RunRecord, Snapshot, SplitSpec, TrainSettings
-from soup_hub.records.soups import BrewSettings, Candidate, Cost, SoupRecord, Trial
+from soup_hub.options.data import SplitSpec
+from soup_hub.store.config import ModelConfig, Preprocessing, parse_config
+from soup_hub.store.files import parse_record
+from soup_hub.store.results import ClassMetrics, Difference, Evaluation, Interval, Metrics
+from soup_hub.store.runs import Augmentation, DataRecord, RunRecord, Snapshot, TrainSettings
+from soup_hub.store.soups import BrewSettings, Candidate, Cost, SoupRecord, Trial
 
 LABELS = ("benign", "in situ", "invasive")
 HOSTILE = (

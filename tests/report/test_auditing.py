@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from soup_hub.records.results import Difference, Interval
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.cards import soup_card
+from soup_hub.store.results import Difference, Interval
 from tests.report.samples import HOSTILE, evaluation, model_config, soup_record, stored_soup
 
 GAIN = Difference(value=0.015, interval=Interval(low=0.005, high=0.03), verdict="gain")

@@ -6,9 +6,9 @@ import pytest
 from huggingface_hub import ModelCard
 from PIL import Image
 
-from soup_hub.records.results import ClassMetrics
-from soup_hub.records.soups import Candidate
 from soup_hub.report.cards import run_card, soup_card, write_soup_card
+from soup_hub.store.results import ClassMetrics
+from soup_hub.store.soups import Candidate
 from tests.report import samples
 from tests.report.samples import HOSTILE, PARSER, blocks, candidate, change, model_config, prose, soup_record, table
 

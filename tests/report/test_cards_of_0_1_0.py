@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from soup_hub.records.files import parse_record
-from soup_hub.records.soups import SoupRecord
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.auditing import card_mismatches
+from soup_hub.store.files import parse_record
+from soup_hub.store.soups import SoupRecord
 
 with zipfile.ZipFile(Path(__file__).with_name("cards-0.1.0.zip")) as archive:
     FILES = {name: archive.read(name) for name in archive.namelist()}

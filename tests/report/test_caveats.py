@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from soup_hub.records.results import Threshold
 from soup_hub.report import caveats
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.cards import soup_card
-from soup_hub.report.clinical import reported_confusion
+from soup_hub.report.clinical_tables import reported_confusion
 from soup_hub.scoring.assessment import measure
 from soup_hub.scoring.clinical import clinical_figures
+from soup_hub.store.results import Threshold
 from tests.report.samples import change, evaluation, model_config, soup_record
 
 NAMES = ("ill", "well", "other", "rest")

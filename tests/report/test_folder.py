@@ -1,8 +1,8 @@
 import pytest
 
 from soup_hub.errors import SoupError
-from soup_hub.report.folder import ReportFolder
 from soup_hub.report.study_figures import alike_spans
+from soup_hub.studies.report_folder import ReportFolder
 from soup_hub.studies.strategies import spread_sizes
 
 

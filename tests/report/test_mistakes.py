@@ -12,8 +12,8 @@ from PIL import Image
 
 from soup_hub import SoupError
 from soup_hub.data.opening import open_cohort
-from soup_hub.records.config import IntensityScale, Preprocessing
 from soup_hub.report.mistakes import write_mistakes
+from soup_hub.store.config import IntensityScale, Preprocessing
 
 DEEP = Preprocessing(input_size=(3, 8, 8), mean=(0,), std=(1,), intensity_scale=IntensityScale(integer=4000))
 

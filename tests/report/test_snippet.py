@@ -14,8 +14,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from soup_hub.data.inputs import EvalSet
-from soup_hub.records.config import NEW_VOLUME_RULES, Preprocessing, dump_config
 from soup_hub.report.cards import run_card
+from soup_hub.store.config import NEW_VOLUME_RULES, Preprocessing, dump_config
 from tests.data.samples import cohort_of
 from tests.data.scans import ODD, SAME_HEAD, head
 from tests.report.samples import LABELS, blocks, change, model_config, run_record

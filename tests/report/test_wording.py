@@ -1,7 +1,7 @@
 import pytest
 
-from soup_hub.records.results import Difference, Interval
 from soup_hub.report.wording import difference_rows, metric_rows, split_sentence, verdict_sentence
+from soup_hub.store.results import Difference, Interval
 from tests.report.samples import evaluation, metrics
 
 ALONE = {"best_single": None, "ensemble": None, "versus_best_single": None, "versus_ensemble": None}

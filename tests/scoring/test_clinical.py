@@ -6,12 +6,12 @@ from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
 
 from soup_hub import SoupError
-from soup_hub.records.results import Threshold
 from soup_hub.scoring.average_precision import average_precision
 from soup_hub.scoring.clinical import clinical_figures
 from soup_hub.scoring.decisions import cutoffs_by_fold, decide, fit_threshold, patient_folds, pool_patients
 from soup_hub.scoring.subgroups import subgroups_of
 from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
+from soup_hub.store.results import Threshold
 
 TWO = ("ill", "well")
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from soup_hub.records.files import dump_record, parse_record
-from soup_hub.records.results import SPARSE, Metrics
-from soup_hub.records.soups import SoupRecord
 from soup_hub.scoring.assessment import measure
 from soup_hub.scoring.logits import probabilities
+from soup_hub.store.files import dump_record, parse_record
+from soup_hub.store.results import SPARSE, Metrics
+from soup_hub.store.soups import SoupRecord
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
 
 from soup_hub import SoupError
-from soup_hub.analysis.barriers import rise
 from soup_hub.scoring.assessment import gain
+from soup_hub.scoring.barriers import rise
 from soup_hub.scoring.criterion import Criterion
 
 

@@ -8,8 +8,8 @@ from soup_hub.scoring.assessment import measure
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.metrics import figure
+from soup_hub.scoring.rates import Tallies
 from soup_hub.scoring.roc import placements
-from soup_hub.scoring.tallies import Tallies
 
 SCRIPT = """
 import datasets

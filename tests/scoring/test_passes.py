@@ -8,8 +8,8 @@ from soup_hub.data.inputs import EvalSet
 from soup_hub.data.opening import open_cohort
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build
-from soup_hub.records.config import ModelConfig, Preprocessing
 from soup_hub.scoring.passes import Scorer, measure_cost
+from soup_hub.store.config import ModelConfig, Preprocessing
 from tests.digits import write_digits
 
 CONFIG = ModelConfig(

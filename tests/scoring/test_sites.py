@@ -6,10 +6,10 @@ from scipy.special import expit, ndtr
 from sklearn.metrics import roc_auc_score
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.leaks import Scorable
 from soup_hub.report import caveats
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.sites import area_within, site_effect
-from soup_hub.splits.leaks import Scorable
 
 NORTH = np.arange(40) < 20
 ILL = (np.arange(40) % 20 < 17) == NORTH  # 85% in the north, 15% in the south

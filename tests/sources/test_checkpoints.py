@@ -10,11 +10,11 @@ from timm.utils import CheckpointSaver, ModelEmaV3
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build, shapes
 from soup_hub.models.weights import write_safetensors
-from soup_hub.records.config import ModelConfig, Preprocessing
 from soup_hub.sources.checkpoints import Checkpoint, describe_checkpoint, read_checkpoint
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.labels import read_labels
 from soup_hub.sources.matching import match_state
+from soup_hub.store.config import ModelConfig, Preprocessing
 
 RAW = {"conv.weight": torch.ones(2, 3), "fc.weight": torch.eye(2), "count": torch.tensor(5)}
 OTHER = {key: tensor * 2 for key, tensor in RAW.items()}

@@ -10,7 +10,7 @@ from torch import nn
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.arguments import Named
+from soup_hub.options.checking import Named
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.opening import open_source
 from tests.support import files

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from soup_hub.data.reading import read_data
+from soup_hub.data.split_data import open_split
 from soup_hub.options.data import ReadingOptions
 from soup_hub.options.training import TrainOptions
-from soup_hub.splits.opening import open_split
-from soup_hub.splits.reading import read_data
 from soup_hub.training.base_model import open_base
 from soup_hub.training.input_size import adapt_to_data, default_size
 from soup_hub.training.settings import resolve_settings

@@ -6,9 +6,9 @@ from PIL import Image
 
 import soup_hub
 from soup_hub.data.augmenting import ImageAugmenter
-from soup_hub.records.config import Preprocessing
-from soup_hub.records.runs import Augmentation
-from soup_hub.training.moves import unsafe_moves
+from soup_hub.store.config import Preprocessing
+from soup_hub.store.runs import Augmentation
+from soup_hub.training.safe_augmentations import unsafe_moves
 
 SHORT = {"image_size": 32, "cycles": 1, "cycle_epochs": 1, "warmup_epochs": 0, "lr": 3e-3, "probe": False}
 SIDES = {"left": np.s_[:, :16], "right": np.s_[:, 16:]}

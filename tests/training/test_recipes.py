@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import soup_hub
 from soup_hub.data.opening import open_cohort
 from soup_hub.options.training import TrainOptions
-from soup_hub.records.runs import Augmentation
+from soup_hub.store.runs import Augmentation
 from soup_hub.training import trials
 from soup_hub.training.base_model import open_base
 from soup_hub.training.objectives import Classification

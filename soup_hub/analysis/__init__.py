@@ -1,1 +1,0 @@
-"""The mathematics of basins and ensemble curves."""

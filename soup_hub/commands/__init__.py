@@ -1,0 +1,1 @@
+"""One file for each public function, which reads as its steps."""

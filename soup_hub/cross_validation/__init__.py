@@ -1,0 +1,1 @@
+"""The folds of a cross-validation, their pooled figures, and one model from all patients."""

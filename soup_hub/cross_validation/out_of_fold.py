@@ -1,0 +1,210 @@
+"""Each fold's predictions for the patients that it held out, and the figures of all folds together."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.brewing.comparisons import stored_rivals
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.cutting import EXCLUDED, linked_units
+from soup_hub.data.inputs import EvalSet
+from soup_hub.data.leaks import Scorable, scorable
+from soup_hub.data.naming import TEST, TRAIN
+from soup_hub.data.tracing import history_of
+from soup_hub.errors import SoupError
+from soup_hub.models.averaging import State
+from soup_hub.options.shared import SelectBy
+from soup_hub.scoring.assessment import assess
+from soup_hub.scoring.decisions import decide, decide_at, fit_threshold
+from soup_hub.scoring.evaluator import ingredient_logits
+from soup_hub.scoring.logits import Logits, probabilities
+from soup_hub.scoring.metrics import figure, finite, metric_name
+from soup_hub.scoring.passes import Scorer
+from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
+from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
+from soup_hub.scoring.thresholds import figures_on, pick_threshold
+from soup_hub.sources.ingredients import Ingredient
+from soup_hub.sources.pinned import find_ingredients, rival_candidates
+from soup_hub.store.files import SAMPLES
+from soup_hub.store.hashes import NO_HASHES
+from soup_hub.store.results import OUT_OF_FOLD, RIVALS, Evaluation, Threshold
+from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
+
+Scores = Mapping[str, NDArray]  # (N, C) probabilities, of the "soup" and of each rival
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    soup: SoupRecord
+    part: Scorable
+    rows: NDArray[np.int64]  # of `part`, in the whole data
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Rows go fold after fold."""
+
+    cohort: Cohort
+    numbers: NDArray[np.int64]  # (N,) each sample's fold
+    probabilities: NDArray  # (N, C), each under a temperature from other folds
+    predicted: NDArray[np.int64]  # (N,) each at a threshold from other folds, if there is one
+    evaluation: Evaluation
+    folds: tuple[Fold, ...]
+    # From all folds, for the final model. No pooled figure rests on them.
+    temperature: float
+    threshold: Threshold | None
+
+
+def soup_record(soup: Ingredient) -> SoupRecord:
+    if not (isinstance(record := soup.origin.record, SoupRecord) and record.digest == soup.digest):
+        raise SoupError(f"{soup.shown} is not the soup that was brewed there. Delete it, and cross-validate again.")
+    return record
+
+
+def predict_folds(soups: Sequence[Ingredient], whole: Cohort, *, look_up: bool = True) -> list[HeldOut]:
+    """By each fold's soup and its rivals, from their saved files. The folds shared out the train split of `whole`."""
+    unscored, found = whole.splits == TRAIN, []
+    for soup in soups:
+        record, (part, rows) = soup_record(soup), _held_out_by(soup, whole, unscored)
+        unscored[rows] = False  # a record lists files by content, and two sites may have the same one
+        found.append(HeldOut(record, part, rows, _scores(soup, record, part.cohort, look_up)))
+    return found
+
+
+def _held_out_by(soup: Ingredient, whole: Cohort, among: NDArray[np.bool_]) -> tuple[Scorable, NDArray[np.int64]]:
+    """The samples that it kept for test and that its history clears, and their rows."""
+    if soup.origin.hashes is None:
+        raise SoupError(f"{soup.shown} has lost its {SAMPLES}. Delete that folder, and cross-validate again.")
+    tested = among & np.isin(whole.ids, soup.origin.hashes.samples.get(TEST, NO_HASHES))
+    cohort = replace(whole, splits=np.where(tested, TEST, EXCLUDED))
+    part = scorable(cohort, TEST, [history_of(soup.origin, cohort)])
+    return part, np.flatnonzero(tested & np.isin(whole.positions, part.cohort.positions))
+
+
+def _scores(soup: Ingredient, record: SoupRecord, cohort: Cohort, look_up: bool) -> Scores:
+    """A fold's soup lies in the folder of its run."""
+    try:
+        snapshots = find_ingredients(soup, rival_candidates(record), [soup.fetch().parents[1]])
+    except SoupError as error:
+        raise SoupError(
+            f"The run of {soup.shown} has lost snapshots that the soup is compared with. Restore them, or delete "
+            "that soup's folder and cross-validate again."
+        ) from error
+    scorer, inputs = Scorer(soup.config), EvalSet(cohort, soup.config.preprocessing)
+
+    def run(model: Ingredient, statistics: State | None = None) -> Logits:
+        return ingredient_logits(model, scorer, inputs, statistics=statistics, look_up=look_up)
+
+    return dict(
+        [("soup", probabilities(run(soup))), *stored_rivals(soup, record, snapshots).probabilities(run).items()]
+    )
+
+
+def pool_folds(
+    folds: Sequence[HeldOut],
+    whole: Cohort,
+    settings: BrewSettings,
+    positive: str | None,
+    sensitivity: float | None,
+    subgroups: Sequence[str] = (),
+    extra: Sequence[str] = (),
+    site_column: str | None = None,
+) -> Pooled:
+    """A patient's own labels have no say in the temperature or the threshold that they are scored under."""
+    scope = pool_samples([Samples.of(fold.part) for fold in folds]).scope
+    cohort = whole.take(np.concatenate([fold.rows for fold in folds]))
+    labelled = whole.split(TRAIN).labels >= 0
+    unscored = int(labelled.sum()) - len(cohort), int((~labelled).sum())
+    patients = f", nor on any of the same {cohort.group_column}" if cohort.group_column else ""
+    clean = f"Training hashes show that no fold was trained on the samples that it scored or their copies{patients}."
+    reason = clean if scope.status == "clean" else scope.status_reason
+    part = Scorable(OUT_OF_FOLD, cohort, *unscored, scope.status, reason)
+    numbers = np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds])
+    apart, balanced = _of_whole_patients(numbers, cohort), folds[0].soup.prevalence.assumed == "equal"
+    raw = pool_predictions([fold.scores for fold in folds])
+
+    def temperature(rows: NDArray[np.bool_]) -> float:
+        if not settings.calibrate:
+            return 1.0
+        return fit_temperature(raw["soup"][rows], cohort.labels[rows], cohort.take(rows).groups, balanced=balanced)
+
+    scores = raw
+    if settings.calibrate:
+        scores = {
+            name: tempered_by_fold(each, cohort.labels, cohort.groups, apart, balanced=balanced)
+            for name, each in raw.items()
+        }
+    final_temperature, threshold, cutoffs = temperature(np.ones(len(cohort), dtype=bool)), None, None
+    predicted = decide(scores["soup"], cohort.label_names)
+    if positive is not None and sensitivity is not None:
+        threshold = pick_threshold(cohort, tempered(raw["soup"], final_temperature), positive, sensitivity)
+        cutoffs = np.empty(len(cohort))
+        for others in (apart != fold for fold in np.unique(apart)):
+            # Under this fold's temperature: the others' own ones have seen its labels.
+            known = tempered(raw["soup"][others], temperature(others)), cohort.labels[others], cohort.label_names
+            cutoffs[~others] = fit_threshold(*known, positive, sensitivity).value
+        predicted = decide_at(scores["soup"], cohort.label_names.index(positive), cutoffs)
+    clinical = figures_on(
+        cohort, scores["soup"], positive, threshold, picked_here=True, subgroups=subgroups, cutoffs=cutoffs
+    )
+    rivals = {name: scores[name] for name in RIVALS if name in scores}
+    evaluation = assess(
+        part,
+        scores["soup"],
+        rivals,
+        select_by=settings.select_by,
+        extra=extra,
+        clinical=clinical,
+        site_column=site_column,
+    )
+    spread = tuple(
+        _figures(fold, {name: each[numbers == number] for name, each in scores.items()}, evaluation.select_by)
+        for number, fold in enumerate(folds)
+    )
+    return Pooled(cohort, numbers, scores["soup"], predicted, evaluation, spread, final_temperature, threshold)
+
+
+def suit_threshold(pooled: Pooled, learned: Callable[[], NDArray]) -> tuple[Pooled, ThresholdCheck | None]:
+    """With a threshold for the final model, whose (N, C) probabilities on the pooled samples `learned` gives.
+
+    The folds' soups gave the threshold, and other weights may give lower probabilities. Samples that a model has
+    learned flatter it, so they cannot show that the aim is met. But a threshold that misses it even there is too high.
+    """
+    rule, clinical, cohort = pooled.threshold, pooled.evaluation.clinical, pooled.cohort
+    if rule is None or clinical is None:
+        return pooled, None
+    scores, index = learned(), cohort.label_names.index(rule.positive)
+    found = float(np.mean(scores[cohort.labels == index, index] >= rule.value))
+    check = ThresholdCheck(value=rule.value, sensitivity=found)
+    if round(found, 9) >= rule.sensitivity:
+        return pooled, check
+    rule = pick_threshold(cohort, scores, rule.positive, rule.sensitivity)
+    evaluation = pooled.evaluation.model_copy(update={"clinical": clinical.model_copy(update={"threshold": rule})})
+    return replace(pooled, threshold=rule, evaluation=evaluation), check
+
+
+def _of_whole_patients(numbers: NDArray[np.int64], cohort: Cohort) -> NDArray[np.int64]:
+    """A patient who was seen at several sites goes with the first of them."""
+    units = linked_units(cohort)
+    first = np.full(units.max() + 1, numbers.max())
+    np.minimum.at(first, units, numbers)
+    return first[units]
+
+
+def _figures(fold: HeldOut, scores: Scores, select_by: SelectBy) -> Fold:
+    cohort = fold.part.cohort
+    scored = {name: finite(figure(metric_name(select_by), each, cohort.labels)) for name, each in scores.items()}
+    return Fold(
+        digest=fold.soup.digest,
+        ingredients=0 if fold.soup.probe_won else len(fold.soup.chosen),
+        samples=len(cohort),
+        groups=cohort.group_count,
+        classes=len(np.unique(cohort.labels)),
+        accuracy=figure("accuracy", scores["soup"], cohort.labels),
+        score=scored["soup"],
+        best_single=scored.get("best_single"),
+        probe=scored.get("probe"),
+    )

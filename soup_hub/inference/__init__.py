@@ -1,1 +1,0 @@
-"""Using finished models: evaluation and prediction."""

@@ -1,0 +1,88 @@
+"""From a class of options to a function's keywords, their checks and their documentation."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache, update_wrapper
+from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
+
+from soup_hub.options.checking import alternatives, checked, is_list
+from soup_hub.progress import notebook_notes
+
+Keywords = ParamSpec("Keywords")
+Options = TypeVar("Options")
+Result = TypeVar("Result")
+
+
+@dataclasses.dataclass(frozen=True)
+class Help:
+    """What both `--help` and the function's docstring say of an option."""
+
+    text: str
+    default: str | None = None  # in words, where the value says too little
+    panel: str | None = None
+    argument: bool = False  # positional on the command line
+    metavar: str | None = None
+    once: bool = False  # repeats are collected only to be refused
+
+
+@dataclasses.dataclass(frozen=True)
+class Keyword:
+    name: str
+    kind: Any  # of one value; None where several types are taken, such as text or a path
+    repeatable: bool
+    default: Any  # `inspect.Parameter.empty` if it is required
+    help: Help
+    hint: Any  # its whole annotation
+
+    @property
+    def description(self) -> str:
+        notes = ["Repeatable."] * (self.repeatable and not self.help.once) + [f"Default: {self.help.default}."] * bool(
+            self.help.default
+        )
+        return " ".join([self.help.text, *notes])
+
+
+def several(value: Any) -> tuple:
+    """A repeatable option takes one value or several."""
+    return tuple(value) if is_list(value) else (value,)
+
+
+@cache
+def keywords_of(options: Callable[..., Any]) -> tuple[Keyword, ...]:
+    """The fields of a dataclass, each written as `Annotated[type, Help(...)]`."""
+    found = []
+    for name, parameter in inspect.signature(options).parameters.items():
+        hint, *limits, help = get_args(parameter.annotation)  # nested `Annotated`s arrive flattened
+        hint = Annotated[hint, *limits] if limits else hint
+        single, repeatable = alternatives(hint)
+        plain = len(single) == 1 and single[0] is not Any and get_origin(single[0]) is not Mapping
+        found.append(Keyword(name, single[0] if plain else None, repeatable, parameter.default, help, hint))
+    return tuple(found)
+
+
+def takes(options: Callable[Keywords, Options]) -> Callable[[Callable[[Options], Result]], Callable[Keywords, Result]]:
+    """Turn a function of one frozen object into a public one whose keywords are that object's fields."""
+
+    def decorate(work: Callable[[Options], Result]) -> Callable[Keywords, Result]:
+        def public(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
+            with notebook_notes():
+                return work(_checked(options(*arguments, **keywords)))
+
+        update_wrapper(public, work)
+        signature = inspect.signature(options)
+        bare = [each.replace(annotation=get_args(each.annotation)[0]) for each in signature.parameters.values()]
+        returned = inspect.signature(work).return_annotation
+        public.__signature__ = inspect.Signature(bare, return_annotation=returned)  # type: ignore[attr-defined]
+        public.__annotations__ = {each.name: each.annotation for each in bare} | {"return": returned}
+        lines = [f"    {keyword.name}: {keyword.description}" for keyword in keywords_of(options)]
+        public.__doc__ = "\n".join([f"{inspect.getdoc(options)}\n\n{inspect.getdoc(work)}\n\nArgs:", *lines])
+        return public
+
+    return decorate
+
+
+def _checked(options: Any) -> Any:
+    declared: Callable[..., Any] = type(options)
+    values = {k.name: checked(getattr(options, k.name), k.hint, k.name) for k in keywords_of(declared)}
+    return dataclasses.replace(options, **values)

@@ -1,0 +1,141 @@
+"""`run.json`. It is pushed, so it holds no path, file name or patient id."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from soup_hub.options.data import Roles, SplitSpec
+from soup_hub.options.frozen import Record
+from soup_hub.options.shared import SelectBy
+from soup_hub.options.sizes import Fit, ImageSize
+from soup_hub.store.base import FORMAT_VERSION, Digest, RepoId
+from soup_hub.store.shown import Shown
+from soup_hub.store.sites import SiteEffect
+
+Flip = Literal["left-right", "up-down", "diagonal"]  # the last makes quarter turns out of the others
+Move = Literal[Flip, "shift", "zoom"]  # what could change a label
+MOVES: dict[Move, str] = {
+    "left-right": "left-right flips",
+    "up-down": "up-down flips",
+    "diagonal": "quarter turns",
+    "shift": "shifts and tilts",
+    "zoom": "zooms",
+}
+PROBE = "probe"  # the snapshot that is the base model under a linear probe
+
+
+class Augmentation(Record):
+    """What is done to training images. Volumes have their own fixed set."""
+
+    operations: NonNegativeInt = 2  # RandAugment's N
+    magnitude: int = Field(default=9, ge=0, le=10)  # RandAugment's M
+    dihedral: bool = False  # flips and right-angle rotations
+    mirror: bool = False  # the one flip of volumes, from left to right
+    left_out: tuple[Move, ...] = ()  # of the flips and the warp, since they may change the label
+    stain_jitter: float = Field(default=0.0, ge=0, le=1)
+    warp: float = Field(default=0.0, ge=0, le=1)  # tilts, zooms and shifts
+
+
+SnapshotName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.+-]*$")]  # a folder and a tag
+
+
+class DataRecord(Record):
+    hub_id: RepoId | None  # None for local data
+    config_name: str | None
+    group_column: str | None  # None: split by image
+    roles: Roles | None = None  # None in format 1
+    groups_declined: bool = False  # split by image because the user said so, not for want of a column
+    groups_apart: bool = False  # no group of the train split is in another split
+    split: SplitSpec
+    train_is_all_seen: bool = False  # ancestors and ingredients saw nothing but this train split, and validation
+    sizes: dict[str, int]  # by split
+    digests: dict[str, Digest]  # by split, over the samples' content and labels
+
+    @property
+    def reading(self) -> Roles:
+        group_column = self.group_column or ("none" if self.groups_declined else None)
+        return self.roles or Roles(group_column=group_column, plain_layout=True, literal=True)
+
+
+class TrainSettings(Record):
+    image_size: ImageSize | None
+    fit: Fit = "crop"
+    voxel_size: PositiveFloat | None = None
+    batch_size: PositiveInt
+    lr: tuple[PositiveFloat, ...] = Field(min_length=1)
+    min_lr: float | None = Field(ge=0)  # None: a hundredth of each leg's rate
+    weight_decay: float = Field(ge=0)
+    seed: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    warmup_epochs: NonNegativeInt
+    cycles: PositiveInt
+    cycle_epochs: PositiveInt
+    schedule: Literal["cyclic", "constant", "step"]
+    gamma: float = Field(gt=0, le=1)
+    augmentation: Augmentation
+    freeze_backbone: bool
+    pretrained: bool
+    independent: bool
+    objective: Literal["classification", "contrastive"]
+    age_column: str | None
+    sigma: PositiveFloat
+    temperature: PositiveFloat
+    select_by: SelectBy = "accuracy"
+    balanced: bool = False  # the loss is logit-adjusted, so the model takes all classes for equally common
+    probe: bool = False  # the head starts from a linear probe, which the run keeps
+    cached_features: bool = False  # a frozen backbone sees each sample once, and nothing is augmented
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    layer_decay: float = Field(default=1.0, gt=0, le=1)  # a layer's rate, over that of the layer after it
+    clip_gradients: float = Field(default=0.0, ge=0)  # the gradient's largest norm; 0 for no limit
+    warmup_may_end: bool = False  # before `warmup_epochs`; a start's `epoch` says when it did
+    mixed_precision: str  # by Accelerate's names
+    # From Accelerate
+    gradient_accumulation: PositiveInt
+    processes: PositiveInt
+
+
+class Snapshot(Record):
+    name: SnapshotName
+    leg: str  # "" in a run of one leg, and for the start that legs share
+    cycle: NonNegativeInt  # 0 is a start or the probe, which are no ingredients
+    digest: Digest  # SHA-256 of model.safetensors
+    epoch: NonNegativeInt  # epochs trained, warm-up included
+    rate: float | None  # of the last step
+    train_loss: float | None
+    accuracy: float | None  # on validation; None for contrastive pretraining
+    loss: float | None  # the plain mean, whatever the run selects by
+    score: float | None = None  # the run's `select_by`, on validation; None in format 1
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """What `@best` maximises: the validation score, then the lower loss."""
+        return (self.accuracy if self.score is None else self.score) or 0, -(self.loss or 0)
+
+
+LINK = r"https://[A-Za-z0-9_./%#?=&~+-]+"
+
+
+class BaseTerms(Record):
+    """Those of a model from elsewhere that the weights descend from."""
+
+    repo: RepoId | None = None  # None for local weights
+    license: str | None = None  # None: not known
+    link: str | None = Field(default=None, pattern=f"^{LINK}$")  # to the licence's text
+    gated: bool | None = None  # None: the Hub was not asked
+
+
+class RunRecord(Shown, Record):
+    format_version: int = FORMAT_VERSION
+    id: str  # tells this run's repo from another's
+    architecture: str
+    base_model: RepoId | None  # None for a random or a local start
+    base_digest: Digest | None  # of the weights, when the run left from a snapshot, a checkpoint or an encoder
+    license: str | None
+    license_given: bool = False  # by the user, not inherited
+    known_licenses: tuple[str, ...]  # of the models and data that it was made from
+    base_terms: tuple[BaseTerms, ...] = ()
+    history_complete: bool  # False if an ancestor has no training record
+    data: DataRecord
+    site: SiteEffect | None = None  # where the site predicts the label; None before format 3
+    settings: TrainSettings
+    snapshots: tuple[Snapshot, ...]  # in the order of writing, starts included
+    versions: dict[str, str]

@@ -1,0 +1,184 @@
+"""`soup.json`. It is pushed, so it holds no path, file name or patient id."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from soup_hub.options.frozen import Record
+from soup_hub.options.shared import BatchNorm, SelectBy
+from soup_hub.store.base import FORMAT_VERSION, Commit, Digest, RepoId
+from soup_hub.store.results import Evaluation, RivalName, Status, Threshold
+from soup_hub.store.runs import BaseTerms, DataRecord
+from soup_hub.store.shown import Shown
+
+Final = Literal["retrain", "average", "fold"]  # one more run, the mean of the folds' soups, or one of those
+Temperature = Annotated[float, Field(ge=0.01, le=100)]
+
+
+class Candidate(Record):
+    """A model that a brew looked at. Local ones are named by their SOURCE's position, as in `local-1/cycle-003`."""
+
+    name: str
+    repo: RepoId | None = None
+    commit: Commit | None = None
+    digest: Digest | None = None
+    label_names: tuple[str, ...] | None = None  # only where the order differs from the soup's
+    rejection: str | None = None
+    accuracy: float | None = None  # on validation
+    loss: float | None = None  # the plain mean, whatever the soup is selected by
+    score: float | None = None  # the soup's `select_by`; None in format 1
+    diversity: float | None = None
+    accuracy_rank: int | None = None
+    score_rank: int | None = None
+    diversity_rank: int | None = None
+    front: int | None = None
+    rank: int | None = None
+    position: int | None = None  # in the order of summing; None unless it is in the soup
+    coefficient: float | None = None
+    tensor_coefficients: dict[str, float] = {}  # overrides of `coefficient`
+    refreshed: bool = False  # as the best single or in the ensemble, it has refreshed BatchNorm statistics
+
+    @property
+    def merit(self) -> float | None:
+        """The score that it was ranked by."""
+        return self.accuracy if self.score is None else self.score
+
+    @property
+    def merit_rank(self) -> int | None:
+        return self.score_rank or self.accuracy_rank
+
+
+class Trial(Record):
+    """A blend that was really scored on validation."""
+
+    size: int
+    batchnorm: Literal["average", "refresh"]
+    accuracy: float
+    loss: float
+    score: float | None = None  # as a candidate's
+
+    @property
+    def merit(self) -> float:
+        return self.accuracy if self.score is None else self.score
+
+
+class BrewSettings(Record):
+    method: str
+    top: str | None
+    select_by: SelectBy = "accuracy"
+    ranking: Literal["nds", "rank-sum"]
+    batchnorm: BatchNorm
+    split: str
+    tau: float | None = Field(ge=0, le=1)
+    calibrate: bool = False
+    ema: bool
+    mixed_precision: str
+
+
+class Prevalence(Record):
+    """How common the probabilities take each class to be: all alike, as in the training data, or not known."""
+
+    assumed: Literal["equal", "training", "unknown"] = "unknown"
+    shares: tuple[float, ...] = ()  # of the training data, by class, where it was at hand
+
+
+class Cost(Record):
+    """Measured forward time in float32, for one pass and for as many as the soup has ingredients."""
+
+    parameters: int
+    soup_ms_per_sample: float
+    ensemble_ms_per_sample: float
+    device: str
+
+
+class Fold(Record):
+    """One fold's soup, on the samples that it held out. Scores are the soup's `select_by`; None where undefined."""
+
+    digest: Digest  # of its soup's weights
+    ingredients: int  # 0 where the probe won
+    samples: int
+    groups: int | None
+    classes: int  # that those samples hold
+    accuracy: float
+    score: float | None
+    best_single: float | None
+    probe: float | None
+    site: str | None = Field(default=None, exclude=True)  # in no dump, so that no record can carry it to the Hub
+
+
+class ThresholdCheck(Record):
+    """The folds' threshold, tried with the final model on the folds' samples. It has learned those."""
+
+    value: float  # the soup's own is lower if this one missed the aim
+    sensitivity: float
+
+
+class Folds(Record):
+    """How a soup came out of a cross-validation. Its `evaluation` is then of the folds' soups, pooled."""
+
+    by_site: bool
+    folds: tuple[Fold, ...] = Field(min_length=2)
+    final: Final
+    collapsed: tuple[Final, ...]  # the ways that were tried before it
+    untrained: int  # samples of the folds that none of its ingredients was trained on
+    test: Evaluation | None  # of its own weights, on samples that were in no fold
+    threshold_check: ThresholdCheck | None = None  # None without a threshold, and before format 3
+
+
+class SoupRecord(Shown, Record):
+    format_version: int = FORMAT_VERSION
+    architecture: str
+    base_models: tuple[RepoId, ...] = ()  # what the chosen ingredients' runs left from, where that is on the Hub
+    digest: Digest  # SHA-256 of model.safetensors
+    config_digest: Digest | None = None  # of config.json
+    statistics_digest: Digest | None = None  # of batchnorm.safetensors, if a candidate is refreshed
+    license: str | None
+    license_given: bool = False
+    known_licenses: tuple[str, ...]
+    base_terms: tuple[BaseTerms, ...] = ()
+    # What has joined since `license` was given to an earlier soup; and the settings that the user has dropped.
+    unvouched: tuple[BaseTerms, ...] = Field(default=(), exclude_if=lambda value: not value)
+    forgotten: tuple[str, ...] = Field(default=(), exclude_if=lambda value: not value)
+    history_complete: bool  # False if an ingredient has no training record
+    data: DataRecord
+    data_versions: tuple[Digest, ...] = ()  # of the whole data, and of the earlier data that it was found to continue
+    settings: BrewSettings
+    method_title: str
+    method_reference: str
+    candidates: tuple[Candidate, ...]  # by rank, then the rejected
+    start: Candidate | None  # if the recipe draws on the shared start
+    probe: Candidate | None = None  # the best linear probe of the ingredients' runs; it has a position if it won
+    soup_score: float | None = None  # on validation, of the fine-tuned model that the probe was set against
+    prevalence: Prevalence = Prevalence()
+    temperature: Temperature = 1.0  # the head's tensors were divided by it, after averaging
+    rival_temperatures: dict[RivalName, Temperature] = {}  # each one's own, by the same rule
+    threshold: Threshold | None = None  # on the shipped model's probabilities; None: the arg max decides
+    best_single: str  # a candidate's name; empty after a cross-validation, where each fold has its own
+    batchnorm: Literal["average", "refresh", "none"]  # what was shipped; "none" if the model has no BatchNorm
+    trials: tuple[Trial, ...]
+    ensemble_by_size: tuple[float, ...]  # validation score of the ensemble of the top 1, 2, ... candidates
+    validation_samples: int
+    validation_status: Status
+    evaluation: Evaluation  # on test, or on validation if the data has no labelled test split
+    cross_validation: Folds | None = Field(default=None, exclude_if=lambda value: value is None)
+    cost: Cost
+    figures: tuple[str, ...] = ()  # file names beside the card
+    versions: dict[str, str]
+
+    @property
+    def chosen(self) -> tuple[Candidate, ...]:
+        return tuple(item for item in (*self.candidates, self.probe) if item and item.position is not None)
+
+    @property
+    def probe_won(self) -> bool:
+        return self.probe is not None and self.probe.position is not None
+
+    @property
+    def old_verdict(self) -> bool:
+        """Format 1 has intervals of another method, and never refreshed what the soup is compared with."""
+        return self.format_version < 2
+
+    @property
+    def has_caveats(self) -> bool:
+        """Earlier formats have none on their cards, and narrower intervals for differences and predictive values."""
+        return self.format_version > 2

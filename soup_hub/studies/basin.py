@@ -1,0 +1,138 @@
+"""`basin()`: whether two models share a basin, from the line between them."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+
+from soup_hub.commands.evaluate import unseen_part
+from soup_hub.errors import SoupError
+from soup_hub.models.building import parameter_keys
+from soup_hub.models.compatibility import mismatch
+from soup_hub.options.keywords import takes
+from soup_hub.options.studies import BasinOptions
+from soup_hub.processes import join, on_main
+from soup_hub.report.numbers import decimal, percent
+from soup_hub.report.study_figures import path_figure
+from soup_hub.report.templates import render
+from soup_hub.report.text import write_csv
+from soup_hub.report.wording import Table, split_caption
+from soup_hub.scoring.barriers import Walls, check_walls
+from soup_hub.scoring.ensembles import common_labels, open_models
+from soup_hub.scoring.evaluator import Evaluator
+from soup_hub.scoring.logits import loss
+from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.results import Scope
+from soup_hub.store.shown import Shown
+from soup_hub.studies.interpolation import POINT_COLUMNS, Interpolation, barrier_table, grid, interpolate
+from soup_hub.studies.report_folder import REPORT, ReportFolder, read_figures
+
+log = logging.getLogger("soup_hub")
+
+
+@dataclass(frozen=True, repr=False)
+class Basin(Shown):
+    folder: Path
+    a: str  # at g = 1
+    b: str  # at g = 0
+    scope: Scope
+    path: Interpolation
+    walls: Walls
+    distance: float  # between the two models' parameters
+    noise_deviation: float  # of the Gaussian noise on each parameter
+    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
+
+    @property
+    def shared_basin(self) -> bool:
+        return self.path.shared_basin
+
+    @property
+    def barrier_table(self) -> Table:
+        return barrier_table([("B to A", self.path)])
+
+    @property
+    def point_table(self) -> Table:
+        path = self.path
+        points = zip(path.g, path.loss, path.accuracy, path.roc_auc, strict=True)
+        ends = {0.0: " (B)", 1.0: " (A)"}
+        rows = [
+            [f"{g:.3f}{ends.get(g, '')}", decimal(cost), percent(rate), decimal(auc)] for g, cost, rate, auc in points
+        ]
+        return ["g", "Loss", "Accuracy", "ROC-AUC"], rows
+
+
+@takes(BasinOptions)
+def basin(options: BasinOptions) -> Basin:
+    """Returns the scores of g a + (1 - g) b, and the verdict."""
+    join()
+    folder = ReportFolder(Path(options.output), "basin")
+    on_main(folder.check)
+    first, second = open_models([options.a, options.b], GivenSettings.of(options))
+    common_labels([first, second])
+    if reason := mismatch(second.config, first.config):
+        raise SoupError(f"No line joins {first.shown} to {second.shown}, which has {reason}.")
+    data, part = unseen_part([first, second], options.dataset, options, options.split, options.keep_leaked)
+    evaluator = Evaluator(first.config, part.cohort, data.cohort, options.batchnorm, select_by=options.select_by)
+    distance, count = _distance(evaluator, first, second)
+    if not distance:
+        raise SoupError(f"{first.shown} and {second.shown} have the same weights. Name two different models.")
+
+    g = grid(options.points, options.beyond)
+    log.info("Scoring %d points on %d samples.", len(g), len(part.cohort))
+    path = interpolate(evaluator, first, second, g, options.tau)
+    deviation = options.noise * distance / math.sqrt(count)
+    noisy = [_noisy_losses(evaluator, end, deviation, options, path.batchnorm == "refresh") for end in (second, first)]
+    walls = check_walls(g, [math.inf if value is None else value for value in path.loss], noisy)
+    result = Basin(folder.path, first.shown, second.shown, part.scope, path, walls, distance, deviation)
+    on_main(lambda: _write(folder, result, options))
+    return replace(result, figures=read_figures(folder.path))
+
+
+def _distance(evaluator: Evaluator, first: Ingredient, second: Ingredient) -> tuple[float, int]:
+    """The Euclidean distance between the parameters, and their number."""
+    one, other = (evaluator.read(model) for model in (first, second))
+    keys = parameter_keys(evaluator.config)
+    squares = sum(float((one[key].double() - other[key]).square().sum()) for key in keys)
+    return math.sqrt(squares), sum(one[key].numel() for key in keys)
+
+
+def _noisy_losses(
+    evaluator: Evaluator, end: Ingredient, deviation: float, options: BasinOptions, refreshed: bool
+) -> list[float]:
+    state, generator = evaluator.read(end), torch.Generator().manual_seed(options.seed)
+    losses = []
+    for _ in range(options.draws):
+        noisy = dict(state)
+        for key in parameter_keys(evaluator.config):
+            noisy[key] = state[key] + deviation * torch.randn(state[key].shape, generator=generator)
+        losses.append(loss(evaluator.run(evaluator.refreshed(noisy) if refreshed else noisy), evaluator.labels))
+    return losses
+
+
+def _wall_table(check: Walls) -> Table:
+    holds = {True: "yes", False: "no", None: "not sampled: pass --beyond"}
+    needed = f"at least {decimal(2 * check.epsilon)}"
+    return ["Rise over the mean loss", "At B", "At A", "Needed", "Holds"], [
+        ["Past the end", *map(decimal, check.rise_past_edges), needed, holds[check.rises_past_edges]],
+        ["Under noise", *map(decimal, check.rise_under_noise), needed, holds[check.rises_under_noise]],
+    ]
+
+
+def _write(folder: ReportFolder, result: Basin, options: BasinOptions) -> None:
+    path = result.path
+    with folder.replacing() as draft:
+        title = f"From B to A: {split_caption(result.scope)}"
+        path_figure(draft / "path.png", [path.trace("")], title, "g (B at 0, A at 1)")
+        write_csv(draft / "path.csv", [*POINT_COLUMNS, "status"], [(*row, result.scope.status) for row in path.rows])
+        text = render(
+            "basin.md.jinja",
+            result=result,
+            settings=options,
+            barriers=result.barrier_table,
+            walls=_wall_table(result.walls),
+        )
+        (draft / REPORT).write_text(text, encoding="utf-8")

@@ -1,0 +1,130 @@
+"""`ensemble()`: ROC-AUC against ensemble size."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from soup_hub.commands.evaluate import unseen_part
+from soup_hub.errors import SoupError
+from soup_hub.options.keywords import several, takes
+from soup_hub.options.shared import Source
+from soup_hub.options.studies import EnsembleOptions, Members
+from soup_hub.processes import join, on_main
+from soup_hub.report.numbers import decimal
+from soup_hub.report.templates import render
+from soup_hub.report.text import write_csv
+from soup_hub.report.wording import Table, split_caption
+from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.ingredients import Ingredient
+from soup_hub.sources.opening import open_source
+from soup_hub.sources.review import review
+from soup_hub.store.results import Scope
+from soup_hub.store.shown import Shown
+from soup_hub.studies.members import (
+    CURVE_COLUMNS,
+    Group,
+    curve_table,
+    draw_groups,
+    independence,
+    measure_group,
+    member_probabilities,
+    pick,
+    uniform_soup,
+)
+from soup_hub.studies.report_folder import REPORT, ReportFolder, read_figures
+from soup_hub.studies.subsets import DEFAULT_SIZES
+
+log = logging.getLogger("soup_hub")
+
+_UNNAMED = "ensemble"
+
+
+@dataclass(frozen=True, repr=False)
+class EnsembleCurves(Shown):
+    folder: Path
+    scope: Scope
+    groups: tuple[Group, ...]
+    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
+
+    @property
+    def curve_table(self) -> Table:
+        return curve_table(self.groups)
+
+
+@takes(EnsembleOptions)
+def ensemble(options: EnsembleOptions) -> EnsembleCurves:
+    """Returns a curve for `sources` and one for each named `group`, all on the same samples."""
+    join()
+    named = ([(_UNNAMED, options.sources)] if options.sources else []) + list((options.group or {}).items())
+    if not named:
+        raise SoupError("Name at least one SOURCE, or a --group NAME=SOURCE.")
+    if len(dict(named)) < len(named):
+        raise SoupError(f"The SOURCEs outside any group are called {_UNNAMED!r}. Give that --group another name.")
+    if options.dataset is None:
+        raise SoupError("--dataset is needed to score the members.")
+    folder = ReportFolder(Path(options.output), "ensemble")
+    on_main(folder.check)
+    given = GivenSettings.of(options)
+    picked = {name: _open_group(name, several(each), given, options.members) for name, each in named}
+    everyone = [item for models in picked.values() for item in models]
+    review(given, everyone)
+    data, part = unseen_part(everyone, options.dataset, options, options.split, options.keep_leaked)
+    sizes = several(options.sizes or DEFAULT_SIZES)
+    if len(np.unique(part.cohort.labels)) < 2:
+        raise SoupError(f"ROC-AUC needs two classes, and the {part.split} split holds one. Choose another --split.")
+
+    soups = {
+        name: uniform_soup(models, data, part, options.batchnorm, options.select_by, options.tau)
+        for name, models in picked.items()
+    }
+    no_choice = options.batchnorm == "auto" and all(soup is None for soup, _ in soups.values())  # none to match
+    groups = []
+    for name, models in picked.items():
+        log.info("%s: scoring %d models on %d samples.", name, len(models), len(part.cohort))
+        scores, on_members = member_probabilities(
+            models, data, part, "average" if no_choice else options.batchnorm, options.select_by
+        )
+        soup, on_soup = soups[name]
+        notes = [independence(models), on_soup, *on_members]
+        if part.split == "validation" and options.members != "all":
+            notes.append("Where these samples also picked a snapshot, the figures are optimistic.")
+        shown, truth = [item.shown for item in models], part.cohort.labels
+        groups.append(
+            measure_group(
+                name, shown, scores, soup, truth, notes, sizes=sizes, subsets=options.subsets, seed=options.seed
+            )
+        )
+    result = EnsembleCurves(folder.path, part.scope, tuple(groups))
+    on_main(lambda: _write(folder, result, options))
+    return replace(result, figures=read_figures(folder.path))
+
+
+def _open_group(name: str, sources: Sequence[Source], given: GivenSettings, members: Members) -> list[Ingredient]:
+    models = pick([open_source(source, given) for source in sources], members)
+    if len(models) < 2:
+        raise SoupError(
+            f"The group {name!r} needs at least two different models, and has {len(models)}. "
+            "Add SOURCEs, or take every snapshot of a run with --members all."
+        )
+    return models
+
+
+def _write(folder: ReportFolder, result: EnsembleCurves, options: EnsembleOptions) -> None:
+    groups, status = result.groups, result.scope.status
+    members = [(g.name, *member) for g in groups for member in zip(g.members, g.member_roc_auc, strict=True)]
+    with folder.replacing() as draft:
+        draw_groups(draft / "curves.png", groups, f"Ensembles by size: {split_caption(result.scope)}")
+        write_csv(draft / "curves.csv", [*CURVE_COLUMNS, "status"], [(*row, status) for g in groups for row in g.rows])
+        write_csv(draft / "members.csv", ["group", "member", "roc_auc", "status"], [(*row, status) for row in members])
+        text = render(
+            "ensemble.md.jinja",
+            result=result,
+            subsets=options.subsets,
+            seed=options.seed,
+            curves=result.curve_table,
+            members=(["Group", "Member", "ROC-AUC"], [(*row[:2], decimal(row[2], 4)) for row in members]),
+        )
+        (draft / REPORT).write_text(text, encoding="utf-8")

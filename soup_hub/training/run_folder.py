@@ -1,0 +1,212 @@
+"""The run folder. A snapshot exists once `run.json` lists it, and everything that it needs is written before."""
+
+import io
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.numpy
+import torch
+from safetensors import SafetensorError
+
+from soup_hub.data.histories import History
+from soup_hub.data.origins import Origin
+from soup_hub.data.tables import flattened
+from soup_hub.errors import SoupError
+from soup_hub.models.averaging import State
+from soup_hub.models.weights import read_safetensors, write_model
+from soup_hub.publishing.relicensing import store_license
+from soup_hub.publishing.terms import Terms, terms_of
+from soup_hub.report.cards import read_card, run_card, write_card
+from soup_hub.scoring.logits import Logits
+from soup_hub.store.config import ModelConfig, dump_config, parse_config
+from soup_hub.store.disk import atomic, exclusive, model_folder, set_aside, sweep, write_bytes
+from soup_hub.store.files import CARD, CONFIG, GROUPS, LOGITS, RUN_INDEX, SAMPLES, WEIGHTS, dump_record, parse_record
+from soup_hub.store.hashes import read_hashes, write_hashes
+from soup_hub.store.runs import PROBE, RunRecord, Snapshot, TrainSettings
+from soup_hub.training.schedules import stages
+
+_RESUME = ".resume"
+
+
+class NewSnapshot(NamedTuple):
+    fields: Mapping[str, Any]  # of its `Snapshot`, but for the digest
+    config: ModelConfig
+    state: State
+    logits: Logits | None  # on validation
+    extras: dict[str, Any] | None  # for resuming; the probe needs none
+    fault: str | None = None  # why a listed snapshot was trained again
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def earlier(self) -> RunRecord | None:
+        """The run that is already here. Anything else is refused."""
+        if (model_folder(self.path) / RUN_INDEX).is_file():
+            return parse_record(RunRecord, (self.path / RUN_INDEX).read_bytes())
+        if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            raise SoupError(f"{self.path} holds something that is not a run. Choose a new or empty --output.")
+        return None
+
+    def begun(self) -> list[Origin]:
+        """The run that is here, if it has snapshots: its data is to be read as it was."""
+        record = self.earlier()
+        if record is None or not record.snapshots:
+            return []
+        return [
+            Origin(
+                str(self.path),
+                record=record,
+                hashes=read_hashes(self.path / SAMPLES, None) if self._has_hashes() else None,
+            )
+        ]
+
+    def stored_settings(self) -> TrainSettings | None:
+        """Those of the run that is here, if it has snapshots."""
+        record = self.earlier()
+        return record.settings if record and record.snapshots else None
+
+    def stored_config(self) -> ModelConfig | None:
+        """That of the latest snapshot that has one."""
+        record = self.earlier()
+        return next(
+            filter(None, (self._config(each.name) for each in reversed(record.snapshots if record else ()))), None
+        )
+
+    def lock(self) -> AbstractContextManager[None]:
+        return exclusive(self.path, inside=True)
+
+    def begin(self, wanted: RunRecord, config: ModelConfig, history: History) -> RunRecord:
+        """Start `wanted`, or go on with the same run from where it stopped. A whole, finished run is not touched."""
+        earlier, names = self.earlier(), [stage.name for stage in stages(wanted.settings)]
+        record, finished = wanted, False
+        if earlier is not None and earlier.snapshots:
+            self._check_same(earlier, wanted, config)
+            finished = len(earlier.snapshots) == len(names)
+            earlier = self._relicense(earlier, terms_of(wanted), finished)
+            record = (
+                earlier if finished else wanted.model_copy(update={"id": earlier.id, "snapshots": earlier.snapshots})
+            )
+        else:
+            write_bytes(self.path / RUN_INDEX, dump_record(record))
+        for target in (RUN_INDEX, CARD, LOGITS, SAMPLES, GROUPS, *names):
+            sweep(self.path / target)
+        for name in names:
+            sweep(self.extras(name))
+        if not finished or not self._has_hashes():
+            write_hashes(self.path, history.stored())
+        if not record.snapshots or not (self.path / CARD).exists():
+            write_card(self.path, run_card(record, config, read_card(self.path)))
+        for snapshot in record.snapshots:
+            if self.weights(snapshot.name).is_file() and self._config(snapshot.name) is None:
+                set_aside(file := self.path / snapshot.name / CONFIG)
+                write_bytes(file, dump_config(config.model_copy(update={"license": record.license})))
+        return record
+
+    def add(self, record: RunRecord, new: NewSnapshot) -> RunRecord:
+        """Store a new snapshot, or a lost one that came out the same again."""
+        fields, config, state, logits, extras, fault = new
+        name = fields["name"]
+        listed = next((snapshot for snapshot in record.snapshots if snapshot.name == name), None)
+        with atomic(self.path / name, merge=True) as draft:
+            digest = write_model(draft, config, state)
+            if listed and listed.digest != digest:
+                raise SoupError(
+                    f"{fault}, and it cannot be rebuilt: training {name} again gave other weights, as it does on a "
+                    "GPU or another machine. Restore the file, or start a new run with --model SNAPSHOT. "
+                    "To brew without a snapshot, delete its folder."
+                )
+            if extras and (not listed or not listed.cycle or name in _latest(record).values()):
+                buffer = io.BytesIO()  # torch.save hides a full disk behind an error of its own
+                torch.save(extras, buffer)
+                write_bytes(self.extras(name), buffer.getvalue())
+        if logits is not None:
+            write_bytes(self.path / LOGITS, safetensors.numpy.save(self._logits() | {name: logits}))
+        if listed:
+            return record
+        record = record.model_copy(update={"snapshots": (*record.snapshots, Snapshot(digest=digest, **fields))})
+        write_card(self.path, run_card(record, config, read_card(self.path)))
+        write_bytes(self.path / RUN_INDEX, dump_record(record))
+        self.prune(record)
+        return record
+
+    def read(self, name: str) -> tuple[State, dict[str, Any] | None]:
+        """A snapshot's weights and the optimiser's state at that point."""
+        extras = None if name == PROBE else torch.load(self.extras(name), map_location="cpu", weights_only=True)
+        return read_safetensors(self.weights(name)), extras
+
+    def prune(self, record: RunRecord) -> None:
+        """Optimiser state is twice the model's size, so only that from which a leg may go on is kept."""
+        latest, settings = _latest(record), record.settings
+        if len(latest.keys() - {""}) == len(settings.lr) * len(settings.seed):
+            latest.pop("", None)
+        for snapshot in record.snapshots:
+            if snapshot.name not in latest.values():
+                self.extras(snapshot.name).unlink(missing_ok=True)
+
+    def weights(self, name: str) -> Path:
+        return self.path / name / WEIGHTS
+
+    def extras(self, name: str) -> Path:
+        return self.path / _RESUME / f"{name}.pt"
+
+    def _relicense(self, earlier: RunRecord, terms: Terms, finished: bool) -> RunRecord:
+        """A given licence reaches the snapshots that are there. So does an inherited one, if the run goes on."""
+        if terms.license_given:
+            changed = earlier.license != terms.license or not terms_of(earlier).license_given
+        else:
+            changed = not finished and earlier.license != terms.license
+        if changed:
+            earlier = earlier.model_copy(update=terms._asdict())
+            store_license(self.path, earlier)
+        return earlier
+
+    def _logits(self) -> dict[str, Logits]:
+        try:
+            return safetensors.numpy.load((self.path / LOGITS).read_bytes())
+        except (FileNotFoundError, SafetensorError):  # they only save time
+            return {}
+
+    def _config(self, name: str) -> ModelConfig | None:
+        try:
+            return parse_config((self.path / name / CONFIG).read_bytes())
+        except (SoupError, FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _has_hashes(self) -> bool:
+        try:
+            read_hashes(self.path / SAMPLES, self.path / GROUPS)
+        except (SoupError, FileNotFoundError):
+            return False
+        return True
+
+    def _check_same(self, earlier: RunRecord, wanted: RunRecord, config: ModelConfig) -> None:
+        free: dict[str, Any] = dict.fromkeys(("format_version", "id", "snapshots", "versions", *Terms._fields), True)
+        free["data"] = {"roles"}  # the digests show whether the data is read as it was
+        free["site"] = True  # it shapes nothing
+        if [snapshot.name for snapshot in earlier.snapshots] == [PROBE]:  # as when the first step ran out of memory
+            free["settings"] = {"batch_size", "gradient_accumulation", "processes", "lr"}
+        was, now = (flattened(record.model_dump(mode="json", exclude=free)) for record in (earlier, wanted))
+        if stored := self.stored_config():
+            for side, model in ((was, stored), (now, parse_config(dump_config(config)))):
+                side.update(flattened({"model": model.model_dump(mode="json", exclude={"license"})}))
+        if wanted.settings.cycles > earlier.settings.cycles:
+            was["settings.cycles"] = wanted.settings.cycles
+        differences = [
+            f"  {key.removeprefix('settings.')}: {was.get(key)} in the run, {now.get(key)} now"
+            for key in was | now
+            if was.get(key) != now.get(key)
+        ]
+        if differences:
+            raise SoupError(
+                "\n".join([f"{self.path} holds a run with other settings or data:", *differences])
+                + "\nRepeat its command to resume it (more --cycles extends it), or choose another --output."
+            )
+
+
+def _latest(record: RunRecord) -> dict[str, str]:
+    """The name of each leg's last snapshot."""
+    return {snapshot.leg: snapshot.name for snapshot in record.snapshots}

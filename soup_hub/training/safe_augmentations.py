@@ -1,0 +1,118 @@
+"""Which flips and warps keep the label: those after which a probe still tells every pair of classes apart.
+
+A probe that cannot tell two classes apart at all shows nothing, since a side or a place may be just what it misses.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr
+from sklearn.linear_model import Ridge
+from sklearn.utils.class_weight import compute_sample_weight
+from torch.nn import functional
+
+from soup_hub.data.augmenting import ImageAugmenter
+from soup_hub.data.inputs import EvalSet, as_image
+from soup_hub.processes import on_main
+from soup_hub.store.runs import Augmentation, Move, TrainSettings
+from soup_hub.training.probe import few_threads
+
+_FOLDS = 5
+_PENALTY = 0.5  # for each standardised feature
+# In ROC-AUC. A pair is told apart if it leads chance by `_ERRORS` standard errors or, with few patients, by `_LEAD`.
+_ERRORS, _LEAD = 2.5, 0.15
+_HARM = 0.05  # a move harms a pair if it costs this much, and `_ERRORS` standard errors
+_DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
+
+
+class Moved(EvalSet):
+    """The samples of `plain`, each after one move, as training would make it."""
+
+    def __init__(self, plain: EvalSet, move: Move, settings: TrainSettings) -> None:
+        vars(self).update(vars(plain))  # so that nothing is decoded again
+        self._move, self._settings = move, settings
+
+    def samples(self, rows: ArrayLike) -> torch.Tensor:
+        samples = super().samples(rows)  # (N, H, W, C), or (N, 1, X, Y, Z)
+        if self._move in ("left-right", "up-down"):
+            return samples.flip(2 if self._move == "left-right" else 1)
+        if self._move == "diagonal":
+            return samples.transpose(1, 2).contiguous()
+        warp = Augmentation(warp=self._settings.augmentation.warp, left_out=("shift",) if self._move == "zoom" else ())
+        warped = ImageAugmenter(self.preprocessing, warp, crops=self._settings.fit == "crop").warped
+        pairs = zip(samples.numpy(), np.asarray(rows).tolist(), strict=True)
+        images = [warped(as_image(sample), np.random.default_rng(row)) for sample, row in pairs]
+        return torch.from_numpy(np.stack([np.atleast_3d(np.asarray(image)) for image in images]))
+
+
+def layout(inputs: EvalSet, rows: NDArray[np.int64]) -> NDArray[np.float32]:
+    """What pooled features may have learned to ignore: a thumbnail, and which way an image's sharpest edges face."""
+
+    def describe(samples: torch.Tensor) -> torch.Tensor:
+        if inputs.cohort.volumes:
+            return functional.adaptive_avg_pool3d(samples, 4).flatten(1)
+        grey = samples.float().mean(dim=3)
+        steps = [(grey - grey.roll(step, (1, 2)))[:, 1:-1, 1:-1].flatten(1) for step in _DIRECTIONS]
+        skews = [each.pow(3).sum(1) / (each.abs().pow(3).sum(1) + 1) for each in steps]
+        return torch.cat([functional.adaptive_avg_pool2d(grey, 4).flatten(1), torch.stack(skews, dim=1)], dim=1)
+
+    return torch.cat([describe(inputs.samples(rows[start : start + 8])) for start in range(0, len(rows), 8)]).numpy()
+
+
+def unsafe_moves(
+    moves: Sequence[Move],
+    features: Callable[[Move | None], NDArray[np.float32]],
+    labels: NDArray[np.int64],
+    patients: NDArray[np.uint64],
+) -> tuple[Move, ...]:
+    """Of `moves`, in the order of `Move`. `features` gives those of the samples after a move, or as they are."""
+    labels, unmoved = np.unique(labels, return_inverse=True)[1], features(None)
+    table = pd.DataFrame({"label": labels, "patient": patients})
+    folds = (table.groupby("patient", sort=False).first().groupby("label").cumcount() % _FOLDS).loc[patients].to_numpy()
+    plain = on_main(lambda: _told_apart([unmoved], labels, folds))
+    enough = 0.5 + np.minimum(_ERRORS * _error(0.5, table.groupby("label").patient.nunique().to_numpy()), _LEAD)
+
+    def is_unsafe(move: Move) -> bool:
+        # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.
+        if move in ("diagonal", "shift") and {"left-right", "up-down"} & set(found):
+            return True
+        views = [unmoved, features(move)]
+        moved = on_main(lambda: _told_apart(views, labels, folds))
+        if (plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)).any():
+            return True
+        # A zoom changes no side or angle. Doubt about a pair that the probe never sees is for the flips to raise.
+        return bool(move != "zoom" and (moved < enough).any() and (move != "shift" or (plain >= enough).all()))
+
+    found: list[Move] = []
+    for move in moves:
+        if is_unsafe(move):
+            found.append(move)
+    return tuple(found)
+
+
+def _error(auc: float | NDArray[np.float64], counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The standard error of each pair's ROC-AUC, for classes of these sizes."""
+    return np.sqrt(auc * (1 - auc) * np.add.outer(1 / counts, 1 / counts)[np.triu_indices(len(counts), 1)] / 3)
+
+
+@few_threads()
+def _told_apart(
+    views: Sequence[NDArray[np.float32]], labels: NDArray[np.int64], folds: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Each pair's ROC-AUC, by a ridge regression that learns from all `views` of the other folds and sees the last."""
+    stacked, members = np.stack(views), np.eye(labels.max() + 1)[labels]
+    stacked = (stacked - stacked.mean(axis=(0, 1))) / (stacked.std(axis=(0, 1)) + 1e-6)
+    scores = np.zeros_like(members)
+    for held in (folds == fold for fold in np.unique(folds) if (folds != fold).any()):
+        known, weights = np.tile(members[~held], (len(views), 1)), compute_sample_weight("balanced", labels[~held])
+        ridge = Ridge(_PENALTY * stacked.shape[2])
+        ridge.fit(np.concatenate(stacked[:, ~held]), known, np.tile(weights / len(views), len(views)))
+        scores[held] = ridge.predict(stacked[-1, held]).reshape(held.sum(), -1)
+    # For the samples of each class: the mean and the variance of its lead over each other class.
+    leads, counts = (scores * members).sum(axis=1, keepdims=True) - scores, members.sum(axis=0)[:, None]
+    mean = members.T @ leads / counts
+    variance = (members.T @ leads**2 / counts - mean**2).clip(min=1e-12)
+    return ndtr((mean + mean.T) / np.sqrt(variance + variance.T))[np.triu_indices(len(counts), 1)]

@@ -27,7 +27,7 @@ from soup_hub.records.runs import Augmentation
 
 logger = logging.getLogger("soup_hub")
 
-_MOST_NOTES = 10  # batches whose odd samples are named, for each kind of oddity
+_MOST_NOTES = 3  # batches whose odd samples are named, for each kind of oddity
 
 Geometries = Mapping[int, Geometry]  # by sample id
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import get_args
 
+import numpy as np
+
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.decoding import SCALE_TOLERANCE, Depth, Raster, decode_with_notes, depth_of, read_image, scale_for
 from soup_hub.data.naming import TRAIN, first_few
@@ -60,12 +62,22 @@ def check_scale(cohort: Cohort, scale: IntensityScale) -> None:
 def _peaks(cohort: Cohort, rows: Sequence[int]) -> list[float]:
     """In rising order."""
 
-    def peak(content: bytes) -> float:
-        return max(0, image.usual_range[1]) if isinstance(image := read_image(content), Raster) else 0
-
     peaks: dict[int, float] = {}
-    scan(cohort, rows, peak, peaks.__setitem__, "Measuring intensities")
+    scan(cohort, rows, _peak, peaks.__setitem__, "Measuring intensities")
     return sorted(peaks.values())
+
+
+def _peak(content: bytes) -> float:
+    """A finding may be small, but a faulty pixel is alone, and a burned-in mark has the format's largest value."""
+    if not isinstance(image := read_image(content), Raster):
+        return 0
+    values = np.nan_to_num(image.values, posinf=0, neginf=0)
+    if values.dtype.kind in "iu":
+        unsaturated = np.where(values == np.iinfo(values.dtype).max, 0, values)
+        values = unsaturated if unsaturated.any() else values
+    rows = np.minimum(values[1:], values[:-1])
+    spots = np.minimum(rows[:, 1:], rows[:, :-1])  # of 2 x 2 pixels
+    return max(float(spots.max(initial=0)), Raster(values).usual_range[1])
 
 
 def _compare(peaks: Sequence[float], white: float) -> None:

@@ -54,10 +54,12 @@ def layout(inputs: EvalSet, rows: NDArray[np.int64]) -> NDArray[np.float32]:
     def describe(samples: torch.Tensor) -> torch.Tensor:
         if inputs.cohort.volumes:
             return functional.adaptive_avg_pool3d(samples, 4).flatten(1)
-        grey = samples.float().mean(dim=3)
-        steps = [(grey - grey.roll(step, (1, 2)))[:, 1:-1, 1:-1].flatten(1) for step in _DIRECTIONS]
-        skews = [each.pow(3).sum(1) / (each.abs().pow(3).sum(1) + 1) for each in steps]
-        return torch.cat([functional.adaptive_avg_pool2d(grey, 4).flatten(1), torch.stack(skews, dim=1)], dim=1)
+        pixels = samples.float()
+        grey = pixels.mean(dim=3, keepdim=True)
+        planes = torch.cat([grey, pixels - grey], dim=3).permute(0, 3, 1, 2)  # an edge may be in the colour alone
+        steps = [(planes - planes.roll(step, (2, 3)))[..., 1:-1, 1:-1].flatten(2) for step in _DIRECTIONS]
+        skews = [each.pow(3).sum(2) / (each.abs().pow(3).sum(2) + 1) for each in steps]
+        return torch.cat([functional.adaptive_avg_pool2d(planes[:, 0], 4).flatten(1), *skews], dim=1)
 
     return torch.cat([describe(inputs.samples(rows[start : start + 8])) for start in range(0, len(rows), 8)]).numpy()
 

@@ -6,15 +6,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.models.encoder import classifier_modules
-
-_SPARED = 0.01  # the samples that such a class counts as
 
 
 @dataclass(frozen=True)
@@ -25,15 +23,11 @@ class Classification:
     views = 1
 
     @classmethod
-    def of(
-        cls, labels: NDArray[np.int64], classes: int, *, balanced: bool, smoothing: float = 0, spared: ArrayLike = False
-    ) -> Self:
-        """With `balanced`, the offsets hold how common each class is, so the model need not (logit adjustment).
-
-        A class without samples is pushed down, unless it is `spared` because the head has learned it elsewhere.
-        """
+    def of(cls, labels: NDArray[np.int64], classes: int, *, balanced: bool, smoothing: float = 0.0) -> Self:
+        """With `balanced`, the offsets hold how common each class is, so the model need not (logit adjustment)."""
         counts = np.bincount(labels, minlength=classes) if balanced else np.ones(classes)
-        offsets = np.log(np.where(spared, _SPARED / len(labels), np.where(counts, counts / counts.max(), 1)))
+        # A class without samples gets no offset, so that it is still pushed down.
+        offsets = np.log(np.where(counts, counts / counts.max(), 1))
         return cls(torch.tensor(labels), torch.tensor(offsets, dtype=torch.float32), smoothing)
 
     def to(self, device: torch.device) -> Self:

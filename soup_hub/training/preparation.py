@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from soup_hub.data.cohort import Cohort
@@ -71,8 +70,8 @@ def with_classes_of(base: Base, cohort: Cohort, stored: ModelConfig | None) -> C
     if stored and stored.num_classes != len(names):
         return cohort
     log.warning(
-        "The data has no samples of %s. The snapshot's head is kept, with those classes, but nothing here tests them. "
-        "For a head of the data's classes alone, give the snapshot as --encoder too.",
+        "The data has no samples of %s. The snapshot's head is kept, but training here makes it forget those classes "
+        "in part, and nothing here tests them. For a new head, give the snapshot as --encoder too.",
         first_few(lacking),
     )
     return cohort.with_labels(names)
@@ -123,13 +122,8 @@ def prepare(
         config = adapt_to_data(base, cohort, names, volume_shape, settings, stored)
         check_scale(cohort, config.preprocessing.intensity_scale)
         _check_runs(config, settings)
-    spared = np.isin(cohort.label_names, cohort.missing_classes) if base.keeps_head(config.label_names) else False
     objective: Objective = Classification.of(
-        train.labels.clip(min=0),
-        config.num_classes,
-        balanced=settings.balanced,
-        smoothing=settings.label_smoothing,
-        spared=spared,
+        train.labels.clip(min=0), config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing
     )
     if settings.age_column is not None:
         objective = Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)

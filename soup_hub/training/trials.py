@@ -188,9 +188,13 @@ class Trials:
 
         unsafe = unsafe_moves(moves, features, self._drawn.labels[: len(rows)], patients[rows])
         if unsafe:
+            advice = " If direction means nothing in these samples, pass --dihedral." * (
+                "flips" in undecided and unsafe[0] in flips
+            )
             log.info(
-                "Left out of the augmentation, since they are not shown to keep the label: %s.",
-                ", ".join(MOVES[m] for m in unsafe),
+                "Left out, since they are not shown to keep the label: %s.%s",
+                ", ".join(map(MOVES.__getitem__, unsafe)),
+                advice,
             )
         return unsafe
 

@@ -112,6 +112,13 @@ def test_odd_pixels_odd_images_and_test_images_have_no_say_in_the_scale():
     assert fit_preprocessing(cohort, UNFITTED).intensity_scale == IntensityScale(integer=1023)
 
 
+def test_a_small_bright_finding_counts_and_a_burned_in_mark_does_not():
+    images = [deep(pixels(seed, (128, 128)), 200) for seed in range(12)]
+    for image in images:
+        image[60:62, 60:62], image[:10, :30] = 3800, 65535
+    assert scale_of(*map(tiff, images)) == IntensityScale(integer=4095)
+
+
 def test_odd_pixels_are_clipped_and_their_files_named(caplog):
     plain = deep(GREY, 1023).astype(np.int32)
     hot, cold, scale = plain.copy(), plain.copy(), IntensityScale(integer=1023)

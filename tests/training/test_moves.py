@@ -44,6 +44,21 @@ def test_only_moves_that_keep_the_label_are_used(finished, tmp_path, dark, optio
     assert run.record.settings.augmentation.left_out == left_out
 
 
+def test_a_side_that_shows_only_in_colour_is_found_beside_a_weak_other_cue(finished, tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(160):
+        pixels, (top, left) = (
+            random.normal(128 + random.normal(6 * (number % 2), 6), 6, (32, 32, 3)),
+            random.integers(4, 20, 2),
+        )
+        pixels[top : top + 8, left : left + 2] += (60, -30, -30)
+        pixels[top : top + 8, left + 2 : left + 4] -= (60, -30, -30)
+        (folder := tmp_path / "data" / ("left", "right")[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(pixels[:, :: -1 if number % 2 else 1])).save(folder / f"{number}.png")
+    run = soup_hub.train(finished, tmp_path / "data", tmp_path / "run", **SHORT)
+    assert "left-right" in run.record.settings.augmentation.left_out
+
+
 def test_left_and_right_are_learned_from_random_weights_and_a_flag_wins(tmp_path):
     data, options = shaded(tmp_path / "data", SIDES), SHORT | {"pretrained": False, "warmup_epochs": 8}
     found, forced = (

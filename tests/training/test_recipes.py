@@ -140,15 +140,6 @@ def test_the_loss_is_adjusted_by_how_common_each_class_is():
     assert plain.loss(torch.zeros(1, 2), rows) == pytest.approx(np.log(2))
 
 
-def test_a_class_that_the_head_knows_and_the_data_lacks_is_not_trained_away():
-    def push(**spared):
-        outputs = torch.zeros(1, 3, requires_grad=True)
-        Classification.of(np.array([0, 1] * 50), 3, balanced=True, **spared).loss(outputs, torch.tensor([0])).backward()
-        return float(outputs.grad[0, 2])
-
-    assert (push(), push(spared=[False, False, True])) == pytest.approx((1 / 3, 0), abs=1e-4)
-
-
 def test_a_frozen_backbone_sees_each_sample_once(finished, other, tmp_path):
     seen = []
 

@@ -113,10 +113,11 @@ def test_other_labels_get_a_new_head_and_a_warm_up(finished, tmp_path):
 
 def test_data_that_lacks_a_class_keeps_the_head_and_still_mixes(digits, finished, tmp_path, caplog):
     fewer = shutil.copytree(digits, tmp_path / "data", ignore=shutil.ignore_patterns("bee"))
-    run = brief_train(fewer, tmp_path / "run", model=finished, warmup_epochs=None, cycles=1)
+    run = brief_train(fewer, tmp_path / "run", model=finished, warmup_epochs=None, cycles=4)
+    assert 1 not in load_file(run.folder / "logits.safetensors")["cycle-004"].argmax(axis=1)  # the absent class
     assert load(run.folder / "start").pretrained_cfg["label_names"] == list(NAMES)
     assert not changed(weights(finished, "cycle-002"), weights(run, "start")) and "no samples of bee" in caplog.text
-    assert len(soup_hub.brew([run, finished], digits, tmp_path / "soup", method="uniform").record.chosen) == 3
+    assert len(soup_hub.brew([run, finished], digits, tmp_path / "soup", method="uniform").record.chosen) == 6
 
 
 def test_a_fixed_size_model_trains_at_other_sizes_and_reloads_in_timm(digits, tmp_path):

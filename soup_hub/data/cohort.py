@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,11 +9,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.data.columns import id_key
-from soup_hub.data.naming import column_key, fold, is_placeholder, require_column, tidy
-from soup_hub.data.spool import SharedDecodings
+from soup_hub.data.columns import group_kind, id_key
+from soup_hub.data.disk_buffer import SharedDecodings
+from soup_hub.data.naming import fold, is_placeholder, require_column, tidy
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import Roles
+from soup_hub.store.hashes import Hashes
+
+_MOST_LINKED = 3  # patients
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +39,7 @@ class Cohort:
     volumes: bool = False
     roles: Roles = field(default_factory=Roles)  # as they were decided
     copies: NDArray[np.uint64] | None = None  # the least id among each row's near-copies, once they are known
-    unused_ids: bool = False  # it shows patients that its groups, which are a stored run's, do not keep together
+    patients_unchecked: bool = False  # a model's stored roles were kept, and those did not search for patients
     skipped: tuple[str, ...] = ()  # sentences
     decodings: SharedDecodings | None = None  # None: each use decodes its own samples
 
@@ -77,6 +79,10 @@ class Cohort:
     def label_texts(self) -> NDArray[np.str_]:
         """Each row's class, or "" if it has none."""
         return np.array([*self.label_names, ""])[self.labels]
+
+    @property
+    def split_names(self) -> set[str]:
+        return set(self.splits.tolist()) - {""}
 
     @property
     def grouping(self) -> str | None:
@@ -135,6 +141,28 @@ class Cohort:
         return np.array([spelling.setdefault(key(value), value) for value in distinct], dtype=str)[inverse]
 
 
-def group_kind(column: str) -> str:
-    """`patient` for `Patient ID`, `patient_no` and the like."""
-    return re.sub(r"(?<=.)(id|uid|identifier|number|num|no|nr|code|barcode|name)$", "", column_key(column))
+def hash_bytes(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "big")
+
+
+def group_hashes(cohort: Cohort) -> Hashes:
+    """For each row, a hash of the group column's name and the id. Without groups, each sample is its own group."""
+    if cohort.groups is None:
+        return cohort.ids
+    kind = group_kind(cohort.group_column or "")
+    distinct, inverse = np.unique(cohort.groups, return_inverse=True)
+    hashes = [hash_bytes(f"{kind}\0{fold(group)}".encode(errors="surrogateescape")) for group in distinct]
+    return np.array(hashes, dtype=np.uint64)[inverse]
+
+
+def linking_copies(cohort: Cohort) -> Hashes:
+    """For each row, an id that it shares with its copies, where they show that their patients are one.
+
+    A picture that many patients have, such as a blank tile, shows nothing of the kind. Its rows get ids of their own.
+    """
+    copies = cohort.ids if cohort.copies is None else cohort.copies
+    if cohort.groups is None or cohort.roles.literal:
+        return copies
+    groups = group_hashes(cohort)
+    sets, patients = np.unique(np.unique(np.column_stack([copies, groups]), axis=0)[:, 0], return_counts=True)
+    return np.where(np.isin(copies, sets[patients > _MOST_LINKED]), copies ^ groups, copies)

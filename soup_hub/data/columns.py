@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.data.naming import fold, natural_key, words
+from soup_hub.data.naming import column_key, find_column, fold, natural_key, words
 from soup_hub.errors import SoupError, first_few
 
 Column = NDArray[np.str_]  # "" is a blank cell
@@ -19,6 +19,8 @@ FEW = 5  # so few values are more likely classes, sites or views than patients
 PATIENT_WORD = r"(?:patient|pat|pt|subject|subj|sub|participant|person|case|tcga)"
 UNLABELLED = frozenset({"-1", "-1.0"})
 YES, NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
+SEVERAL = " \N{CIRCLED PLUS} "  # joins the values of a cell that has several
+LABEL_NAMES = ("label", "labels", "class", "label_name", "class_name", "diagnosis", "dx", "target", "category", "cls")
 PEOPLE = ("patient", "subject", "participant")
 SITE_NAMES = ("site", "centre", "center", "hospital", "institution", "scanner")
 
@@ -81,6 +83,16 @@ def name_kind(names: Sequence[str], *kinds: re.Pattern[str]) -> bool:
 
 def numbered(names: Iterable[str]) -> bool:
     return all(re.search(r"\d", name) for name in names)
+
+
+def group_kind(column: str) -> str:
+    """`patient` for `Patient ID`, `patient_no` and the like."""
+    return re.sub(r"(?<=.)(id|uid|identifier|number|num|no|nr|code|barcode|name)$", "", column_key(column))
+
+
+def names_label(column: str) -> bool:
+    """As `label` and `Finding Labels` do."""
+    return find_column([column], LABEL_NAMES) is not None or not set(words(column)[-1:]).isdisjoint(LABEL_NAMES)
 
 
 def is_measure(column: str) -> bool:
@@ -154,3 +166,7 @@ def choices(question: str, readings: Mapping[Any, str]) -> SoupError:
     flags = [shlex.join(words) for words in readings]
     lines = [f"  {flag:{max(map(len, flags))}}   # {text}" for flag, text in zip(flags, readings.values(), strict=True)]
     return SoupError("\n".join([f"{question} Pass one of:", *lines]))
+
+
+def label_readings(names: Sequence[str], columns: Columns) -> dict[tuple[str, ...], str]:
+    return {("--label-column", name): summary(columns[name], "classes") for name in names}

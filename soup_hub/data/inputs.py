@@ -13,13 +13,13 @@ from timm.data import create_transform
 from timm.data.transforms import str_to_pil_interp
 from torchvision.transforms import Compose
 
-from soup_hub.data.augmenting import ImageAugmenter, augment_volume
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.decoding import decode_with_notes, read_image, upright_size
-from soup_hub.data.grids import decode_volume
-from soup_hub.data.nifti import Geometry, read_volume, require_nibabel
-from soup_hub.data.scanning import raise_faults, scan
-from soup_hub.data.spool import Decodings
+from soup_hub.data.disk_buffer import Decodings
+from soup_hub.data.images.augmenting import ImageAugmenter, augment_volume
+from soup_hub.data.images.decoding import decode_with_notes, read_image, upright_size
+from soup_hub.data.images.grids import decode_volume
+from soup_hub.data.images.nifti import Geometry, read_volume, require_nibabel
+from soup_hub.data.images.scanning import raise_faults, scan
 from soup_hub.errors import SoupError, first_few
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
@@ -64,7 +64,7 @@ class _Decoded:
             if cohort.decodings
             else (Decodings(len(cohort)), np.arange(len(cohort)))
         )
-        self._spool, self._shapes, self._noted = kept.spool, kept.shapes, kept.noted
+        self._buffer, self._shapes, self._noted = kept.buffer, kept.shapes, kept.noted
 
     def fill(self, rows: Sequence[int], title: str | None = None) -> None:
         if not (missing := [row for row in dict.fromkeys(rows) if self._lacks(row)]):
@@ -76,7 +76,7 @@ class _Decoded:
             for note in notes:
                 noted.setdefault(note, []).append(str(self._cohort.names[row]))
             self._shapes[self._slots[row]] = sample.shape
-            self._spool.write(self._slots[row], sample.tobytes())
+            self._buffer.write(self._slots[row], sample.tobytes())
 
         if faults := scan(self._cohort, missing, self._decode, keep, title):
             # Go through the rest too, so that one run names every faulty file.
@@ -91,10 +91,10 @@ class _Decoded:
     def __getitem__(self, row: int) -> NDArray[Any]:
         dtype = np.float32 if self._cohort.volumes else np.uint8
         slot = self._slots[row]
-        return np.frombuffer(self._spool.read(slot), dtype=dtype).reshape(self._shapes[slot])
+        return np.frombuffer(self._buffer.read(slot), dtype=dtype).reshape(self._shapes[slot])
 
     def _lacks(self, row: int) -> bool:
-        return self._slots[row] not in self._spool
+        return self._slots[row] not in self._buffer
 
     def _decode(self, content: bytes) -> tuple[NDArray[Any], list[str]]:
         if self._cohort.volumes:

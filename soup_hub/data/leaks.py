@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.data.cohort import Cohort
-from soup_hub.data.histories import History, Seen, group_hashes, linking_copies
+from soup_hub.data.cohort import Cohort, group_hashes, linking_copies
+from soup_hub.data.splits.histories import History, Seen
 from soup_hub.errors import SoupError
 from soup_hub.store.hashes import Hashes
 from soup_hub.store.results import Scope, Status
@@ -97,8 +97,11 @@ def _status(cohort: Cohort, rows: NDArray[np.bool_], histories: Sequence[History
             f"A model's record does not clear {doubtful:,} of these samples, and some of its training images or its "
             "patient ids are missing here, so they may be copies of those images or from the same patients."
         )
-    if cohort.unused_ids:
-        return "unverified", "The data seems to name its patients, and the model's training did not keep them apart."
+    if cohort.patients_unchecked:
+        return "unverified", (
+            "The model was trained without a search for patient ids, so a patient may be in several splits. Name the "
+            "patients with --group-column, or pass --group-column none if every image is of another patient."
+        )
     patients = f", nor on any sample of the same {cohort.group_column}" if cohort.group_column else ""
     return "clean", f"Training hashes show that no model was trained on these samples or their copies{patients}."
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from soup_hub.hub import repos
 from soup_hub.store.hashes import StoredHashes
-from soup_hub.store.runs import RunRecord
+from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
 
 
@@ -21,6 +21,12 @@ class Origin:
     private: bool = False  # a private repo
     picked_on_validation: bool = False  # as a run's @best is
     whole_run: bool = False  # a run, and not one snapshot of it
+
+    @property
+    def data(self) -> DataRecord:
+        """Only of one that has a record."""
+        assert self.record is not None
+        return self.record.data
 
     @property
     def base_models(self) -> tuple[str, ...]:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.files import VOLUME_SUFFIXES, is_sample, masks_among, read_file, skip_note, walk
-from soup_hub.data.pixels import as_numpy, channels_last, encode, file_of, loaded, pixels_of
+from soup_hub.data.images.in_memory import as_numpy, channels_last, encode, file_of, loaded, pixels_of
+from soup_hub.data.listing.sample_files import VOLUME_SUFFIXES, is_sample, masks_among, read_file, skip_note, walk
 from soup_hub.errors import SoupError
 from soup_hub.options.checking import Named
 from soup_hub.store.config import IntensityScale

@@ -23,9 +23,9 @@ def test_a_leaked_test_split_is_refused(changed, clinic, other_clinic, run_a, tm
     if changed:
         rows = rows[::2] + [row | {"split": "train", "patient": "NEW"} for row in files.table(other_clinic)[:20]]
     data = files.write_split_data(tmp_path / "data", rows, clinic, other_clinic)
-    with pytest.raises(SoupError, match=f"The test split has leaked.*{run_a}"):
+    with pytest.raises(SoupError, match=f"test.*leaked.*{run_a}"):
         soup_hub.brew(run_a, data, tmp_path / "soup")
-    with pytest.raises(SoupError, match="The test split has leaked"):
+    with pytest.raises(SoupError, match=r"test.*leaked"):
         soup_hub.evaluate(run_a, data)
 
 
@@ -36,7 +36,7 @@ def test_kept_leaks_are_marked(clinic, run_a, tmp_path):
     data = files.write_split_data(tmp_path / "data", rows, clinic)
     careful = soup_hub.evaluate(run_a, data)
     assert (careful.status, careful.left_out) == ("clean", 6)
-    soup = soup_hub.brew(run_a, data, tmp_path / "soup", keep_leaked=True)
+    soup = soup_hub.brew(run_a, data, tmp_path / "soup", top=1, keep_leaked=True)
     assert (soup.record.evaluation.status, soup.record.evaluation.samples) == ("leaked", careful.samples + 6)
     assert "Accuracy (leaked)" in (soup.folder / "README.md").read_text()
     assert soup_hub.verify(soup, run_a, dataset=data)
@@ -49,7 +49,7 @@ def test_the_split_survives_added_and_deleted_images(clinic, other_clinic, run_a
     added = [new[0] | {"patient": patients["train"]}, new[1] | {"patient": patients["test"], "split": "test"}]
     data = files.write_data(tmp_path / "data", rows + added, clinic, other_clinic)
     test = [row for row in rows + added if row.get("split") == "test"]
-    soup = soup_hub.brew(run_a, data, tmp_path / "soup")
+    soup = soup_hub.brew(run_a, data, tmp_path / "soup", top=1)
     evaluation = soup.record.evaluation
     # The new test image could be a deleted training image, saved again.
     assert (evaluation.status, evaluation.samples, evaluation.left_out) == ("unverified", len(test), 0)
@@ -73,7 +73,7 @@ def test_a_patient_whose_training_images_are_gone_is_never_clean(clinic, other_c
 
 
 def test_a_run_on_another_split_takes_its_samples_out_of_scoring(clinic, run_a, tmp_path):
-    other = quick_train(clinic, tmp_path / "other", split_seed=5, warmup_epochs=0, cycles=1).folder
+    other = quick_train(clinic, tmp_path / "other", split_seed=5, warmup_epochs=0, cycles=1, probe=False).folder
     seen = {row["file_name"] for row in files.rows_of(clinic, other, "train")}
     unseen = [
         row for row in files.split_rows(clinic, run_a) if row["split"] != "train" and row["file_name"] not in seen
@@ -89,7 +89,9 @@ def test_an_unrelated_cohort_with_the_same_patient_ids_can_be_brewed_on(other_cl
 
 def test_repeating_the_split_seed_keeps_the_runs_fold(clinic, tmp_path):
     """A run's card passes --split-seed, and knows no flag for folds."""
-    run = quick_train(clinic, tmp_path / "run", split_seed=3, folds=4, fold=1, warmup_epochs=0, cycles=1).folder
+    run = quick_train(
+        clinic, tmp_path / "run", split_seed=3, folds=4, fold=1, warmup_epochs=0, cycles=1, probe=False
+    ).folder
     evaluation = soup_hub.evaluate(run, clinic, split_seed=3)
     assert (evaluation.samples, evaluation.left_out) == (len(files.rows_of(clinic, run, "test")), 0)
 

@@ -13,7 +13,7 @@ from tests.data.samples import pixels
 from tests.digits import quick_train
 from tests.support import files
 
-SHORT = {"warmup_epochs": 0, "cycles": 2}
+SHORT = {"warmup_epochs": 0, "cycles": 2, "probe": False}
 COLUMNS = ("file_name", "label", "tumor", "ward", "hospital")
 
 
@@ -48,57 +48,55 @@ def test_later_commands_read_the_runs_column(data, run, tmp_path):
         assert (found.accuracy, found.loss) == pytest.approx(files.timm_figures(folder, data, rows), abs=1e-4)
     assert soup.record.data.roles.label_column == "tumor"
     assert soup_hub.verify(soup, run, dataset=data)
-    assert quick_train(data, tmp_path / "next", run / "start", **SHORT).record.data.roles.label_column == "tumor"
+    assert (
+        quick_train(data, tmp_path / "next", run / "start", **SHORT | {"cycles": 1}).record.data.roles.label_column
+        == "tumor"
+    )
     assert soup_hub.evaluate(soup, data, label_column="label").data_digest != soup.record.evaluation.data_digest
 
 
 def test_data_that_lost_the_column_is_refused(data, run, tmp_path):
     without = files.write_data(tmp_path / "data", files.table(data), data, columns=("file_name", "label"))
-    with pytest.raises(SoupError, match="trained with --label-column tumor, and the data has no such column"):
+    with pytest.raises(SoupError, match=r"--label-column tumor.*no such column"):
         soup_hub.evaluate(run, without)
 
 
 def test_data_that_lost_its_patients_is_refused(clinic, run_a, tmp_path):
     without = files.write_data(tmp_path / "data", files.table(clinic), clinic, columns=("file_name", "label"))
-    with pytest.raises(SoupError, match="trained with --group-column patient"):
+    with pytest.raises(SoupError, match="--group-column patient"):
         soup_hub.evaluate(run_a, without)
     assert soup_hub.evaluate(run_a, without, group_column="none").status == "clean"
 
 
 def test_runs_of_two_tasks_are_not_mixed(data, run, tmp_path):
-    other = quick_train(data, tmp_path / "other", **SHORT)
-    with pytest.raises(SoupError, match="trained on different columns"):
+    other = quick_train(data, tmp_path / "other", **SHORT | {"cycles": 1})
+    with pytest.raises(SoupError, match=r"(?s)--label-column tumor.*--label-column label"):
         soup_hub.brew([run, other], data, tmp_path / "soup")
 
 
-def test_format_1_names_no_column_so_its_digests_tell(data, run, tmp_path):
-    old = shutil.copytree(run, tmp_path / "old")
+def as_format_1(run, folder):
+    old = shutil.copytree(run, folder / "old")
     with files.editing(old / "run.json") as record:
         record["format_version"] = 1
         del record["data"]["roles"]
+    return old
+
+
+def test_format_1_names_no_column_so_its_digests_tell(data, run, tmp_path):
+    old = as_format_1(run, tmp_path)
     assert soup_hub.evaluate(old, data).data_digest == soup_hub.evaluate(run, data).data_digest
     fewer = files.write_data(tmp_path / "data", files.table(data)[::2], data, columns=COLUMNS)
-    with pytest.raises(SoupError, match="does not record which column"):
+    with pytest.raises(SoupError, match=r"(?s)--label-column label.*--label-column tumor"):
         soup_hub.evaluate(old, fewer)
 
 
-@pytest.mark.parametrize(("table", "group_column"), [("metadata.csv", "ward"), ("lesions.csv", None)])
-def test_format_1_is_not_clean_where_it_parted_the_patients(tmp_path, table, group_column):
-    lines = ["file_name,label,ward"]
-    for n in range(100):
-        (folder := tmp_path / "data" / "ab"[n % 2]).mkdir(parents=True, exist_ok=True)
-        picture(n).save(folder / f"{n}.png")
-        lines.append(f"{folder.name}/{n}.png,{folder.name},{n // 10}")
-    (tmp_path / "data" / table).write_text("\n".join(lines))
-    run = quick_train(tmp_path / "data", tmp_path / "run", group_column=group_column or "none", **SHORT).folder
-    with files.editing(run / "run.json") as record:
-        record["format_version"], record["data"]["groups_declined"] = 1, False
-        del record["data"]["roles"]
-    if group_column:
-        assert soup_hub.evaluate(run, tmp_path / "data").status == "clean"
-    lesions = ["lesion_id", *(f"HAM_{n % 20:04}" for n in range(100))]
-    (tmp_path / "data" / table).write_text("\n".join(map(",".join, zip(lines, lesions, strict=True))))
-    assert soup_hub.evaluate(run, tmp_path / "data").status == "unverified"
+def test_a_run_that_did_not_search_for_patients_is_clean_only_once_they_are_settled(data, run, tmp_path):
+    old = as_format_1(run, tmp_path)
+    evaluation = soup_hub.evaluate(old, data)
+    assert (evaluation.status, "--group-column" in evaluation.status_reason) == ("unverified", True)
+    assert soup_hub.evaluate(old, data, group_column="none").status == "clean"
+    with pytest.raises(SoupError, match="leaked"):  # both wards were trained on
+        soup_hub.evaluate(old, data, group_column="ward")
 
 
 def test_training_images_that_were_saved_again_are_not_scored(data, run, tmp_path):
@@ -138,7 +136,7 @@ def test_copies_across_the_datas_own_splits_are_left_out_and_counted(tmp_path):
             folder / f"{n}.png"
         )
     found = soup_hub.inspect(tmp_path / "data")
-    run = quick_train(tmp_path / "data", tmp_path / "run", **SHORT)
+    run = quick_train(tmp_path / "data", tmp_path / "run", **SHORT | {"cycles": 1})
     evaluation = soup_hub.evaluate(run, tmp_path / "data")
     trained = {int(name.split("/")[2][:-4]) for name in found.cohort.split("train").names}
     leaked = len(trained & set(range(6)))

@@ -7,13 +7,13 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from soup_hub.data.cohort import Cohort
-from soup_hub.data.hashing import hash_bytes
+from soup_hub.data.cohort import Cohort, hash_bytes
 from soup_hub.data.listing import Listing
 from soup_hub.data.naming import fold
-from soup_hub.data.patients import named_column
-from soup_hub.data.roles import build_cohort
-from soup_hub.options.data import Roles
+from soup_hub.data.open_data import read_cohort
+from soup_hub.data.roles.assigning import build_cohort
+from soup_hub.data.roles.patients import named_column
+from soup_hub.options.data import ReadingOptions, Roles
 
 
 def pixels(seed, shape=(12, 16, 3)):
@@ -38,6 +38,10 @@ def write(root: Path, *names: str) -> Path:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(encode(pixels(hash_bytes(name.encode()))))
     return root
+
+
+def read_quietly(dataset, dataset_config=None, **flags):
+    return read_cohort(dataset, ReadingOptions(dataset_config=dataset_config, **flags), quiet=True)
 
 
 def labels_by_name(cohort):

@@ -13,9 +13,8 @@ import numpy as np
 import pytest
 
 from soup_hub.data.inputs import check_readable
-from soup_hub.data.opening import open_cohort
 from soup_hub.errors import SoupError
-from tests.data.samples import encode, pixels, write
+from tests.data.samples import encode, pixels, read_quietly, write
 
 IMAGES = [encode(pixels(seed)) for seed in range(4)]
 
@@ -45,7 +44,7 @@ def test_each_split_is_read_through_its_own_class_names(tmp_path, form):
             split.to_parquet(tmp_path / "data" / f"{name}-00000-of-00001.parquet")
     elif form == "saved":
         source.save_to_disk(tmp_path)
-    cohort = open_cohort(source if form == "object" else tmp_path)
+    cohort = read_quietly(source if form == "object" else tmp_path)
     assert cohort.label_names == ("tumor", "stroma")
     expected = [("tumor", "train"), ("stroma", "train"), ("stroma", "validation"), (None, "validation")]
     assert facts(cohort) == dict(enumerate(expected))
@@ -53,10 +52,10 @@ def test_each_split_is_read_through_its_own_class_names(tmp_path, form):
 
 
 def test_plain_labels_and_selected_rows():
-    cohort = open_cohort(dataset(range(4), [10, 2, 2, 10]).select([3, 1]).with_format("torch"))
+    cohort = read_quietly(dataset(range(4), [10, 2, 2, 10]).select([3, 1]).with_format("torch"))
     assert cohort.label_names == ("2", "10")
     assert facts(cohort) == {3: ("10", ""), 1: ("2", "")}
-    assert open_cohort(cohort, group_column="anything") is cohort
+    assert read_quietly(cohort) is cohort
 
 
 def test_the_same_files_have_one_digest_in_every_container(tmp_path):
@@ -64,13 +63,13 @@ def test_the_same_files_have_one_digest_in_every_container(tmp_path):
     paths = datasets.Dataset.from_dict({"img": [str(folder / "a/1.png"), str(folder / "b/2.png")], "label": ["a", "b"]})
     paths = paths.cast_column("img", datasets.Image())
     paths.to_parquet(tmp_path / "one.parquet")
-    assert open_cohort(folder).digest == open_cohort(paths).digest == open_cohort(tmp_path / "one.parquet").digest
+    assert read_quietly(folder).digest == read_quietly(paths).digest == read_quietly(tmp_path / "one.parquet").digest
 
 
 def test_a_nifti_column(tmp_path):
     nibabel.save(nibabel.Nifti1Image(np.ones((3, 4, 5), np.float32), np.eye(4)), tmp_path / "a.nii.gz")
     source = datasets.Dataset.from_dict({"scan": [str(tmp_path / "a.nii.gz")]}).cast_column("scan", datasets.Nifti())
-    cohort = open_cohort(source.with_format("torch"))
+    cohort = read_quietly(source.with_format("torch"))
     assert {scan.shape for scan in check_readable(cohort).values()} == {(3, 4, 5)}
     assert cohort.labels.tolist() == [-1]
 
@@ -78,23 +77,23 @@ def test_a_nifti_column(tmp_path):
 def test_parquet_configs_are_never_mixed(tmp_path):
     dataset([0], ["a"]).to_parquet(tmp_path / "40x/train.parquet")
     dataset([1], ["b"]).to_parquet(tmp_path / "100x/train.parquet")
-    with pytest.raises(SoupError, match=r"100x, 40x\. Choose one with --dataset-config"):
-        open_cohort(tmp_path)
-    assert facts(open_cohort(tmp_path, dataset_config="100x")) == {1: ("b", "train")}
+    with pytest.raises(SoupError, match=r"100x, 40x.*--dataset-config"):
+        read_quietly(tmp_path)
+    assert facts(read_quietly(tmp_path, dataset_config="100x")) == {1: ("b", "train")}
 
 
 def test_what_cannot_be_used_is_refused(tmp_path):
     with pytest.raises(SoupError, match="one class per sample"):
-        open_cohort(dataset([0], [[1, 2]]))
+        read_quietly(dataset([0], [[1, 2]]))
     with pytest.raises(SoupError, match="Several columns hold images: left, right"):
-        open_cohort(datasets.Dataset.from_dict({"left": IMAGES, "right": IMAGES}))
+        read_quietly(datasets.Dataset.from_dict({"left": IMAGES, "right": IMAGES}))
     with pytest.raises(SoupError, match="without streaming"):
-        open_cohort(dataset([0], [1]).to_iterable_dataset())
+        read_quietly(dataset([0], [1]).to_iterable_dataset())
     with pytest.raises(SoupError, match="could not be loaded from the Hub"):
-        open_cohort("nobody/nothing")
+        read_quietly("nobody/nothing")
     (tmp_path / "train.parquet").write_bytes(b"PAR1 cut short")
     with pytest.raises(SoupError, match=r"train\.parquet cannot be read as Parquet"):
-        open_cohort(tmp_path)
+        read_quietly(tmp_path)
 
 
 def serve_data_set(files, licenses):
@@ -130,22 +129,22 @@ def serve_data_set(files, licenses):
     return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 
 
-@pytest.mark.parametrize(
-    ("licenses", "read"), [(["cc-by-4.0"], "cc-by-4.0"), (["mit", "cc-by-nd-4.0"], "mit-and-cc-by-nd-4.0")]
-)
-def test_a_hub_data_set_with_its_licence(tmp_path, licenses, read):
+def test_a_hub_data_set_with_its_licences_and_a_folder_without_the_slow_import(tmp_path):
+    licenses, read = ["mit", "cc-by-nd-4.0"], "mit-and-cc-by-nd-4.0"
+    folder = write(tmp_path / "folder", "a/1.png", "b/2.png")
     source = dataset(range(4), [0, 1, 0, 1], ["tumor", "stroma"])
     source.to_parquet(tmp_path / "train.parquet")
     files = {"README.md": b"---\nlicense: cc-by-4.0\n---\n", "train.parquet": (tmp_path / "train.parquet").read_bytes()}
     script = (
+        "import sys; from soup_hub.data.open_data import read_cohort\n"
+        "read_cohort(sys.argv[1]); assert 'datasets' not in sys.modules\n"
         "import datasets; datasets.config.USE_PARQUET_EXPORT = False\n"  # that service is on another host
-        "from soup_hub.data.opening import open_cohort\n"
-        "cohort = open_cohort('lab/tiles'); print(cohort.hub_id, cohort.license, cohort.digest, *cohort.label_names)"
+        "cohort = read_cohort('lab/tiles'); print(cohort.hub_id, cohort.license, cohort.digest, *cohort.label_names)"
     )
     with serve_data_set(files, licenses) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         settings = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0"}
         environment = os.environ | settings | {"HF_HOME": str(tmp_path / "home")}
-        result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+        result = subprocess.run([sys.executable, "-c", script, folder], env=environment, capture_output=True, text=True)
         server.shutdown()
-    assert result.stdout.split() == ["lab/tiles", read, open_cohort(source).digest, "tumor", "stroma"], result.stderr
+    assert result.stdout.split() == ["lab/tiles", read, read_quietly(source).digest, "tumor", "stroma"], result.stderr

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from soup_hub.data.histories import Assignment, group_hashes
+from soup_hub.data.cohort import group_hashes
+from soup_hub.data.splits.cutting import Assignment
 from soup_hub.errors import SoupError
 from tests.data.samples import by_name, cohort_of, labels_by_name
 

@@ -12,8 +12,9 @@ from scipy.ndimage import gaussian_filter, rotate, zoom
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
-from soup_hub.data import copies, neighbours, thumbnails
-from soup_hub.data.copies import find_copies, fingerprints, resembles
+from soup_hub.data.copies import neighbours, thumbnails
+from soup_hub.data.copies import search as copies
+from soup_hub.data.copies.search import find_copies, fingerprints, resembles
 from tests.data.samples import cohort_of, encode, in_given_order, pixels, tiff
 from tests.data.scans import tilt
 

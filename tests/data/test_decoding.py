@@ -9,9 +9,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from soup_hub.data.decoding import decode_image, scale_for
+from soup_hub.data.images.decoding import decode_image, scale_for
+from soup_hub.data.images.intensities import check_scale, fit_preprocessing
 from soup_hub.data.inputs import check_readable
-from soup_hub.data.intensities import check_scale, fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.store.config import IntensityScale, Preprocessing
 from tests.data.samples import cohort_of, encode, pixels, tiff

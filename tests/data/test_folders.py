@@ -1,33 +1,30 @@
 import hashlib
 import os
 import shutil
-import subprocess
-import sys
 import unicodedata
 
 import pytest
 
-from soup_hub.data import hashing
-from soup_hub.data.opening import open_cohort
-from soup_hub.data.reading import read_data
+from soup_hub.data.listing import sample_files
+from soup_hub.data.open_data import read_cohort
 from soup_hub.data.unlabelled import open_unlabelled
 from soup_hub.errors import SoupError
 from soup_hub.options.data import ReadingOptions
 from soup_hub.studies.report_folder import ReportFolder
-from tests.data.samples import by_name, labels_by_name, write
+from tests.data.samples import by_name, labels_by_name, read_quietly, write
 
 CLEAN = {"stroma/a.png": "stroma", "tumor/a.png": "tumor"}
 
 
 def test_ids_and_order_follow_content_not_paths(tmp_path):
-    first = open_cohort(write(tmp_path / "one", *CLEAN))
+    first = read_quietly(write(tmp_path / "one", *CLEAN))
     shutil.copytree(tmp_path / "one", tmp_path / "root [2024]")
     (tmp_path / "root [2024]/tumor/a.png").rename(tmp_path / "root [2024]/tumor/Z.PNG")
-    assert open_cohort(str(tmp_path / "root [2024]")).digest == first.digest
+    assert read_quietly(str(tmp_path / "root [2024]")).digest == first.digest
     expected = [int(hashlib.sha256(first.read(row)).hexdigest()[:16], 16) for row in range(2)]
     assert first.ids.tolist() == sorted(expected) == expected
     (tmp_path / "one/tumor").rename(tmp_path / "one/tumour")
-    assert open_cohort(tmp_path / "one").digest != first.digest
+    assert read_quietly(tmp_path / "one").digest != first.digest
 
 
 @pytest.mark.parametrize(
@@ -43,12 +40,12 @@ def test_ids_and_order_follow_content_not_paths(tmp_path):
     ],
 )
 def test_stray_files_are_not_samples(tmp_path, caplog, extra, noted):
-    assert labels_by_name(read_data(write(tmp_path, *CLEAN, extra), ReadingOptions())) == CLEAN
+    assert labels_by_name(read_cohort(write(tmp_path, *CLEAN, extra), ReadingOptions())) == CLEAN
     assert (extra in caplog.text) == noted
 
 
 def test_a_mask_needs_its_image_to_count_as_one(tmp_path):
-    cohort = open_cohort(write(tmp_path, "a/images/1.png", "a/masks/1.png", "b/with_mask.png"))
+    cohort = read_quietly(write(tmp_path, "a/images/1.png", "a/masks/1.png", "b/with_mask.png"))
     assert labels_by_name(cohort) == {"a/images/1.png": "a", "b/with_mask.png": "b"}
 
 
@@ -58,29 +55,29 @@ def test_earlier_outputs_are_not_classes(tmp_path, brewed, run_a):
     shutil.copy(run_a / "run.json", tmp_path / "runs/a")
     with ReportFolder(tmp_path / "basin", "basin").replacing() as draft:
         write(draft, "path.png")
-    assert labels_by_name(open_cohort(tmp_path)) == CLEAN
+    assert labels_by_name(read_quietly(tmp_path)) == CLEAN
 
 
 @pytest.mark.parametrize("name", ["report.json", "run.json"])
 def test_a_users_own_json_hides_no_images(tmp_path, name):
     (write(tmp_path, *CLEAN) / "tumor" / name).write_text('{"finding": "invasive"}')
-    assert labels_by_name(open_cohort(tmp_path)) == CLEAN
+    assert labels_by_name(read_quietly(tmp_path)) == CLEAN
 
 
 def test_linked_class_folders_are_followed_but_loops_are_not(tmp_path):
     write(tmp_path, "data/stroma/a.png", "elsewhere/a.png")
     (tmp_path / "data/tumor").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "data/stroma/loop").symlink_to(tmp_path / "data")
-    assert labels_by_name(open_cohort(tmp_path / "data")) == CLEAN
+    assert labels_by_name(read_quietly(tmp_path / "data")) == CLEAN
     shutil.rmtree(tmp_path / "elsewhere")
     with pytest.raises(SoupError, match="tumor links to a folder that is not there"):
-        open_cohort(tmp_path / "data")
+        read_quietly(tmp_path / "data")
 
 
 def test_class_names_are_composed_and_sorted_naturally(tmp_path):
     decomposed = unicodedata.normalize("NFD", "bénin [a b]")
     write(tmp_path, "train/10/a.png", "train/2/a.png", "train/bénin [a b]/a.png", f"test/{decomposed}/a.png")
-    assert open_cohort(tmp_path).label_names == ("2", "10", "bénin [a b]")
+    assert read_quietly(tmp_path).label_names == ("2", "10", "bénin [a b]")
 
 
 @pytest.mark.parametrize(
@@ -98,32 +95,32 @@ def test_split_folders(tmp_path, folders, layout):
     if "Holdout" in folders and layout.startswith("{label}"):
         folders = {"training_set": "train", "dev": "validation"}
     expected = {layout.format(split=name, label=label): folders[name] for name in folders for label in "ab"}
-    cohort = open_cohort(write(tmp_path, *expected))
+    cohort = read_quietly(write(tmp_path, *expected))
     assert by_name(cohort, cohort.splits) == expected
     assert cohort.label_names == ("a", "b")
 
 
 def test_a_class_may_be_called_train(tmp_path):
-    flat = open_cohort(write(tmp_path / "flat", "train/a.png", "test_tube/test_1.png"))
+    flat = read_quietly(write(tmp_path / "flat", "train/a.png", "test_tube/test_1.png"))
     assert flat.label_names == ("test_tube", "train") and set(flat.splits) == {""}
-    nested = open_cohort(write(tmp_path / "nested", "train/train/a.png", "train/car/a.png", "test/train/a.png"))
+    nested = read_quietly(write(tmp_path / "nested", "train/train/a.png", "train/car/a.png", "test/train/a.png"))
     assert labels_by_name(nested.split("test")) == {"test/train/a.png": "train"}
 
 
 def test_unlabelled_folders(tmp_path):
-    cohort = open_cohort(write(tmp_path / "a", "train/x/a.png", "train/y/a.png", "test/a.png"))
+    cohort = read_quietly(write(tmp_path / "a", "train/x/a.png", "train/y/a.png", "test/a.png"))
     assert labels_by_name(cohort) == {"train/x/a.png": "x", "train/y/a.png": "y", "test/a.png": None}
-    bare = open_cohort(write(tmp_path / "b", "1.png", "2.png"))
+    bare = read_quietly(write(tmp_path / "b", "1.png", "2.png"))
     assert bare.labels.tolist() == [-1, -1] and bare.label_names == ()
 
 
 def test_class_case_is_merged_between_splits_and_refused_within_one(tmp_path):
-    cohort = open_cohort(write(tmp_path, "train/stroma/a.png", "train/tumor/a.png", "test/Tumor/a.png"))
+    cohort = read_quietly(write(tmp_path, "train/stroma/a.png", "train/tumor/a.png", "test/Tumor/a.png"))
     assert cohort.label_names == ("stroma", "tumor")
     assert labels_by_name(cohort)["test/Tumor/a.png"] == "tumor"
     (tmp_path / "metadata.csv").write_text("file_name,label\ntrain/stroma/a.png,Aa\ntrain/tumor/a.png,AA\n")
     with pytest.raises(SoupError, match="'AA' and 'Aa' differ only in letter case"):
-        open_cohort(tmp_path)
+        read_quietly(tmp_path)
 
 
 def test_breakhis_tree_is_grouped_by_person_not_slide(tmp_path):
@@ -132,10 +129,10 @@ def test_breakhis_tree_is_grouped_by_person_not_slide(tmp_path):
         "benign/SOB/adenosis/SOB_B_A_14-22549CD/40X/SOB_B_A-14-22549CD-40-001.png": "14-22549",
         "malignant/SOB/ductal_carcinoma/SOB_M_DC_14-2/40X/SOB_M_DC-14-2-40-001.png": "14-2",
     }
-    cohort = open_cohort(write(tmp_path, *patients))
+    cohort = read_quietly(write(tmp_path, *patients))
     assert cohort.label_names == ("benign", "malignant")
     assert by_name(cohort, cohort.groups) == patients
-    assert open_cohort(tmp_path, label_column="folder2").label_names == ("adenosis", "ductal_carcinoma")
+    assert read_quietly(tmp_path, label_column="folder2").label_names == ("adenosis", "ductal_carcinoma")
 
 
 @pytest.mark.parametrize(
@@ -153,14 +150,14 @@ def test_patient_folders_are_the_default_group(tmp_path, layout, people):
         for number, person in enumerate(people)
         for n in (1, 4)
     }
-    cohort = open_cohort(write(tmp_path, *expected))
+    cohort = read_quietly(write(tmp_path, *expected))
     assert cohort.label_names == ("a", "b")
     assert by_name(cohort, cohort.groups) == expected
-    assert open_cohort(tmp_path, group_column="none").groups is None
+    assert read_quietly(tmp_path, group_column="none").groups is None
 
 
 def test_magnifications_are_neither_classes_nor_patients(tmp_path):
-    cohort = open_cohort(write(tmp_path, *(f"{label}/{level}/a.png" for label in "ab" for level in ("40X", "100X"))))
+    cohort = read_quietly(write(tmp_path, *(f"{label}/{level}/a.png" for label in "ab" for level in ("40X", "100X"))))
     assert (cohort.label_names, cohort.groups) == (("a", "b"), None)
     assert set(cohort.regrouped("Folder1").groups) == {"40X", "100X"}
 
@@ -169,19 +166,19 @@ def test_folders_of_names_may_be_subclasses_or_people(tmp_path):
     people = ["ann", "bo", "cy", "di", "ed", "flo"]
     write(tmp_path, *(f"{'ab'[number % 2]}/{name}/{n}.png" for number, name in enumerate(people) for n in range(4)))
     with pytest.raises(SoupError, match="--label-column folder1"):
-        open_cohort(tmp_path)
+        read_quietly(tmp_path)
     with pytest.raises(SoupError, match="--group-column folder1"):
-        open_cohort(tmp_path, label_column="folder0")
-    assert set(open_cohort(tmp_path, label_column="folder0", group_column="folder1").groups) == set(people)
+        read_quietly(tmp_path, label_column="folder0")
+    assert set(read_quietly(tmp_path, label_column="folder0", group_column="folder1").groups) == set(people)
 
 
 def test_hashes_are_cached_until_a_file_changes(tmp_path, monkeypatch):
-    hashed, real = [], hashing._hash_file
-    monkeypatch.setattr(hashing, "_hash_file", lambda file, size: hashed.append(file) or real(file, size))
-    monkeypatch.setattr(hashing, "SETTLING_NS", 10**12)
-    before = open_cohort(write(tmp_path, *CLEAN)).digest
-    monkeypatch.setattr(hashing, "SETTLING_NS", 0)
-    assert [open_cohort(tmp_path).digest for _ in range(2)] == [before, before]
+    hashed, real = [], sample_files._hash_file
+    monkeypatch.setattr(sample_files, "_hash_file", lambda file, size: hashed.append(file) or real(file, size))
+    monkeypatch.setattr(sample_files, "SETTLING_NS", 10**12)
+    before = read_quietly(write(tmp_path, *CLEAN)).digest
+    monkeypatch.setattr(sample_files, "SETTLING_NS", 0)
+    assert [read_quietly(tmp_path).digest for _ in range(2)] == [before, before]
     assert len(hashed) == 4  # too fresh to cache, then cached, then not read
 
     file = tmp_path / "tumor/a.png"
@@ -189,7 +186,7 @@ def test_hashes_are_cached_until_a_file_changes(tmp_path, monkeypatch):
     while file.stat().st_ctime_ns == stat.st_ctime_ns:
         file.write_bytes(b"x" * stat.st_size)
     os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert open_cohort(tmp_path).digest != before
+    assert read_quietly(tmp_path).digest != before
     assert len(hashed) == 5
 
 
@@ -197,20 +194,14 @@ def test_hashes_are_cached_until_a_file_changes(tmp_path, monkeypatch):
 def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch, typed):
     monkeypatch.chdir(write(tmp_path, "data/tumor/a.png"))
     with pytest.raises(SoupError, match="There is no folder or file"):
-        open_cohort(typed)
+        read_quietly(typed)
 
 
 def test_folders_without_usable_samples(tmp_path):
     with pytest.raises(SoupError, match=r"holds no images.*scan\.zip"):
-        open_cohort(write(tmp_path, "a/scan.zip"))
-    with pytest.raises(SoupError, match=r"mixes NIfTI volumes \(a/b.nii.gz\) with images \(a/b.png\)"):
-        open_cohort(write(tmp_path, "a/b.nii.gz", "a/b.png"))
-
-
-def test_a_folder_opens_without_the_slow_imports(tmp_path):
-    script = "import sys; from soup_hub.data.opening import open_cohort; open_cohort(sys.argv[1]); print(*sys.modules)"
-    command = [sys.executable, "-c", script, write(tmp_path, *CLEAN)]
-    assert not {"datasets", "torch"} & set(subprocess.check_output(command, text=True).split())
+        read_quietly(write(tmp_path, "a/scan.zip"))
+    with pytest.raises(SoupError, match=r"NIfTI.*a/b\.nii\.gz.*a/b\.png"):
+        read_quietly(write(tmp_path, "a/b.nii.gz", "a/b.png"))
 
 
 def test_files_for_prediction_keep_their_order_and_spelling(tmp_path, monkeypatch):

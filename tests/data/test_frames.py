@@ -9,12 +9,12 @@ from PIL import Image
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.data.cutting import assign_splits
-from soup_hub.data.decoding import decode_image
-from soup_hub.data.opening import open_cohort
-from soup_hub.data.tracing import with_copies
+from soup_hub.data.copies.search import with_copies
+from soup_hub.data.images.decoding import decode_image
+from soup_hub.data.splits.cutting import assign_splits
 from soup_hub.options.data import SplitSpec
 from soup_hub.store.config import IntensityScale
+from tests.data.samples import read_quietly
 from tests.digits import write_digits
 from tests.support import files
 
@@ -37,7 +37,7 @@ def frame(folder, monkeypatch):
 
 
 def reading(dataset, **roles):
-    cohort = assign_splits(with_copies(open_cohort(dataset, **roles)), SplitSpec(), [])
+    cohort = assign_splits(with_copies(read_quietly(dataset, **roles)), SplitSpec(), [])
     columns = cohort.names, cohort.ids, cohort.label_texts, cohort.groups, cohort.splits
     return cohort.label_names, cohort.group_column, [column.tolist() for column in columns]
 
@@ -75,7 +75,7 @@ def test_a_frame_is_read_and_split_as_its_file_is(variant, frame, folder):
 def test_arrays_and_changed_images_are_known_by_their_pixels(frame):
     arrays = [np.array(Image.open(name).convert("RGB")) for name in frame.file_name]
     forms = arrays, [torch.tensor(each).permute(2, 0, 1) for each in arrays], map(Image.fromarray, arrays)
-    first, *others = (open_cohort(frame[["label", "patient"]].assign(image=list(each))) for each in forms)
+    first, *others = (read_quietly(frame[["label", "patient"]].assign(image=list(each))) for each in forms)
     assert [other.digest for other in others] == [first.digest] * 2
     for row, name in enumerate(first.names):
         place = int(name.removeprefix("row "))
@@ -94,7 +94,7 @@ def test_arrays_and_changed_images_are_known_by_their_pixels(frame):
 )
 def test_patients_are_found_wherever_they_are(hide, frame):
     frame["image"] = [np.array(Image.open(name)) for name in frame.file_name]
-    assert open_cohort(hide(frame).drop(columns="patient", errors="ignore")).group_count == 20
+    assert read_quietly(hide(frame).drop(columns="patient", errors="ignore")).group_count == 20
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_patients_are_found_wherever_they_are(hide, frame):
 )
 def test_a_fault_is_named(spoil, message, frame):
     with pytest.raises(SoupError, match=message):
-        open_cohort(spoil(frame))
+        read_quietly(spoil(frame))
 
 
 def test_a_model_knows_its_own_data_in_a_frame(brewed, clinic):

@@ -4,9 +4,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from soup_hub.data.grids import MAX_CHOSEN_VOXELS, Grid, choose_grid, on_grid, with_cubes
+from soup_hub.data.images.grids import MAX_CHOSEN_VOXELS, Grid, choose_grid, on_grid, with_cubes
+from soup_hub.data.images.nifti import Geometry, read_volume
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.nifti import Geometry, read_volume
 from soup_hub.errors import SoupError
 from soup_hub.store.config import NEW_VOLUME_RULES, Preprocessing
 from tests.data.samples import cohort_of

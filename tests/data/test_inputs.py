@@ -8,7 +8,7 @@ from PIL import Image
 from timm.data import create_transform
 from torchvision.transforms import Compose
 
-from soup_hub.data.augmenting import jitter_stains
+from soup_hub.data.images.augmenting import jitter_stains
 from soup_hub.data.inputs import EvalSet, TrainSet
 from soup_hub.errors import SoupError
 from soup_hub.store.config import Preprocessing

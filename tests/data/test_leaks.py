@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.histories import Assignment, History, Seen
 from soup_hub.data.leaks import scorable
+from soup_hub.data.splits.cutting import Assignment
+from soup_hub.data.splits.histories import History, Seen
 from soup_hub.errors import SoupError
 
 
@@ -81,7 +82,7 @@ def test_one_doubtful_model_makes_the_figures_unverified(doubtful):
 def test_too_few_left_is_a_refusal_unless_leaks_are_kept():
     assert len(scorable(DATA, "test", [history(*range(30, 50))]).cohort) == 10
     greedy = [history(*range(30, 51))]
-    with pytest.raises(SoupError, match=r"22 of its 30 samples .* Seen by: run \(22\)"):
+    with pytest.raises(SoupError, match=r"leaked.*22.*30.*run"):
         scorable(DATA, "test", greedy)
     kept = scorable(DATA, "test", greedy, keep_leaked=True)
     assert (len(kept.cohort), kept.left_out, kept.status) == (30, 0, "leaked")

@@ -14,8 +14,8 @@ import tifffile
 
 from soup_hub import SoupError
 from soup_hub.data.inputs import check_readable
-from soup_hub.data.reading import read_data
-from soup_hub.data.roles import refuse_without_classes
+from soup_hub.data.open_data import read_cohort
+from soup_hub.data.roles.assigning import refuse_without_classes
 from soup_hub.options.data import ReadingOptions
 from tests.data.samples import by_name, encode, labels_by_name, pixels, write
 
@@ -23,7 +23,7 @@ ROWS = range(48)  # 12 patients with 4 images each; a patient's class is the par
 
 
 def read(data, **flags):
-    return read_data(data, ReadingOptions(**flags), wanted="train")
+    return read_cohort(data, ReadingOptions(**flags), wanted="train")
 
 
 def lay_out(root, name):

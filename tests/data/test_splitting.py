@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soup_hub.data.cutting import assign_splits
-from soup_hub.data.histories import Assignment
+from soup_hub.data.splits.cutting import Assignment, assign_splits
 from soup_hub.errors import SoupError
 from soup_hub.options.data import SplitSpec
 from tests.data.samples import by_name, cohort_of

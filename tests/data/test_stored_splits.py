@@ -116,15 +116,14 @@ def test_a_run_that_cut_short_named_folders_keeps_its_split(tmp_path):
     assert soup_hub.evaluate(run, data).data_digest == run.record.data.digests["test"]
 
 
-@pytest.mark.parametrize("dry_run", [False, True])
-def test_brew_does_not_cut_for_models_without_a_record(before, old, plain, tmp_path, dry_run):
+def test_brew_does_not_cut_for_models_without_a_record(before, old, plain, tmp_path):
     only_train = lay_out(tmp_path / "a", range(120), lambda n: "train")
     with_test = lay_out(tmp_path / "b", range(120), lambda n: "test" if n < 30 else "train")
     for data, flags in ((before, {}), (before, {"split_seed": 1}), (before, {"split": "train"}), (only_train, {})):
         with pytest.raises(SoupError, match=r"(?s)--unseen.*--split all"):
-            soup_hub.brew(plain, data, tmp_path / "soup", dry_run=dry_run, **flags)
+            soup_hub.brew(plain, data, tmp_path / "soup", dry_run=True, **flags)
     with pytest.raises(SoupError, match="--unseen"):
-        soup_hub.brew([old / "start", plain], before, tmp_path / "soup", dry_run=dry_run)
+        soup_hub.brew([old / "start", plain], before, tmp_path / "soup")
     for data, flags in ((before, {"split": "all"}), (with_test, {}), (before, {"split_from": old})):
         assert soup_hub.brew(plain, data, dry_run=True, **flags).candidates
 

@@ -2,12 +2,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from soup_hub.data.opening import open_cohort
-from soup_hub.data.reading import read_data
-from soup_hub.data.tables import read_tables
+from soup_hub.data.listing.sample_tables import read_tables
+from soup_hub.data.open_data import read_cohort
 from soup_hub.errors import SoupError
 from soup_hub.options.data import ReadingOptions
-from tests.data.samples import by_name, labels_by_name, write
+from tests.data.samples import by_name, labels_by_name, read_quietly, write
 
 FILES = ("stroma/a.png", "tumor/b.png")
 CLEAN = "file_name,label,patient\nstroma/a.png,stroma,P1\ntumor/b.png,tumor,P2\n"
@@ -18,7 +17,7 @@ def opened(tmp_path):
     def open_with(table, name="metadata.csv", **options):
         write(tmp_path, *FILES)
         (tmp_path / name).write_bytes(table if isinstance(table, bytes) else table.encode())
-        return read_data(tmp_path, ReadingOptions(**options))
+        return read_cohort(tmp_path, ReadingOptions(**options))
 
     return open_with
 
@@ -80,16 +79,16 @@ def test_other_names_and_formats(opened, tmp_path):
     expected = [("stroma", "P1"), ("tumor", "P2")]
     assert facts(opened(CLEAN, "Metadata.CSV")) == expected
     (tmp_path / "Metadata.CSV").rename(tmp_path / "cohort.csv")
-    assert facts(open_cohort(tmp_path / "cohort.csv")) == expected
+    assert facts(read_quietly(tmp_path / "cohort.csv")) == expected
 
     pq.write_table(pa.table({"file_name": FILES, "label": [1.0, None], "case": [7, 8]}), tmp_path / "metadata.parquet")
-    assert facts(open_cohort(tmp_path)) == [("1", "P1"), (None, "P2")]  # the other table adds only its patients
+    assert facts(read_quietly(tmp_path)) == [("1", "P1"), (None, "P2")]  # the other table adds only its patients
     (tmp_path / "cohort.csv").unlink()
-    assert facts(open_cohort(tmp_path)) == [("1", "7"), (None, "8")]
+    assert facts(read_quietly(tmp_path)) == [("1", "7"), (None, "8")]
     lines = '{"tile": "stroma/a.png", "grade": 0, "slide": "A"}\n{"tile": "tumor/b.png", "grade": 2, "slide": "B"}\n'
     with pytest.raises(SoupError, match="several metadata tables"):
         opened(lines, "metadata.jsonl")
-    cohort = open_cohort(tmp_path / "metadata.jsonl", image_column="tile", label_column="Grade")
+    cohort = read_quietly(tmp_path / "metadata.jsonl", image_column="tile", label_column="Grade")
     assert facts(cohort) == [("0", "A"), ("2", "B")]
 
 
@@ -101,7 +100,7 @@ def test_splits_from_a_column_or_from_a_table_per_folder(opened, tmp_path):
     root = write(tmp_path / "other", "train/a.png", "test/a.png")
     for split, label in (("train", "x"), ("test", "y")):
         (root / split / "metadata.csv").write_text(f"file_name,label\na.png,{label}\n")
-    assert labels_by_name(open_cohort(root).split("test")) == {"test/a.png": "y"}
+    assert labels_by_name(read_quietly(root).split("test")) == {"test/a.png": "y"}
 
 
 def test_unlisted_images_are_named(opened, caplog):
@@ -113,7 +112,7 @@ def test_class_folders_under_a_table_are_not_taken_for_patients(tmp_path):
     rows = {f"images/{n % 2}/p{n}/a.png": n for n in range(4)}
     write(tmp_path, *rows)
     (tmp_path / "metadata.csv").write_text("file,label\n" + "".join(f"{f},{'ab'[n % 2]}\n" for f, n in rows.items()))
-    assert sorted(open_cohort(tmp_path).groups) == ["p0", "p1", "p2", "p3"]
+    assert sorted(read_quietly(tmp_path).groups) == ["p0", "p1", "p2", "p3"]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +139,7 @@ def test_doubtful_tables_are_refused_with_the_cause(opened, table, message):
 
 def test_a_bare_name_that_fits_two_files_is_refused(opened, tmp_path):
     write(tmp_path, "tumor/a.png")
-    with pytest.raises(SoupError, match=r"could be any of stroma/a\.png, tumor/a\.png"):
+    with pytest.raises(SoupError, match=r"stroma/a\.png.*tumor/a\.png"):
         opened("file_name,label\na.png,x\n")
 
 
@@ -152,4 +151,4 @@ def test_a_workbook_is_not_passed_over(opened):
 def test_repeated_ids_beat_a_slide_for_each_image(tmp_path):
     write(tmp_path, "1.png", "2.png", "3.png")
     (tmp_path / "metadata.csv").write_text("file,label,slide,pat_id\n1.png,a,1,A\n2.png,b,2,A\n3.png,b,3,B\n")
-    assert open_cohort(tmp_path).group_column == "pat_id"
+    assert read_quietly(tmp_path).group_column == "pat_id"

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 import torch
 
-from soup_hub.data.augmenting import augment_volume
+from soup_hub.data.images.augmenting import augment_volume
+from soup_hub.data.images.nifti import read_volume
 from soup_hub.data.inputs import EvalSet, TrainSet, check_readable
-from soup_hub.data.nifti import read_volume
-from soup_hub.data.opening import open_cohort
 from soup_hub.errors import SoupError
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
-from tests.data.samples import cohort_of, encode, labels_by_name, pixels
+from tests.data.samples import cohort_of, encode, labels_by_name, pixels, read_quietly
 
 VOXELS = np.random.default_rng(0).integers(1, 100, (6, 7, 8)).astype(np.float32)
 VOXELS[0] = 0
@@ -50,7 +49,7 @@ def test_every_encoding_gives_the_same_z_scores(tmp_path, caplog, case):
     name = "AD/a.nii.gz" if case == "gz" else "AD/a.nii"
     (tmp_path / "AD").mkdir()
     (tmp_path / name).write_bytes(CASES[case])
-    cohort = open_cohort(tmp_path)
+    cohort = read_quietly(tmp_path)
     assert labels_by_name(cohort) == {name: "AD"}
     assert [scan.shape for scan in check_readable(cohort).values()] == [(6, 7, 8)]
     expected = (VOXELS - VOXELS.mean()) / VOXELS.std()

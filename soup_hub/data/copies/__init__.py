@@ -1,0 +1,1 @@
+"""Step 3: which samples are copies of one another. `search` asks the others."""

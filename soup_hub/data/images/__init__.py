@@ -1,0 +1,1 @@
+"""Images and volumes: from bytes to pixels, and their augmentation."""

@@ -1,0 +1,93 @@
+"""The value that counts as white in images of more than 8 bits. No odd pixel or odd image has a say in it."""
+
+import logging
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import get_args
+
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.images.decoding import (
+    SCALE_TOLERANCE,
+    Depth,
+    Raster,
+    decode_with_notes,
+    depth_of,
+    read_image,
+    scale_for,
+)
+from soup_hub.data.images.scanning import raise_faults, scan
+from soup_hub.data.naming import TRAIN
+from soup_hub.errors import SoupError, first_few
+from soup_hub.store.config import IntensityScale, Preprocessing
+
+log = logging.getLogger("soup_hub")
+
+# Images. Rows are in the order of their hashes, so the first are a fair draw.
+_MEASURED, _SPOT_CHECKED = 1000, 64
+_ODD, _MANY = 0.05, 10  # the share of the brightest images that may be clipped, if there are so many
+
+
+def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preprocessing:
+    """Fill in the scales that the cohort's deep images need, from its train split if that has such images.
+
+    Faulty files are left for the decoding pass.
+    """
+    if cohort.volumes:
+        return preprocessing
+    depths: dict[int, Depth | None] = {}
+    scan(cohort, range(len(cohort)), depth_of, depths.__setitem__, "Reading headers")
+    scale = preprocessing.intensity_scale
+    for depth in get_args(Depth):
+        rows = sorted(row for row, found in depths.items() if found == depth)
+        if stored := getattr(scale, depth):
+            _compare(_peaks(cohort, rows[:_SPOT_CHECKED]), stored)
+        elif peaks := _peaks(cohort, ([row for row in rows if cohort.splits[row] == TRAIN] or rows)[:_MEASURED]):
+            odd = math.ceil(_ODD * len(peaks)) if len(peaks) >= _MANY else 0
+            scale = scale.model_copy(update={depth: scale_for(depth, peaks[-1 - odd])})
+            log.info("%d images have more than 8 bits; %g counts as white.", len(rows), getattr(scale, depth))
+    return preprocessing.model_copy(update={"intensity_scale": scale})
+
+
+def check_scale(cohort: Cohort, scale: IntensityScale) -> None:
+    """NaN and out-of-range pixels show only when the scale is applied, which for test data would be after training."""
+    if scale == IntensityScale():
+        return
+    noted: dict[str, list[str]] = {}
+
+    def keep(row: int, decoded: tuple[object, list[str]]) -> None:
+        for note in decoded[1]:
+            noted.setdefault(note, []).append(str(cohort.names[row]))
+
+    decode = partial(decode_with_notes, scale=scale)
+    raise_faults(cohort, scan(cohort, range(len(cohort)), decode, keep, "Checking intensities"))
+    for note, names in sorted(noted.items()):
+        log.warning("%s: %s.", note, first_few(sorted(names), 20))
+
+
+def _peaks(cohort: Cohort, rows: Sequence[int]) -> list[float]:
+    """In rising order."""
+
+    def peak(content: bytes) -> float:
+        return max(0, image.usual_range[1]) if isinstance(image := read_image(content), Raster) else 0
+
+    peaks: dict[int, float] = {}
+    scan(cohort, rows, peak, peaks.__setitem__, "Measuring intensities")
+    return sorted(peaks.values())
+
+
+def _compare(peaks: Sequence[float], white: float) -> None:
+    """Odd images are clipped, but images of another bit depth would all be blank."""
+    if not peaks:
+        return
+    if (typical := peaks[(len(peaks) - 1) // 2]) > (1 + SCALE_TOLERANCE) * white:
+        raise SoupError(
+            f"Most of these images reach {typical:g} or more, but the model's intensity scale ends at {white:g}. "
+            "Rescale them to the bit depth of its training data."
+        )
+    if peaks[-1] < white / 8:
+        log.warning(
+            "The model takes %g for white, but these images reach only about %g, so it sees them nearly black. "
+            "If they have another bit depth than its training data, rescale them.",
+            *(white, peaks[-1]),
+        )

@@ -1,0 +1,1 @@
+"""Step 4: cutting what the data lacks, and following the splits that models were trained with."""

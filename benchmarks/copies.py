@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageEnhance
 
-from soup_hub.data.cohort import Cohort
-from soup_hub.data.copies import find_copies, fingerprints, resembles
-from soup_hub.data.hashing import hash_bytes
+from soup_hub.data.cohort import Cohort, hash_bytes
+from soup_hub.data.copies.search import find_copies, fingerprints, resembles
 
 
 def peak_megabytes():

@@ -19,7 +19,8 @@ from sklearn.metrics import balanced_accuracy_score
 import soup_hub
 from benchmarks.quality import cut
 from soup_hub.cli.memory import keep_freed_memory
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
+from soup_hub.options.data import DataOptions
 from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.logits import combine
 from soup_hub.sources.opening import open_model
@@ -37,7 +38,7 @@ def measure(table, folder, given, seed):
         result = soup_hub.cross_validate(given.model, data, folder / "folds", final=way, **options)
         scores[way] = result.test.model.balanced_accuracy if result.soup.record.cross_validation.final == way else None
     soups = [open_model(result.folder / f"fold-{fold}" / "soup") for fold in range(given.folds)]
-    test = open_cohort(data, **ROLES).split("test").with_labels(soups[0].config.label_names)
+    test = read_cohort(data, DataOptions(**ROLES)).split("test").with_labels(soups[0].config.label_names)
     logits = model_logits(soups, test, cache=False)
     assert len(test) == result.test.samples + result.test.left_out
     return scores | {

@@ -7,8 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks import bench
-from soup_hub.data.opening import open_cohort
-from soup_hub.data.tracing import with_copies
+from soup_hub.data.open_data import open_data
 
 # A tiny network, so that the data path dominates. 50,000 decoded images would fill 614 MB at this size.
 TRAINING = ["--model", "test_resnet.r160_in1k", "--image-size", 64, "--warmup-epochs", 0, "--cycles", 2]
@@ -39,9 +38,9 @@ def main():
                 print(f"{count} images, {name}: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
             times = {}
             with bench.timed(times, f"{count} images, opening twice"):
-                with_copies(open_cohort(data))
+                open_data(data)
                 with bench.stopwatch(times, f"{count} images, the second time"):
-                    with_copies(open_cohort(data))
+                    open_data(data)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from benchmarks import bench
 from soup_hub.brewing.gathering import gather
 from soup_hub.brewing.scores import score
 from soup_hub.cli.memory import keep_freed_memory
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
 
@@ -32,7 +32,7 @@ def ours_and_bare(folders, data):
     seconds = {}
     with bench.timed(seconds, "soup_hub"):
         gathered = gather(BrewOptions(folders))
-        cohort = open_cohort(data)
+        cohort = read_cohort(data)
         validation = cohort.split("validation")
         evaluator = Evaluator(gathered.ingredients[0].config, validation, cohort)
         logits = score(gathered, evaluator).logits()

@@ -16,8 +16,7 @@ from soup_hub.brewing.scores import score
 from soup_hub.brewing.screening import screen_basins, screen_duplicates, screen_leaks
 from soup_hub.brewing.selection import select, size_is_open
 from soup_hub.brewing.writing import write_soup
-from soup_hub.data.opening import open_cohort
-from soup_hub.data.split_data import open_split
+from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
 from soup_hub.methods import METHODS
@@ -29,6 +28,7 @@ from soup_hub.publishing.pushing import check_before_work, push_folder
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.scoring.thresholds import check_clinical
+from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.shown import Shown
 from soup_hub.store.soups import BrewSettings, Candidate, SoupRecord
 from soup_hub.studies.report_folder import read_figures
@@ -65,7 +65,15 @@ def brew(options: BrewOptions) -> Soup:
     if options.dataset is None:
         return Soup(_as_typed(gathered))
     config = gathered.ingredients[0].config
-    data = open_split(options.dataset, options, gathered.origins, options.split, config.label_names)
+    data = open_data(
+        options.dataset,
+        options,
+        gathered.origins,
+        options.split,
+        config.label_names,
+        split_from=open_split_from(options),
+        without_record="cut" if options.unseen else "ask",
+    )
     gathered, choosing = screen_leaks(gathered, data, options.keep_leaked)
     if not options.dry_run:
         kept = on_main(lambda: check_places(gathered.ingredients, data.cohort, options, destination, kept))
@@ -123,7 +131,7 @@ def _classes(options: BrewOptions) -> Sequence[str]:
     """The data's, which decide what may lead where no SOURCE is named."""
     if options.dataset is not None and not options.sources:
         with suppress(SoupError):  # the models may know how to read it
-            return open_cohort(options.dataset, options.dataset_config, **options.roles.model_dump()).label_names
+            return read_cohort(options.dataset, options, quiet=True).label_names
     return ()
 
 

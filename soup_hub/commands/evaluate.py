@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from soup_hub.brewing.comparisons import Rivals, best_of, stored_rivals, treat
 from soup_hub.brewing.prevalence import assumed_by
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.intensities import fit_preprocessing
+from soup_hub.data.images.intensities import fit_preprocessing
 from soup_hub.data.leaks import Scorable, seen_rows, with_relatives
-from soup_hub.data.split_data import SplitData, open_split
+from soup_hub.data.open_data import open_data
+from soup_hub.data.split_data import SplitData
 from soup_hub.errors import SoupError
 from soup_hub.options.data import DataOptions
 from soup_hub.options.evaluation import EvaluateOptions
@@ -42,6 +43,7 @@ from soup_hub.scoring.thresholds import (
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients, rival_candidates
+from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.results import COMPARISONS, RIVALS, Difference, Evaluation, RivalName, Threshold
 from soup_hub.store.soups import SoupRecord
 from soup_hub.studies.report_folder import ReportFolder
@@ -141,7 +143,14 @@ def _threshold(
     if data.wanted in ("validation", "all") or not (unseen if learned_all else others).any():
         return pick_threshold(scored, scores, positive, options.sensitivity), True
     if not (data.cohort.splits == "validation").any():  # the data has its own test split, so nothing was cut
-        data = open_split(options.dataset, options, list(data.histories), "validation", scored.label_names)
+        data = open_data(
+            options.dataset,
+            options,
+            list(data.histories),
+            "validation",
+            scored.label_names,
+            split_from=open_split_from(options),
+        )
     validation = data.part("validation", selecting=True, keep_leaked=options.keep_leaked).cohort
     related = data.cohort.ids[with_relatives(data.cohort, np.isin(data.cohort.ids, scored.ids))]
     validation = validation.take(~np.isin(validation.ids, related))
@@ -184,7 +193,15 @@ def unseen_part(
 ) -> tuple[SplitData, Scorable]:
     """The samples of `split` that none of the models has seen, labelled in the first model's order."""
     origins = list(dict.fromkeys(model.origin for model in models))
-    data = open_split(dataset, options, origins, split, common_labels(models), whole_if_new=split == "test")
+    data = open_data(
+        dataset,
+        options,
+        origins,
+        split,
+        common_labels(models),
+        split_from=open_split_from(options),
+        whole_if_new=split == "test",
+    )
     part = data.part(data.wanted, selecting=split == "validation", keep_leaked=keep_leaked)
     return data, part
 

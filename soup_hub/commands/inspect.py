@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import distinct
-from soup_hub.data.grids import Grid
+from soup_hub.data.images.grids import Grid
+from soup_hub.data.images.intensities import check_scale, fit_preprocessing
 from soup_hub.data.inputs import check_readable
-from soup_hub.data.intensities import check_scale, fit_preprocessing
 from soup_hub.data.leaks import with_relatives
+from soup_hub.data.listing.sample_tables import read_text
 from soup_hub.data.naming import SPLITS
-from soup_hub.data.reading import read_data
-from soup_hub.data.roles import describe, doubts, refuse_without_classes
-from soup_hub.data.split_data import open_split
-from soup_hub.data.text import read_text
+from soup_hub.data.open_data import open_data, read_cohort
+from soup_hub.data.roles.assigning import describe, doubts, refuse_without_classes
 from soup_hub.errors import SoupError
 from soup_hub.options.data import InspectOptions
 from soup_hub.options.keywords import takes
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table
 from soup_hub.scoring.sites import site_effect
+from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.shown import Shown
 from soup_hub.store.sites import SiteEffect
@@ -66,13 +66,14 @@ def inspect(options: InspectOptions) -> Inspection:
     file = None if options.output is None else Path(options.output)
     if file is not None:
         _check_output(file)
-    cohort = read_data(options.dataset, options, wanted="train", quiet=True)
+    kept = open_split_from(options)
+    cohort = read_cohort(options.dataset, options, wanted="train", split_from=kept, quiet=True)
     if (volumes := check_readable(cohort)) is None:
         plain = Preprocessing(input_size=(3, 1, 1), mean=(0,), std=(1,))
         check_scale(cohort, fit_preprocessing(cohort, plain).intensity_scale)
     refuse_without_classes(cohort)
     cut = options if options.test_sites else replace(options, site_column=None)  # alone, it only names the sites
-    data = open_split(cohort, cut, [], "train")
+    data = open_data(cohort, cut, [], "train", split_from=kept)
     data.part("validation", selecting=True)
     split = data.cohort
     assert split.copies is not None

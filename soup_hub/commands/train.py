@@ -11,8 +11,7 @@ from pathlib import Path
 from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 
-from soup_hub.data.reading import read_data
-from soup_hub.data.split_data import open_split
+from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
 from soup_hub.options.keywords import several, takes
@@ -20,6 +19,7 @@ from soup_hub.options.training import TrainOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import BackgroundPusher, check_before_work, check_publishable
 from soup_hub.publishing.terms import terms_of
+from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.shown import Shown
 from soup_hub.training.base_model import open_base
@@ -59,10 +59,13 @@ def train(options: TrainOptions) -> Run:
     if not begun:
         check_start(options)
     license = options.license or license_for(base, earlier, license)
-    cohort = read_data(options.dataset, options, begun or base.origins, "train", as_stored=bool(begun))
+    kept = open_split_from(options)
+    cohort = read_cohort(
+        options.dataset, options, begun or base.origins, "train", split_from=kept, as_stored=bool(begun)
+    )
     cohort = with_classes_of(base, cohort, stored) if options.objective == "classification" else cohort
     volume_shape = check_samples(cohort, base, options)
-    data = open_split(cohort, options, base.origins, "train", begun=begun)
+    data = open_data(cohort, options, base.origins, "train", split_from=kept, begun=begun)
     settings, undecided = resolve_settings(options, base, data.cohort, on_main(folder.stored_settings))
     job = prepare(data, base, settings, volume_shape, stored)
     wanted = job.record(run_id, license)

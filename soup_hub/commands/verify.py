@@ -11,12 +11,11 @@ import torch
 from soup_hub.brewing.calibration import with_temperature
 from soup_hub.brewing.comparisons import STATISTIC_KEYS, Rival, holds_statistics, soup_file, stored_rivals
 from soup_hub.cross_validation.out_of_fold import pool_folds, predict_folds, suit_threshold
-from soup_hub.data.cutting import without_validation
-from soup_hub.data.leaks import scorable, seen_rows
+from soup_hub.data.leaks import seen_rows
+from soup_hub.data.open_data import open_data
 from soup_hub.data.origins import Origin
-from soup_hub.data.split_data import open_split
-from soup_hub.data.tracing import history_of
-from soup_hub.data.withholding import revealed
+from soup_hub.data.roles.private_names import with_real_names
+from soup_hub.data.split_data import SplitData
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.compatibility import Mismatch, mismatch
@@ -153,7 +152,7 @@ def _data_checks(
 ) -> Iterator[Check]:
     card, config = record.evaluation, soup.config
     reading = _reading(record, options)
-    data = open_split(options.dataset, reading, origins, record.settings.split, config.label_names, as_stored=True)
+    data = open_data(options.dataset, reading, origins, record.settings.split, config.label_names, as_stored=True)
     part = data.part(card.split, selecting=card.used_for_selection, keep_leaked=card.status == "leaked")
     if part.cohort.digest != card.data_digest:
         detail = f"the {len(part.cohort)} {card.split} samples here are not the {card.samples} that the card scored"
@@ -179,10 +178,10 @@ def _data_checks(
     measured = assess(part, scores, compared, select_by=record.settings.select_by, clinical=clinical, **sites)
     faults = _differences(card, measured, record)
     yield from _site_checks(card, measured)
-    if card.status == "clean" and part.status != "clean":
+    if card.status == "clean" and part.status != "clean" and not data.cohort.patients_unchecked:
         yield Check("Status", None, "the hashes that showed the figures to be clean need a push with --share-hashes")
     elif card.status == "clean" and data.cohort.roles.literal:
-        now = open_split(
+        now = open_data(
             options.dataset,
             replace(reading, group_column=options.group_column),
             origins,
@@ -195,8 +194,8 @@ def _data_checks(
             yield Check(
                 "Status", None, f"0.1.0 missed that {copied} of the samples have a copy or a patient in training"
             )
-        elif now.cohort.unused_ids:
-            yield Check("Status", None, "the data seems to name its patients, and 0.1.0 did not keep them apart")
+        elif now.cohort.patients_unchecked:
+            yield Check("Status", None, "0.1.0 did not search for patient ids; name them with --group-column")
     yield _check("Figures", f"all {'point figures ' * record.old_verdict}agree with new passes", faults)
 
 
@@ -214,9 +213,9 @@ def _pooled_checks(
     wanted = [Candidate(name=FOLD_RUN.format(number), digest=fold.digest) for number, fold in enumerate(stated.folds)]
     folds = find_ingredients(soup, wanted, sources)
     origins = [folds[0].origin, soup.origin]
-    data = open_split(options.dataset, _reading(record, options), origins, "all", config.label_names, as_stored=True)
-    spec = revealed(record.data, data.cohort.ids, data.cohort.columns).split
-    cohort = without_validation(data.cohort, spec)
+    data = open_data(options.dataset, _reading(record, options), origins, "all", config.label_names, as_stored=True)
+    spec = with_real_names(record.data, data.cohort.ids, data.cohort.columns).split
+    cohort = data.without_validation(spec).cohort
     if others := [name for name, digest in record.data.digests.items() if cohort.split(name).digest != digest]:
         yield Check("Data", False, f"the {' and '.join(others)} samples here are not those of the cross-validation")
         return
@@ -232,7 +231,7 @@ def _pooled_checks(
         raise SoupError(f"The finding of {soup.shown} does not fit its classes or its threshold.")
     held_out = predict_folds(folds, cohort, look_up=False)
     # Folds that go by site store the column.
-    column = spec.site_column or revealed(held_out[0].soup.data, cohort.ids, cohort.columns).split.site_column
+    column = spec.site_column or with_real_names(held_out[0].soup.data, cohort.ids, cohort.columns).split.site_column
     pooled = pool_folds(
         held_out, cohort, record.settings, positive, aim.sensitivity if aim else None, site_column=column
     )
@@ -252,7 +251,7 @@ def _pooled_checks(
     if card.status != pooled.evaluation.status:
         faults.append(f"the figures are {pooled.evaluation.status}, not {card.status}")
     if stated.test:
-        part = scorable(cohort, "test", [history_of(soup.origin, cohort)])
+        part = SplitData.of(cohort, [soup.origin]).part("test")
         scores = probabilities(Evaluator(config, part.cohort, cohort).run(state))
         clinical = figures_on(part.cohort, scores, positive, aim, picked_here=False)
         measured = assess(

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from soup_hub.cross_validation.planning import Begun, Plan
-from soup_hub.data.histories import group_hashes
-from soup_hub.data.tables import flattened
+from soup_hub.data.cohort import group_hashes
+from soup_hub.data.listing.sample_tables import flattened
 from soup_hub.errors import SoupError
 from soup_hub.models.weights import file_digest
 from soup_hub.store.base import check_format

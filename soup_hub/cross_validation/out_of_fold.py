@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from soup_hub.brewing.comparisons import stored_rivals
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.cutting import EXCLUDED, linked_units
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.leaks import Scorable, scorable
+from soup_hub.data.leaks import Scorable
 from soup_hub.data.naming import TEST, TRAIN
-from soup_hub.data.tracing import history_of
+from soup_hub.data.split_data import SplitData
+from soup_hub.data.splits.cutting import EXCLUDED, linked_units
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.options.shared import SelectBy
@@ -80,7 +80,7 @@ def _held_out_by(soup: Ingredient, whole: Cohort, among: NDArray[np.bool_]) -> t
         raise SoupError(f"{soup.shown} has lost its {SAMPLES}. Delete that folder, and cross-validate again.")
     tested = among & np.isin(whole.ids, soup.origin.hashes.samples.get(TEST, NO_HASHES))
     cohort = replace(whole, splits=np.where(tested, TEST, EXCLUDED))
-    part = scorable(cohort, TEST, [history_of(soup.origin, cohort)])
+    part = SplitData.of(cohort, [soup.origin]).part(TEST)
     return part, np.flatnonzero(tested & np.isin(whole.positions, part.cohort.positions))
 
 

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.cutting import EXCLUDED, SITE, assign_splits, sites_of, without_validation
+from soup_hub.data.disk_buffer import SharedDecodings
 from soup_hub.data.leaks import Scorable, scorable
 from soup_hub.data.naming import SPLITS, TEST, TRAIN
-from soup_hub.data.own_splits import check_split_names
-from soup_hub.data.reading import read_data
-from soup_hub.data.split_data import SplitData
-from soup_hub.data.spool import SharedDecodings
-from soup_hub.data.tracing import history_of, with_copies
+from soup_hub.data.open_data import open_data, read_cohort
+from soup_hub.data.roles.split_column import check_split_names
+from soup_hub.data.splits.cutting import EXCLUDED, SITE, assign_splits, sites_of
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.brewing import BrewOptions, MethodOptions
 from soup_hub.options.cross_validation import FOLDS, CrossValidateOptions
@@ -62,8 +60,8 @@ def make_plan(options: CrossValidateOptions, begun: Begun | None = None) -> Plan
     check_options(training)
     base = open_base(training)
     stored = begun.config if begun else None
-    read = with_classes_of(base, read_data(options.dataset, options, base.origins, TRAIN), stored)
-    check_split_names(set(read.splits.tolist()) - {""}, {}, (), TRAIN)
+    read = with_classes_of(base, read_cohort(options.dataset, options, base.origins, TRAIN), stored)
+    check_split_names(read.split_names, {}, (), TRAIN)
     volumes = check_samples(read, base, training)
     spec = SplitSpec(
         seed=options.split_seed or 0,
@@ -71,10 +69,10 @@ def make_plan(options: CrossValidateOptions, begun: Begun | None = None) -> Plan
         site_column=None if options.by_site and not options.test_sites else options.site_column,
         test_sites=several(options.test_sites),
     )
-    cohort = without_validation(replace(with_copies(read), decodings=SharedDecodings(read.ids)), spec)
+    data = open_data(replace(read, decodings=SharedDecodings(read.ids)), origins=base.origins).without_validation(spec)
+    cohort = data.cohort
     if others := sorted(set(read.splits.tolist()) - {"", *SPLITS}):
         log.warning("Not used: the splits %s. --split-map gives them a role.", first_few(others))
-    data = SplitData(cohort, TRAIN, spec, {origin: history_of(origin, cohort) for origin in base.origins})
     settings, undecided = resolve_settings(training, base, cohort, begun.settings if begun else None)
     if begun:
         given = {"lr": options.lr, "flips": options.dihedral}

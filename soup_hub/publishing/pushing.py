@@ -9,8 +9,8 @@ from typing import Literal, TypeVar
 
 from huggingface_hub import constants
 
-from soup_hub.data.labels import are_ids
-from soup_hub.data.withholding import with_split_withheld, withheld
+from soup_hub.data.roles.label_column import are_ids
+from soup_hub.data.roles.private_names import with_hidden_names, with_hidden_split
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable, Outage
 from soup_hub.hub.destination import Destination, check_card
@@ -94,8 +94,8 @@ def push_folder(folder: Path, destination: Destination, *, first: bool = False) 
             _check_classes_are_no_patients(read_classes(folder, record))
         if not destination.takes_names:
             hashes = read_hashes(folder / SAMPLES, None) if (folder / SAMPLES).is_file() else None
-            record = record.model_copy(update={"data": withheld(record.data, hashes)})
-            record = record if isinstance(record, RunRecord) else with_split_withheld(record, hashes)
+            record = record.model_copy(update={"data": with_hidden_names(record.data, hashes)})
+            record = record if isinstance(record, RunRecord) else with_hidden_split(record, hashes)
         if isinstance(record, RunRecord):
             destination = destination.check("run", record.id, first=first)
             send_run(folder, record, destination)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.decoding import decode_image
+from soup_hub.data.images.decoding import decode_image
 from soup_hub.data.inputs import EvalSet
 from soup_hub.errors import SoupError
 from soup_hub.report.numbers import percent, plural

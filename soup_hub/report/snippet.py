@@ -2,7 +2,7 @@
 
 import shlex
 
-from soup_hub.data.patients import FROM_FILE_NAME
+from soup_hub.data.roles.patients import FROM_FILE_NAME
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.store.config import ModelConfig

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.images.intensities import fit_preprocessing
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.options.keywords import several
 from soup_hub.options.shared import Rule, Sources

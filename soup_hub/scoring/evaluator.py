@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.images.intensities import fit_preprocessing
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import has_batchnorm

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.data.histories import group_hashes
+from soup_hub.data.cohort import group_hashes
 from soup_hub.data.leaks import Scorable
 from soup_hub.options.frozen import Record
 from soup_hub.store.results import Scope

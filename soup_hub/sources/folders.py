@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from soup_hub.data.naming import natural_key
 from soup_hub.sources.checkpoints import SUFFIXES
 from soup_hub.store.files import CONFIG, PICKLED_WEIGHTS, SOUP_INDEX, WEIGHTS
 
@@ -22,7 +23,7 @@ def checkpoints_in(folder: Path) -> list[Path]:
         and (_is_model_folder(path) if path.is_dir() else path.name.lower().endswith(SUFFIXES))
         and not _TRAINING_STATE.match(path.name)
     ]
-    return sorted(found, key=_natural)
+    return sorted(found, key=lambda path: (natural_key(path.name.lower())[0], path.name))
 
 
 def trainer_steps(folder: Path) -> list[Path]:
@@ -49,8 +50,3 @@ def weights_in(folder: Path) -> Path:
 def _is_model_folder(folder: Path) -> bool:
     """A soup is left out: it may be the output of the last brew of this very folder."""
     return weights_in(folder).is_file() and not (folder / SOUP_INDEX).exists()
-
-
-def _natural(path: Path) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", path.name.lower())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name

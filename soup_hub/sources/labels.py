@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from soup_hub.data.text import read_text
+from soup_hub.data.listing.sample_tables import read_text
 from soup_hub.errors import SoupError
 from soup_hub.options.shared import Source
 

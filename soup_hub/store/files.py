@@ -54,6 +54,11 @@ def parse_record(kind: type[Index], content: bytes) -> Index:
     name = RUN_INDEX if kind is RunRecord else SOUP_INDEX
     with parsing(name, content) as document:
         check_format(document, name, FORMAT_VERSION)
+        data = document["data"]
+        data["reads_short_splits"] = document.get("format_version", FORMAT_VERSION) >= 3
+        if data.get("roles") is None:
+            group_column = data.get("group_column") or ("none" if data.get("groups_declined") else None)
+            data["roles"] = {"group_column": group_column, "plain_layout": True, "literal": True}
         return kind.model_validate(document)
 
 

@@ -43,7 +43,8 @@ class DataRecord(Record):
     hub_id: RepoId | None  # None for local data
     config_name: str | None
     group_column: str | None  # None: split by image
-    roles: Roles | None = None  # None in format 1
+    roles: Roles = Roles()
+    reads_short_splits: bool = Field(default=True, exclude=True)  # `imagesTr` and `tst` were known as splits
     groups_declined: bool = False  # split by image because the user said so, not for want of a column
     groups_apart: bool = False  # no group of the train split is in another split
     split: SplitSpec
@@ -53,8 +54,7 @@ class DataRecord(Record):
 
     @property
     def reading(self) -> Roles:
-        group_column = self.group_column or ("none" if self.groups_declined else None)
-        return self.roles or Roles(group_column=group_column, plain_layout=True, literal=True)
+        return self.roles
 
 
 class TrainSettings(Record):

@@ -13,14 +13,11 @@ from typing import Any
 import numpy as np
 from accelerate import Accelerator
 
-from soup_hub.data.balancing import scramble
-from soup_hub.data.cohort import Cohort
-from soup_hub.data.histories import group_hashes
+from soup_hub.data.cohort import Cohort, group_hashes
+from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.data.origins import Origin
-from soup_hub.data.reading import read_data
-from soup_hub.data.roles import refuse_without_classes
-from soup_hub.data.split_data import open_split
-from soup_hub.data.tracing import with_copies
+from soup_hub.data.roles.assigning import refuse_without_classes
+from soup_hub.data.splits.balancing import scramble
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.methods import METHODS
 from soup_hub.methods.ranking import top_count
@@ -151,9 +148,9 @@ def _open(
         )
     keywords = dataset.model_dump(exclude={"path", "samples", "train"})
     reading = ReadingOptions(group_column=group_column, group_pattern=group_pattern, **keywords)
-    cohort = read_data(place, reading, origins, "train")
+    cohort = read_cohort(place, reading, origins, "train")
     refuse_without_classes(cohort)
-    return with_copies(subset(cohort, dataset.samples, seed) if dataset.samples else cohort)
+    return open_data(subset(cohort, dataset.samples, seed) if dataset.samples else cohort).cohort
 
 
 def _set_up(model: Source, given: dict[str, Any], read: Callable[..., Cohort], fold: int | None, folder: Path) -> Setup:
@@ -164,7 +161,7 @@ def _set_up(model: Source, given: dict[str, Any], read: Callable[..., Cohort], f
     base = open_base(options)
     cohort = read(options.group_column, options.group_pattern, tuple(base.origins))
     options = replace(options, dataset=cohort)
-    data = open_split(cohort, options, base.origins, "train")
+    data = open_data(cohort, options, base.origins, "train")
     data.part("validation", selecting=True)
     data.part("test")
     settings, undecided = resolve_settings(options, base, data.cohort)
@@ -186,7 +183,7 @@ def check_runnable(experiments: Sequence[Experiment], *, weights: bool) -> None:
         options, base = setup.options, setup.base
         with naming(f"{architecture} on {dataset}"):
             volume_shape = check_samples(options.dataset, base, options)
-            data = open_split(options.dataset, options, base.origins, "train")
+            data = open_data(options.dataset, options, base.origins, "train")
             job = prepare(data, base, setup.settings, volume_shape)
             if weights:
                 base.initial_state(job.config, 0)

@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from soup_hub.data.text import read_text
+from soup_hub.data.listing.sample_tables import read_text
 from soup_hub.errors import SoupError
 from soup_hub.options.data import CutOptions, ReadingOptions
 from soup_hub.options.frozen import Record

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from soup_hub.brewing import Choice, Scored, gather, score_confirmed, select
 from soup_hub.brewing.comparisons import best_of, treat
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.split_data import open_split
+from soup_hub.data.open_data import open_data
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import build
@@ -49,7 +49,7 @@ def compare_strategies(experiment: Experiment, section: Soups, workspace: Worksp
     rates = sorted((float(f"{peak * factor:.6g}") for factor in section.rate_factors), reverse=True)
     runs = [first, workspace.run(experiment, "", "constant", experiment.seed, rates=rates)]
     gathered = gather(BrewOptions(runs))
-    data = open_split(setup.options.dataset, setup.options, gathered.origins, "validation")
+    data = open_data(setup.options.dataset, setup.options, gathered.origins, "validation")
     validation, test = data.part("validation", selecting=True), data.part("test")
     evaluator = Evaluator(
         gathered.ingredients[0].config,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from soup_hub.data.leaks import Scorable
-from soup_hub.data.split_data import open_split
+from soup_hub.data.open_data import open_data
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.pooling import Samples
 from soup_hub.sources.ingredients import Ingredient
@@ -23,7 +23,7 @@ def compare_starts(experiment: Experiment, section: Ensembles, workspace: Worksp
     trained = {name: _train_group(experiment, section, name, workspace) for name in experiment.setups}
     options = next(iter(experiment.setups.values())).options
     origins = [leg[0].origin for _, legs in trained.values() for leg in legs]
-    data = open_split(options.dataset, options, origins, "test")
+    data = open_data(options.dataset, options, origins, "test")
     test = data.part("test")
     groups, pairs = [], []
     for name, (gamma, legs) in trained.items():

@@ -1,10 +1,10 @@
 """The grid of a run's volumes, and the check that every scan can be put on it."""
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.grids import Grid, choose_grid, has_voxels_of, objection, with_cubes
+from soup_hub.data.images.grids import Grid, choose_grid, has_voxels_of, objection, with_cubes
+from soup_hub.data.images.nifti import Geometry
+from soup_hub.data.images.scanning import raise_faults
 from soup_hub.data.inputs import Geometries
-from soup_hub.data.nifti import Geometry
-from soup_hub.data.scanning import raise_faults
 from soup_hub.errors import SoupError
 
 

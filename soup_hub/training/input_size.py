@@ -8,9 +8,9 @@ from timm import get_pretrained_cfg
 from timm.models import Eva, VisionTransformer
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.grids import grid_of
+from soup_hub.data.images.grids import grid_of
+from soup_hub.data.images.intensities import fit_preprocessing
 from soup_hub.data.inputs import Geometries, image_sizes
-from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.models.outline import outline
 from soup_hub.options.sizes import CROP_MODES, sides

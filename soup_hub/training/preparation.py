@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.histories import History
+from soup_hub.data.images.intensities import check_scale
 from soup_hub.data.inputs import Geometries, check_readable
-from soup_hub.data.intensities import check_scale
 from soup_hub.data.naming import tidy
-from soup_hub.data.roles import refuse_without_classes
+from soup_hub.data.roles.assigning import refuse_without_classes
 from soup_hub.data.split_data import SplitData
+from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError, first_few
 from soup_hub.models.building import build
 from soup_hub.options.training import TrainOptions

@@ -10,9 +10,9 @@ import safetensors.numpy
 import torch
 from safetensors import SafetensorError
 
-from soup_hub.data.histories import History
+from soup_hub.data.listing.sample_tables import flattened
 from soup_hub.data.origins import Origin
-from soup_hub.data.tables import flattened
+from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.weights import read_safetensors, write_model

@@ -14,7 +14,7 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional
 
-from soup_hub.data.augmenting import ImageAugmenter
+from soup_hub.data.images.augmenting import ImageAugmenter
 from soup_hub.data.inputs import EvalSet, as_image
 from soup_hub.processes import on_main
 from soup_hub.store.runs import Augmentation, Move, TrainSettings

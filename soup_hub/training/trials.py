@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from soup_hub.data.balancing import deal
-from soup_hub.data.histories import group_hashes
+from soup_hub.data.cohort import group_hashes
 from soup_hub.data.inputs import EvalSet
+from soup_hub.data.splits.balancing import deal
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, permute_head

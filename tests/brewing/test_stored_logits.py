@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 import soup_hub
 from soup_hub import brewing
-from soup_hub.data.split_data import open_split
+from soup_hub.data.open_data import open_data
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
 from tests.support import files
@@ -17,7 +17,7 @@ def score(source, dataset):
     """The step of a brew that scores the ingredients."""
     options = BrewOptions(source, unseen=True)
     gathered = brewing.gather(options)
-    data = open_split(dataset, options, gathered.origins, "validation")
+    data = open_data(dataset, options, gathered.origins, "validation", without_record="cut")
     samples = data.part("validation", selecting=True).cohort
     return brewing.score(gathered, Evaluator(gathered.ingredients[0].config, samples, data.cohort)).logits()
 

@@ -9,7 +9,7 @@ import pytest
 from soup_hub.cross_validation import out_of_fold
 from soup_hub.cross_validation.out_of_fold import HeldOut, pool_folds
 from soup_hub.data.leaks import Scorable
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
 from tests.cross_validation.cohorts import NAMES, brief, write_cohort
 
 
@@ -33,7 +33,7 @@ def test_labels_shuffled_by_patient_score_at_chance(run_a, tmp_path):
 
 
 def test_a_folds_labels_have_no_say_in_its_temperature_or_threshold(cohort, monkeypatch):
-    whole, random = open_cohort(cohort), np.random.default_rng(0)
+    whole, random = read_cohort(cohort), np.random.default_rng(0)
     numbers = np.unique(whole.groups, return_inverse=True)[1] % 3
     finding = whole.label_names.index(NAMES[1])
     chance = 1 / (1 + np.exp(-4 * ((whole.labels == 1) * 2 - 1 + random.normal(0, 1.5, len(whole)))))  # overconfident

@@ -11,8 +11,8 @@ from huggingface_hub.utils import http_backoff
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.data import hub as data_hub
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.listing import hub_datasets as data_hub
+from soup_hub.data.open_data import read_cohort
 from soup_hub.hub import client, hooks
 from soup_hub.options.training import TrainOptions
 from soup_hub.training.base_model import open_base
@@ -47,7 +47,7 @@ def test_what_is_not_cached_fails_before_the_data_is_read(disconnect, tmp_path):
         lambda: soup_hub.train(TIMM, "no-data", tmp_path),
         lambda: soup_hub.cross_validate(TIMM, "no-data", tmp_path),
         lambda: soup_hub.train("you/model", "no-data", tmp_path),
-        lambda: open_cohort("lab/tiles"),
+        lambda: read_cohort("lab/tiles"),
     ):
         with pytest.raises(SoupError, match=r"Check the connection|HF_HUB_OFFLINE"):
             attempt()
@@ -57,7 +57,7 @@ def test_what_is_not_cached_fails_before_the_data_is_read(disconnect, tmp_path):
 def test_what_is_cached_loads(disconnect, hub, tmp_path, monkeypatch):
     def load():
         base = open_base(TrainOptions(TIMM, None, ""))
-        return base.initial_state(base.adapted(("a", "b"), None), 0), open_cohort("lab/tiles").digest
+        return base.initial_state(base.adapted(("a", "b"), None), 0), read_cohort("lab/tiles").digest
 
     monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)  # that service is on another host
     add_timm_weights(hub)

@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import ModelCard
 
 import soup_hub
-from soup_hub.data.cutting import assign_splits
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
+from soup_hub.data.splits.cutting import assign_splits
 from soup_hub.options.data import SplitSpec
 from tests.digits import quick_flags, quick_train, write_digits
 from tests.training.runs import exit_code, python
@@ -66,7 +66,7 @@ def test_train_push_brew_publish_and_load_without_soup_hub(tmp_path, hub, capsys
     assert set(card.base_model) == {"me/a", "lab/b"}
     (accuracy,) = (result.metric_value for result in card.eval_results if result.metric_type == "accuracy")
 
-    names = assign_splits(open_cohort(data), SplitSpec()).split("test").names
+    names = assign_splits(read_cohort(data), SplitSpec()).split("test").names
     files = [data / name for name in names]
     read = python("-c", READER, *files, cwd=tmp_path, HF_HUB_CACHE=str(tmp_path / "reader"))
     assert read.returncode == 0, read.stderr

@@ -13,7 +13,7 @@ import torch
 from safetensors.numpy import load_file
 
 import soup_hub
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
 from tests.training.runs import exit_code, python, weights
 
 SITES = {"north": (1.0, 0.0), "south": (80.0, 5.0), "east": (0.3, 0.1), "west": (500.0, 90.0)}  # gain, offset
@@ -109,7 +109,7 @@ def test_fine_tune_brew_and_reload(encoder, tmp_path, hub, capsys, monkeypatch):
     assert f"Loaded {len(start) - 2} tensors" in capsys.readouterr().err
 
     assert exit_code([*train, "--output", run, "--warmup-epochs=4", "--cycles=3"]) == 0
-    cohort, stored = open_cohort(data), load_file(run / "samples.safetensors")
+    cohort, stored = read_cohort(data), load_file(run / "samples.safetensors")
     west = cohort.take(cohort.column("site") == "west")
     assert set(stored["test"]) == set(west.ids)
     validation = cohort.take(np.isin(cohort.ids, stored["validation"]))

@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 
 from soup_hub import SoupError
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
 from soup_hub.report.mistakes import write_mistakes
 from soup_hub.store.config import IntensityScale, Preprocessing
 
@@ -22,7 +22,7 @@ def cohort_of(folder, suffix, save):
     for number in range(4):
         (folder / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         save(folder / "ab"[number % 2] / f"{number}{suffix}", number)
-    cohort = open_cohort(folder)
+    cohort = read_cohort(folder)
     return cohort.take(np.argsort([name[2] for name in cohort.names]))
 
 

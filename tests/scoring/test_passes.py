@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build
 from soup_hub.scoring.passes import Scorer, measure_cost
@@ -23,7 +23,7 @@ CONFIG = ModelConfig(
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     folder = write_digits(tmp_path_factory.mktemp("digits"), samples=21, names="012")
-    return EvalSet(open_cohort(folder), CONFIG.preprocessing)
+    return EvalSet(read_cohort(folder), CONFIG.preprocessing)
 
 
 @pytest.fixture

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from soup_hub.data.reading import read_data
-from soup_hub.data.split_data import open_split
+from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.options.data import ReadingOptions
 from soup_hub.options.training import TrainOptions
 from soup_hub.training.base_model import open_base
@@ -26,7 +25,7 @@ def base_of(model, **options):
 
 @pytest.fixture(scope="module")
 def cohort(digits):
-    return open_split(read_data(digits, ReadingOptions(), [], "train"), TrainOptions("", None, ""), [], "train").cohort
+    return open_data(read_cohort(digits, ReadingOptions(), [], "train"), TrainOptions("", None, ""), [], "train").cohort
 
 
 def size_of(base, cohort, label_names=NAMES, stored=None, **options):

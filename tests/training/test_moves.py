@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import soup_hub
-from soup_hub.data.augmenting import ImageAugmenter
+from soup_hub.data.images.augmenting import ImageAugmenter
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
 from soup_hub.training.safe_augmentations import unsafe_moves

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import soup_hub
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
 from tests.digits import write_digits
 from tests.standin.server import Hub
 from tests.training.runs import NAMES, brief_command, brief_train, digests, index, python
@@ -68,7 +68,7 @@ def test_an_uneven_validation_split_is_scored_once_with_the_saved_weights(launch
     run = launch.outputs / "run"
     shares = [[size for size in report["train"]["scored"] if size > 1] for report in (launch.main, launch.second)]
     assert [sum(sizes) for sizes in zip(*shares, strict=True)] == [VALIDATION] * 4
-    cohort = open_cohort(launch.data).split("validation")
+    cohort = read_cohort(launch.data).split("validation")
     alone = soup_hub.predict(run, [launch.data / name for name in cohort.names]).probabilities
     stored = np.exp(load_file(run / "logits.safetensors")["cycle-003"])
     assert stored / stored.sum(axis=1, keepdims=True) == pytest.approx(alone, abs=1e-4)

@@ -13,7 +13,7 @@ from timm.models._hub import save_for_hf
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import soup_hub
-from soup_hub.data.opening import open_cohort
+from soup_hub.data.open_data import read_cohort
 from soup_hub.options.training import TrainOptions
 from soup_hub.store.runs import Augmentation
 from soup_hub.training import trials
@@ -126,7 +126,7 @@ def test_rates_fall_by_layer_and_gradients_are_clipped(digits, tmp_path):
 @pytest.mark.parametrize(("model", "least"), [("densenet121", 0.25), ("resnet152", 0.25), ("resnet18", 0.9**9)])
 def test_the_default_decay_leaves_a_deep_models_stem_a_fair_rate(other, model, least):
     options = TrainOptions(model, other, "")
-    base, cohort = open_base(options), open_cohort(other)
+    base, cohort = open_base(options), read_cohort(other)
     with torch.device("meta"):
         groups = parameter_groups(timm.create_model(model), resolve_settings(options, base, cohort).settings)
     assert min(group["lr_scale"] for group in groups) == pytest.approx(least, abs=0.01)
@@ -182,7 +182,7 @@ def test_a_smaller_batch_goes_on_from_the_probe_after_running_out_of_memory(fini
 
 def test_a_head_of_several_layers_gets_no_probe_and_a_full_schedule(other):
     options = TrainOptions("repvit_m0_9.dist_300e_in1k", other, "", freeze_backbone=True)
-    base, cohort = open_base(options), open_cohort(other)
+    base, cohort = open_base(options), read_cohort(other)
     settings = resolve_settings(options, base, cohort).settings
     assert (settings.probe, settings.cached_features, settings.warmup_epochs) == (False, False, 8)
     with pytest.raises(soup_hub.SoupError, match="--probe needs"):
@@ -192,7 +192,7 @@ def test_a_head_of_several_layers_gets_no_probe_and_a_full_schedule(other):
 def test_a_headless_folder_gets_a_probe(other, tmp_path):
     save_for_hf(timm.create_model("test_resnet", num_classes=0), tmp_path, safe_serialization=True)
     options = TrainOptions(tmp_path, other, "", freeze_backbone=True)
-    settings = resolve_settings(options, open_base(options), open_cohort(other)).settings
+    settings = resolve_settings(options, open_base(options), read_cohort(other)).settings
     assert (settings.probe, settings.cached_features) == (True, True)
 
 

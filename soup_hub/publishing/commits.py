@@ -15,14 +15,15 @@ from soup_hub.hub.repos import SNAPSHOT_TITLE, Pinned, commit_titles, pin, tag_t
 from soup_hub.models.weights import file_digest
 from soup_hub.publishing.payload import (
     Payload,
+    card_payload,
     hashes_payload,
     is_figure,
-    run_description,
+    read_config,
+    run_files,
     snapshot_payload,
     soup_payload,
 )
 from soup_hub.publishing.replacing import check_replaces_on_hub
-from soup_hub.report.parsing import decode_card
 from soup_hub.store.files import CARD, CONFIG, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS
 from soup_hub.store.runs import RunRecord, Snapshot
 from soup_hub.store.soups import SoupRecord
@@ -31,14 +32,15 @@ log = logging.getLogger("soup_hub")
 
 
 def send_soup(folder: Path, soup: SoupRecord, destination: Destination) -> None:
-    soup_payload(folder, soup, destination)  # a spoilt soup is refused before a repo is made
+    config = read_config(folder)
+    files = soup_payload(folder, soup, config, destination)  # a spoilt soup is refused before a repo is made
 
     def step() -> None:
         head = _open(destination, "soup", None)
         if old := read_index(head, SoupRecord) if SOUP_INDEX in head.files else None:
             check_replaces_on_hub(old, soup, head.repo)
         figures = old.figures if old else ()
-        payload = soup_payload(folder, soup, destination, _published_card(head))
+        payload = files | card_payload(folder, soup, config, head)
         stale = [*_stale_hashes(head, folder, destination), STATISTICS, *filter(is_figure, figures)]
         _commit(head, f"Publish soup {soup.digest[:12]}", payload, stale=stale)
 
@@ -67,13 +69,16 @@ def _advance_run(folder: Path, run: RunRecord, destination: Destination) -> bool
         )
     _restore_tags(head, sent, tags)
     if unsent:
-        payload = snapshot_payload(folder, run, len(sent), destination, _published_card(head))
+        # The run as it stood then, so that no commit lists a snapshot that the Hub lacks.
+        then = run.model_copy(update={"snapshots": run.snapshots[: len(sent) + 1]})
+        config = read_config(folder / unsent[0].name)
+        payload = snapshot_payload(folder, then, config, destination) | card_payload(folder, then, config, head)
         stale = _stale_hashes(head, folder, destination)
         commit = _commit(head, SNAPSHOT_TITLE.format(unsent[0].name), payload, stale=stale)
         huggingface_hub.create_tag(head.repo, tag=unsent[0].name, revision=commit, exist_ok=True)
     elif sent:
         hashes = {} if SAMPLES in head.files else hashes_payload(folder, destination)
-        edits = _edits(head, folder, run, destination) if len(sent) == len(run.snapshots) else {}
+        edits = _edits(head, folder, run) if len(sent) == len(run.snapshots) else {}
         if edits or hashes:
             _commit(head, "Update the card" if edits else "Share the sample hashes", edits | hashes, stale=[])
     return len(unsent) <= 1
@@ -90,17 +95,13 @@ def _stale_hashes(head: Pinned, folder: Path, destination: Destination) -> list[
     return [SAMPLES]
 
 
-def _edits(head: Pinned, folder: Path, run: RunRecord, destination: Destination) -> Payload:
+def _edits(head: Pinned, folder: Path, run: RunRecord) -> Payload:
     """What has changed since the latest snapshot was sent."""
     published = {name: head.fetch(name).read_bytes() for name in (CONFIG, RUN_INDEX, CARD) if name in head.files}
     if CONFIG not in published:
         raise SoupError(f"{head.repo} has lost its {CONFIG}. Restore it from the repo's history.")
-    files = run_description(folder, run, published[CONFIG], destination, _published_card(head))
+    files = run_files(run, published[CONFIG]) | card_payload(folder, run, published[CONFIG], head)
     return {name: content for name, content in files.items() if content != published.get(name)}
-
-
-def _published_card(head: Pinned) -> str:
-    return decode_card(head.fetch(CARD).read_bytes()) if CARD in head.files else ""
 
 
 def _restore_tags(head: Pinned, sent: Sequence[Snapshot], tags: Container[str]) -> None:

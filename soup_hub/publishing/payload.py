@@ -8,9 +8,11 @@ from safetensors.numpy import save
 
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
+from soup_hub.hub.repos import Pinned
 from soup_hub.models.weights import file_digest
-from soup_hub.publishing.relicensing import config_under, soup_files
+from soup_hub.publishing.terms import config_under, soup_files
 from soup_hub.report.additions import keep_additions
+from soup_hub.report.card_file import kept_name, note_kept
 from soup_hub.report.cards import run_card, soup_card
 from soup_hub.report.metadata import bases_besides
 from soup_hub.report.parsing import decode_card, unicode_text
@@ -49,45 +51,54 @@ def read_classes(folder: Path, record: RunRecord | SoupRecord) -> tuple[str, ...
     return (parse_config(_read(file)).label_names or ()) if file else ()
 
 
-def soup_payload(folder: Path, soup: SoupRecord, destination: Destination, published: str = "") -> Payload:
-    """`published` is the card that is on the Hub now. What the user added to it, or to the folder's, is kept."""
+def read_config(model: Path) -> bytes:
+    return _read(model / CONFIG)
+
+
+def soup_payload(folder: Path, soup: SoupRecord, config: bytes, destination: Destination) -> Payload:
+    """All but the card."""
     if odd := [name for name in soup.figures if not is_figure(name)]:
         raise SoupError(f"{SOUP_INDEX} lists {odd[0]!r} as a figure, which is not a PNG beside the card. Brew again.")
-    config = _read(folder / CONFIG)
-    described = soup.model_copy(update={"base_models": bases_besides(soup, destination.repo)})
     return {
         **soup_files(soup, config),
         WEIGHTS: _weights(folder, soup.digest, "Restore it, or brew again."),
         **{name: _read(folder / name) for name in (*soup.figures, *[STATISTICS] * bool(soup.statistics_digest))},
         **hashes_payload(folder, destination),
-        CARD: _card(soup_card(described, parse_config(config), repo=destination.repo), folder, published),
     }
 
 
-def snapshot_payload(
-    folder: Path, run: RunRecord, position: int, destination: Destination, published: str = ""
-) -> Payload:
-    """The run as it stood at one snapshot, so that no commit lists a snapshot that the Hub lacks."""
-    run = run.model_copy(update={"snapshots": run.snapshots[: position + 1]})
+def snapshot_payload(folder: Path, run: RunRecord, config: bytes, destination: Destination) -> Payload:
+    """All but the card, for the latest snapshot that `run` lists."""
     latest = run.snapshots[-1]
     return {
         WEIGHTS: _weights(folder / latest.name, latest.digest, "Restore it, or run its train command again."),
         **_logits(folder / LOGITS, {snapshot.name for snapshot in run.snapshots}),
         **hashes_payload(folder, destination),
-        **run_description(folder, run, _read(folder / latest.name / CONFIG), destination, published),
+        **run_files(run, config),
     }
 
 
-def run_description(
-    folder: Path, run: RunRecord, config: bytes, destination: Destination, published: str
-) -> dict[str, bytes]:
-    """The files that may change between snapshots, when a card is edited or a licence given."""
-    described = run.model_copy(update={"base_model": next(iter(bases_besides(run, destination.repo)), None)})
-    return {
-        CONFIG: config_under(config, run.license),
-        RUN_INDEX: dump_record(run),
-        CARD: _card(run_card(described, parse_config(config), repo=destination.repo), folder, published),
-    }
+def run_files(run: RunRecord, config: bytes) -> dict[str, bytes]:
+    """The record and the config, under the record's licence."""
+    return {RUN_INDEX: dump_record(run), CONFIG: config_under(config, run.license)}
+
+
+def card_payload(folder: Path, record: RunRecord | SoupRecord, config: bytes, head: Pinned) -> dict[str, bytes]:
+    """The repo's card, rewritten, with what the user added to the folder's. Our own part of that is never sent.
+
+    If this loses text, the repo's card is kept beside it.
+    """
+    bases, model = bases_besides(record, head.repo), parse_config(config)
+    if isinstance(record, SoupRecord):
+        new = soup_card(record.model_copy(update={"base_models": bases}), model, repo=head.repo)
+    else:
+        new = run_card(record.model_copy(update={"base_model": next(iter(bases), None)}), model, repo=head.repo)
+    published = head.fetch(CARD).read_bytes() if CARD in head.files else b""
+    local = decode_card(_read(folder / CARD)) if (folder / CARD).exists() else ""
+    card = unicode_text(keep_additions(new, decode_card(published), also=local))  # the Hub takes nothing but UTF-8
+    if name := kept_name(published, card):
+        note_kept(head.repo, name)
+    return {CARD: card.encode()} | ({name: published} if name and name not in head.files else {})
 
 
 def hashes_payload(folder: Path, destination: Destination) -> Payload:
@@ -115,11 +126,6 @@ def _logits(path: Path, names: set[str]) -> Payload:
             return {LOGITS: save(logits, stored.metadata())} if logits else {}
     except (SafetensorError, OSError):  # they only save time
         return {}
-
-
-def _card(card: str, folder: Path, published: str) -> bytes:
-    local = decode_card(_read(folder / CARD)) if (folder / CARD).exists() else ""
-    return unicode_text(keep_additions(card, local, published)).encode()  # the Hub takes nothing but UTF-8
 
 
 def _read(path: Path) -> bytes:

@@ -14,43 +14,20 @@ from soup_hub.data.withholding import with_split_withheld, withheld
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable, Outage
 from soup_hub.hub.destination import Destination, check_card
-from soup_hub.options.hub import PushOptions
-from soup_hub.options.keywords import takes
 from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
-from soup_hub.publishing.relicensing import store_license
-from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, check_vouched, given_id, terms_of
-from soup_hub.report.additions import keep_additions
-from soup_hub.report.cards import read_card
+from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, check_vouched, terms_of
+from soup_hub.report.additions import is_edited, keep_additions
+from soup_hub.report.card_file import read_card
 from soup_hub.report.metadata import early_metadata
 from soup_hub.report.parsing import split_card, unicode_text
-from soup_hub.store.disk import exclusive
-from soup_hub.store.files import FOLDS_INDEX, SAMPLES, SOUP_FOLDER
+from soup_hub.store.files import CARD, SAMPLES
 from soup_hub.store.hashes import read_hashes
 from soup_hub.store.runs import RunRecord
 
 log = logging.getLogger("soup_hub")
 
 Result = TypeVar("Result")
-
-
-@takes(PushOptions)
-def push(options: PushOptions) -> str:
-    """Returns the repo's URL."""
-    folder = Path(options.folder)
-    folder = folder / SOUP_FOLDER if (folder / FOLDS_INDEX).is_file() else folder
-    record = read_record(folder)
-    if license := given_id(options.license):
-        given: dict[str, object] = {"license": license, "license_given": True}
-        given |= {} if isinstance(record, RunRecord) else {"unvouched": ()}
-        with exclusive(folder, inside=isinstance(record, RunRecord)):
-            store_license(folder, read_record(folder).model_copy(update=given))
-    elif record.license and not terms_of(record).license:
-        log.warning(
-            "No licence is stated: 0.1.0 may have inherited %s although the data's is not known. --license states one.",
-            record.license,
-        )
-    return push_folder(folder, Destination(options.repo, options.public, options.share_hashes), first=True)
 
 
 def check_before_work(destination: Destination, kind: Literal["run", "soup"], run_id: str | None = None) -> Destination:
@@ -96,6 +73,7 @@ def push_folder(folder: Path, destination: Destination, *, first: bool = False) 
             hashes = read_hashes(folder / SAMPLES, None) if (folder / SAMPLES).is_file() else None
             record = record.model_copy(update={"data": withheld(record.data, hashes)})
             record = record if isinstance(record, RunRecord) else with_split_withheld(record, hashes)
+        _note_unsent_text(folder)
         if isinstance(record, RunRecord):
             destination = destination.check("run", record.id, first=first)
             send_run(folder, record, destination)
@@ -110,6 +88,16 @@ def push_folder(folder: Path, destination: Destination, *, first: bool = False) 
         error.args = (f"{error}\nThe result is on disk. Finish the push with: {shlex.join(command)}",)
         raise
     return f"{constants.ENDPOINT}/{destination.repo}"
+
+
+def _note_unsent_text(folder: Path) -> None:
+    """Our part of the folder's card may name sites, so none of it leaves, and no edit in it either."""
+    if is_edited(read_card(folder)):
+        log.warning(
+            "%s is from an older soup_hub, or was edited in a part that soup_hub rewrites, so the repo gets a new "
+            "card. To publish text of yours, put it above or below the marked block, here or on the Hub.",
+            folder / CARD,
+        )
 
 
 def _check_classes_are_no_patients(names: tuple[str, ...]) -> None:

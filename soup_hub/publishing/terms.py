@@ -1,7 +1,10 @@
-"""The licence of a run or a soup, from the terms of the models and the data that it is made from."""
+"""The licence of a run or a soup: inherited from the models and data behind it, or given by the user."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +16,13 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import NotOnHub
 from soup_hub.hub.repos import Pinned, pin
-from soup_hub.report.cards import read_card
+from soup_hub.report.card_file import read_card, write_card
+from soup_hub.report.cards import run_card, soup_card
 from soup_hub.report.parsing import load_metadata, split_card
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.config import parse_config
+from soup_hub.store.disk import write_bytes
+from soup_hub.store.files import CONFIG, RUN_INDEX, SOUP_INDEX, dump_record
 from soup_hub.store.licenses import declared_license, forbids_derivatives, license_id
 from soup_hub.store.runs import LINK, BaseTerms, RunRecord
 from soup_hub.store.soups import SoupRecord
@@ -164,3 +171,39 @@ def terms_beside(weights: Path) -> BaseTerms:
     license, name = declared_license(metadata.get("license"), metadata.get("license_name"))
     gated = any(str(key).startswith("extra_gated") for key in metadata)
     return BaseTerms(license=license_id(name or license), gated=gated or None)
+
+
+def config_under(config: bytes, license: str | None) -> bytes:
+    """The same bytes, unless they state another licence."""
+    if parse_config(config).license == license:
+        return config
+    document = json.loads(config)
+    document["pretrained_cfg"].pop("license", None)
+    document["pretrained_cfg"] |= {"license": license} if license else {}
+    return json.dumps(document, indent=2).encode() + b"\n"
+
+
+def soup_files(soup: SoupRecord, config: bytes) -> dict[str, bytes]:
+    """The record and the config, under the record's licence. A config that failed its digest still does."""
+    changed = config_under(config, soup.license)
+    if soup.config_digest == hashlib.sha256(config).hexdigest():
+        soup = soup.model_copy(update={"config_digest": hashlib.sha256(changed).hexdigest()})
+    return {SOUP_INDEX: dump_record(soup), CONFIG: changed}
+
+
+def store_license(folder: Path, record: RunRecord | SoupRecord) -> None:
+    """Write `record`, and its licence into the card and every config. Repeating this finishes it after a kill."""
+    if isinstance(record, SoupRecord):
+        config = (folder / CONFIG).read_bytes()
+        write_card(folder, soup_card(record, parse_config(config), read_card(folder)))
+        for name, content in soup_files(record, config).items():
+            write_bytes(folder / name, content)
+        return
+    latest = None
+    for file in (folder / snapshot.name / CONFIG for snapshot in record.snapshots):
+        with suppress(FileNotFoundError, SoupError):  # deleted or damaged
+            latest = config_under(file.read_bytes(), record.license)
+            write_bytes(file, latest)
+    if latest:
+        write_card(folder, run_card(record, parse_config(latest), read_card(folder)))
+    write_bytes(folder / RUN_INDEX, dump_record(record))

@@ -1,147 +1,191 @@
-"""Carrying what the user added to a card into the next one.
+"""What is ours in a card, and what is the user's.
 
-A card ends with a comment that holds a fingerprint of each passage and each entry of metadata that we generated.
-Whatever has none there is the user's.
+Ours are one marked block and the metadata that we wrote. The block's last line holds a fingerprint of each, by which
+the next release knows them and sees an edit. All the rest is the user's, and is carried over as it was typed.
 """
 
+import hashlib
 import re
-from collections import Counter, defaultdict
-from dataclasses import replace
-from difflib import SequenceMatcher
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
-from soup_hub.report import added_metadata, unmarked
-from soup_hub.report.parsing import FIGURE, figures, split_card
-from soup_hub.report.passages import Passage, fingerprint, passages, quote_fingerprint
+import yaml
+from huggingface_hub.repocard import REGEX_YAML_BLOCK
 
-_MARK = "<!-- soup_hub: leave this comment here, so that your own text is kept when the card is rewritten. [{}] -->"
-_MARK_PATTERN = re.compile(r"<!--\s*soup_hub:[^\[>]*\[([a-z2-7\s]*)\]\s*-->")
-_LONGEST_QUOTE = 16  # figures; no row or sentence of ours has more
+from soup_hub.report.parsing import MARKDOWN, load_metadata, unicode_text
 
+_BEGIN = "<!-- soup_hub begin: this block is rewritten. Put your own text above it, or below its end. -->"
+_END = "<!-- soup_hub end [{}] -->"
+_BLOCK = re.compile(r"^<!-- soup_hub begin\b[^>]*-->(.*?)^<!-- soup_hub end\s+\[([0-9a-f\s]*)\]\s*-->", re.M | re.S)
 
-def keep_additions(new_card: str, *old_cards: str) -> str:
-    """`new_card`, with its fingerprints and with whatever the user added to the old cards, once and near its place."""
-    metadata, body = split_card(new_card)
-    body, marks = _take_marks(body)
-    marks = marks or _marks(metadata, body)
-    new, ours = _read(body, marks)
-    generated = [new[index].text for index in ours]
-    for card in filter(None, old_cards):
-        old_metadata, old_body = split_card(card)
-        old_body, old_marks = _take_marks(old_body)
-        old_marks = old_marks or unmarked.marks(old_metadata, old_body, metadata, generated)
-        metadata = added_metadata.merge(metadata, old_metadata, set(old_marks))
-        body = _merge(body, marks, old_body, old_marks)
-    merged = f"---\n{metadata}---\n\n" + _closed(body.lstrip("\n")) + _MARK.format(" ".join(marks)) + "\n"
-    # A card that is up to date stays exactly as the user left it.
-    return next((card for card in old_cards if _content(card) == _content(merged)), merged)
+_FIELD_START = re.compile(r"^(?=[^\s#\]}-])", re.MULTILINE)
+_TRAILING_COMMENTS = re.compile(r"(?:^(?:#.*|[ \t\r]*)\n)*\Z", re.MULTILINE)
+_COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
+_SHARED_LISTS = ("tags", "datasets", "base_model")  # each item is ours or theirs by itself
+# A card without a block does not say which metadata is ours, so all that could be is taken to be.
+_COULD_BE_OURS = re.compile(
+    r"(library_name|pipeline_tag|license(_name|_link)?|datasets|base_model(_relation)?|evaluation|model-index): .*"
+    r"|tags: (timm|image-classification|image-feature-extraction|soup-hub-.*)",
+    re.DOTALL,
+)
 
 
-def _marks(metadata: str, body: str) -> list[str]:
-    ours = passages(body, lambda text: "\n" not in text.strip() or text.startswith("```"))
-    quotable = (quote_fingerprint(FIGURE.findall(passage.text)) for passage in ours if passage.kind != "fence")
-    return [
-        *(passage.fingerprint for passage in ours),
-        *map(fingerprint, added_metadata.entries(metadata)),
-        *dict.fromkeys(filter(None, quotable)),
-    ]
+class _Field(NamedTuple):
+    """A key of the YAML with its value, or the comments between two keys."""
+
+    key: str
+    text: str
+    entries: dict[str, str]  # such as `tags: timm`, each with its text as typed
 
 
-def _take_marks(body: str) -> tuple[str, list[str]]:
-    return _MARK_PATTERN.sub("", body), " ".join(_MARK_PATTERN.findall(body)).split()
+@dataclass(frozen=True)
+class _Card:
+    metadata: str
+    above: str
+    block: str
+    below: str
+    fingerprints: list[str] | None  # None: the card has no marked block, and `block` is its whole body
+
+    def is_ours(self, entry: str) -> bool:
+        if self.fingerprints is None:
+            return _COULD_BE_OURS.fullmatch(entry) is not None
+        return _fingerprint(entry) in self.fingerprints
+
+    def __str__(self) -> str:
+        end = _END.format(" ".join(self.fingerprints or ()))
+        return f"---\n{self.metadata}---\n{self.above}{_BEGIN}\n\n{self.block}\n\n{end}{self.below}"
 
 
-def _content(card: str) -> tuple[list[str], list[str], list[str]]:
-    metadata, body = split_card(card)
-    body, marks = _take_marks(body)
-    return metadata.split(), body.split(), marks
+def keep_additions(new_card: str, old_card: str = "", *, also: str = "") -> str:
+    """`old_card`, with the block and the metadata of `new_card` in place of ours.
+
+    `also` is a second card of the same model. What the user added there is added here, unless `old_card` has that
+    paragraph or that key.
+    """
+    new, old, other = _parse(new_card), _parse(old_card), _parse(also)
+    keys = {field.key for field in _fields(new.metadata)}
+    metadata = _updated(old, _updated(other, new.metadata, keys), keys)
+    above, below = _joined(old.above, other.above, old.below), _joined(old.below, other.below, old.above)
+    return str(_Card(metadata, above, new.block, below, _fingerprints(new)))
 
 
-def _merge(body: str, marks: list[str], old_body: str, old_marks: list[str]) -> str:
-    (new, new_ours), (old, old_ours) = _read(body, marks), _read(old_body, old_marks)
-    current, known = figures(body), set(old_marks)
-    theirs = {index: _without_stale(old[index], known, current) for index in range(len(old)) if index not in old_ours}
-    carried = [passage.fingerprint for index, passage in enumerate(new) if index not in new_ours]
-    repeated = _matched({index: passage.fingerprint for index, passage in theirs.items()}, carried)
-    added = {index: passage.text for index, passage in theirs.items() if index not in repeated}
-    places = _places({index: passage for index, passage in enumerate(old) if index not in added}, new)
+def own_block(card: str) -> str:
+    """The text of our block, or the whole body of a card that has none."""
+    return _parse(card).block + "\n"
 
-    blocks = ["".join(passage.text for passage in group) for _, group in groupby(new, lambda passage: passage.block)]
-    following: dict[int, str] = defaultdict(str)  # by the block of `new` that it follows
-    at, last_ours = -1, max(old_ours, default=None)
-    for _, group in groupby(range(len(old)), lambda index: old[index].block):
-        indices = list(group)
-        first, text = old[indices[0]], "".join(added.get(index, "") for index in indices)
-        if not (anchors := [places[index] for index in indices if index in places]):
-            following[at] += text if indices[-1] + 1 in added else _closed(text)
-            continue
-        same_words, place = max(anchors, key=lambda anchor: anchor[0])
-        at = place.block
-        # A row may join only the table that it was written for, and under a header of ours.
-        fits = not first.head or (same_words and indices[0] not in added and _columns(first) == _columns(place))
-        if text and fits and first.kind == place.kind != "heading_open":
-            blocks[at] = blocks[at].rstrip() + "\n" + _closed(text)
-        elif text:
-            following[at] = _closed(following[at]) + _closed(text if indices[0] in added else first.head + text)
-        if last_ours in indices:
-            at = len(blocks) - 1
-    return _closed(following[-1]) + "".join(
-        _closed(block) + _closed(following[index]) if following[index] else block for index, block in enumerate(blocks)
+
+def is_edited(card: str) -> bool:
+    """Whether our parts are not known to be as we wrote them, as in any card from before there were blocks."""
+    parsed = _parse(card)
+    if parsed.fingerprints is None:
+        return bool(parsed.block)
+    return not set(parsed.fingerprints) <= set(_fingerprints(parsed))
+
+
+def loses_text(old_card: str, card: str) -> bool:
+    """Whether `card`, which `keep_additions` made from `old_card`, lacks something that may be the user's."""
+    old, metadata = _parse(old_card), _parse(card).metadata
+    theirs = {entry for entry in _entries(old.metadata) if not old.is_ours(entry)}
+    return (
+        bool(old.block and _fingerprint(old.block) not in (old.fingerprints or ()))
+        or not theirs.issubset(_entries(metadata))
+        or any(comment not in metadata for comment in _COMMENT.findall(old.metadata))
     )
 
 
-def _read(body: str, marks: list[str]) -> tuple[list[Passage], set[int]]:
-    """The passages, and the indices of ours."""
-    known = set(marks)
-    found = passages(body, lambda text: fingerprint(text) in known)
-    return found, _matched({index: passage.fingerprint for index, passage in enumerate(found)}, marks)
+def _parse(card: str) -> _Card:
+    card = card.removeprefix("\ufeff")
+    front = REGEX_YAML_BLOCK.match(card)
+    metadata, body = (front[2] + front[3].partition("-")[0], card[front.end() :]) if front else ("", card)
+    if block := _BLOCK.search(body):
+        return _Card(metadata, body[: block.start()], block[1].strip(), body[block.end() :], block[2].split())
+    return _Card(metadata, "\n", body.strip(), "\n", None)
 
 
-def _matched(fingerprints: dict[int, str], wanted: list[str]) -> set[int]:
-    """Each of `wanted` matches once. If the user has written the same words, the one that is in its place matches."""
-    indices = list(fingerprints)
-    runs = SequenceMatcher(None, list(fingerprints.values()), wanted, autojunk=False).get_matching_blocks()
-    matched = {index for start, _, size in runs for index in indices[start : start + size]}
-    moved = Counter(wanted) - Counter(fingerprints[index] for index in matched)
-    for index, mark in fingerprints.items():
-        if index not in matched and moved[mark]:
-            moved[mark] -= 1
-            matched.add(index)
-    return matched
+def _fingerprints(card: _Card) -> list[str]:
+    return [_fingerprint(text) for text in (card.block, *_entries(card.metadata))]
 
 
-def _places(old: dict[int, Passage], new: list[Passage]) -> dict[int, tuple[bool, Passage]]:
-    """For each old passage, whether a new one has its words, and that one or the one at the same relative position."""
-    indices, places = list(old), {}
-    old_words, new_words = ([re.sub(r"[\W\d]", "", passage.text) for passage in side] for side in (old.values(), new))
-    for change, start, end, low, high in SequenceMatcher(None, old_words, new_words, autojunk=False).get_opcodes():
-        for step, index in enumerate(indices[start:end], 1):
-            places[index] = change == "equal", new[max(0, low + (step * (high - low) - 1) // (end - start))]
-    return places
+def _fingerprint(text: str) -> str:
+    """Published cards hold these, so they must never change. An editor's spacing and encoding make no difference."""
+    return hashlib.sha256("".join(unicode_text(text).split()).encode()).hexdigest()[:8]
 
 
-def _without_stale(passage: Passage, old_marks: set[str], current: list[float]) -> Passage:
-    """Where the user reworded a passage of ours, the words are theirs, but figures that no longer hold become `?`."""
-    if passage.kind in ("fence", "code_block") or passage.fingerprint in old_marks:  # code, or a deliberate copy
-        return passage
-    quoted, stale = FIGURE.findall(passage.text), set[int]()
-    for start in range(len(quoted)):
-        for end in range(start + 1, min(len(quoted), start + _LONGEST_QUOTE) + 1):
-            run = quoted[start:end]
-            if quote_fingerprint(run) in old_marks and not _holds(current, figures(" ".join(run))):
-                stale.update(range(start, end))
-    shown = iter(["?" if index in stale else figure for index, figure in enumerate(quoted)])
-    return replace(passage, text=FIGURE.sub(lambda _: next(shown), passage.text))
+def _updated(old: _Card, metadata: str, our_keys: set[str]) -> str:
+    """The old card's YAML, with `metadata` in place of what was ours. A field that need not change keeps its text."""
+    fields, texts = _fields(metadata), []
+    new = {field.key: field for field in fields}
+    for field in _fields(old.metadata):
+        wanted = new.pop(field.key, None) if field.key else None
+        entries = wanted.entries if wanted else {}
+        theirs = {name: text for name, text in field.entries.items() if not old.is_ours(name) and name not in entries}
+        if field.key in _SHARED_LISTS and theirs and field.key not in theirs:
+            items = {name: text for name, text in field.entries.items() if name in theirs or name in entries} | entries
+            listed = f"{field.key}:\n" + "".join(f"- {text}\n" for text in items.values())
+            texts.append(field.text if items.keys() == field.entries.keys() else listed)
+        elif field.entries.keys() == entries.keys() or (theirs and field.key not in our_keys):
+            texts.append(field.text)
+        elif wanted:
+            texts.append(wanted.text)
+    texts += [each.text for each in fields if (each.key in new if each.key else each.text not in old.metadata)]
+    updated = "".join(texts)
+    # A mapping that is indented, or in braces, cannot take another line.
+    return metadata if load_metadata(old.metadata) and not load_metadata(updated) else updated
 
 
-def _holds(current: list[float], run: list[float]) -> bool:
-    return any(current[start : start + len(run)] == run for start in range(len(current)))
+def _fields(metadata: str) -> list[_Field]:
+    fields = []
+    for text in _FIELD_START.split(metadata):
+        if field := _TRAILING_COMMENTS.sub("", text):
+            key = field.partition(":")[0].strip("'\" ")
+            fields.append(_Field(key, field, _entries_of(key, field)))
+        if comments := text[len(field) :]:
+            fields.append(_Field("", comments, {}))
+    return fields
 
 
-def _columns(passage: Passage) -> int:
-    return passage.head.partition("\n")[0].count("|")
+def _entries(metadata: str) -> list[str]:
+    return [entry for field in _fields(metadata) for entry in field.entries]
 
 
-def _closed(text: str) -> str:
-    """Ending with one blank line, so that nothing runs on into it."""
-    return text.rstrip("\n") + "\n\n" if text else ""
+def _entries_of(key: str, text: str) -> dict[str, str]:
+    """Named by their values, since the Hub's editor lays the YAML out anew. One that cannot be read goes by its key."""
+    if key not in (field := load_metadata(text)):
+        return {key: text}
+    if key in _SHARED_LISTS:
+        value = yaml.compose(unicode_text(text), yaml.SafeLoader).value[0][1]
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        if not all(isinstance(item, yaml.ScalarNode) for item in items):
+            return {key: text}
+        typed = {item.value: text[item.start_mark.index : item.end_mark.index] for item in items}
+        return {f"{key}: {name}": each for name, each in typed.items() if name}
+    return {f"{key}: {yaml.safe_dump(field[key])}": text}
+
+
+def _joined(text: str, other: str, elsewhere: str) -> str:
+    """All that either text says. A paragraph of `other` that has been moved to `elsewhere` is not brought back."""
+    present = "\n".join(["", *_lines(text), *_lines(elsewhere), ""])
+    missing = [each for each in _paragraphs(other) if "\n".join(["", *_lines(each), ""]) not in present]
+    if not missing or _is_within(other, text):
+        return text
+    if _is_within(text, other):
+        return other
+    return text + "\n" * (2 - text.endswith("\n")) + "".join(each.rstrip("\r\n") + "\n\n" for each in missing)
+
+
+def _is_within(text: str, longer: str) -> bool:
+    """Whether `longer` is `text` with lines added."""
+    rest = iter(_lines(longer))
+    return all(line in rest for line in _lines(text))
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in unicode_text(text).splitlines() if line.strip()]
+
+
+def _paragraphs(markdown: str) -> list[str]:
+    """A heading, a table, a list or a block of code is one too."""
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|\Z)", markdown)
+    starts = [token.map[0] for token in MARKDOWN.parse(markdown) if token.map and token.level == 0]
+    return ["".join(lines[start:end]) for start, end in pairwise([*starts, len(lines)])]

@@ -1,10 +1,10 @@
 import pytest
 from huggingface_hub import constants, create_repo
 
+from soup_hub.commands.push import push
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.hub.destination import Destination
-from soup_hub.publishing.pushing import push
 from tests.publishing.hub_folders import write_run, write_soup
 
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from soup_hub.commands.push import push
 from soup_hub.errors import SoupError
 from soup_hub.hub import client
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.hub.destination import Destination
 from soup_hub.hub.repos import pin
-from soup_hub.publishing.pushing import BackgroundPusher, push
+from soup_hub.publishing.pushing import BackgroundPusher
 from tests.publishing.hub_folders import weights, write_run
 from tests.standin import wait_until
 

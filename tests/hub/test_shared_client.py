@@ -14,12 +14,13 @@ from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import are_progress_bars_disabled
 from huggingface_hub.utils._http import default_client_factory
 
+from soup_hub.commands.push import push
 from soup_hub.errors import SoupError
 from soup_hub.hub import client
 from soup_hub.hub.client import HubUnavailable, call_hub
 from soup_hub.hub.destination import Destination
 from soup_hub.hub.repos import download, pin
-from soup_hub.publishing.pushing import BackgroundPusher, push
+from soup_hub.publishing.pushing import BackgroundPusher
 from tests.publishing.hub_folders import write_run, write_soup
 from tests.standin import wait_until
 

@@ -3,10 +3,10 @@
 import pytest
 from huggingface_hub import list_repo_refs
 
+from soup_hub.commands.push import push
 from soup_hub.errors import SoupError
 from soup_hub.hub import repos
 from soup_hub.hub.repos import list_tags, pin
-from soup_hub.publishing.pushing import push
 from tests.publishing.hub_folders import write_run
 
 

@@ -6,17 +6,19 @@ import numpy as np
 from safetensors.numpy import save
 
 from soup_hub.options.data import SplitSpec
-from soup_hub.report.cards import run_card, soup_card, write_card
+from soup_hub.report.card_file import write_card
+from soup_hub.report.cards import run_card, soup_card
 from soup_hub.store.config import dump_config
 from soup_hub.store.disk import write_bytes
 from soup_hub.store.files import LOGITS, RUN_INDEX, SAMPLES, SOUP_INDEX, dump_record
-from soup_hub.store.results import Evaluation, Metrics
+from soup_hub.store.results import Evaluation
 from soup_hub.store.runs import Augmentation, DataRecord, RunRecord, Snapshot, TrainSettings
 from soup_hub.store.soups import BrewSettings, Cost, SoupRecord
-from tests.report.samples import candidate, model_config
+from tests.report.samples import candidate, metrics, model_config
 
 DATA = DataRecord(hub_id=None, config_name=None, group_column=None, split=SplitSpec(), sizes={}, digests={})
-CONFIG = model_config(("benign", "malignant"), "resnet18")
+LABELS = ("benign", "malignant")
+CONFIG = model_config(LABELS, "resnet18")
 HASHES = save({name: np.arange(3, dtype=np.uint64) for name in ("trained", "selected")})
 PRIVATE_FILES = ("groups.safetensors", ".resume/optimizer.bin", "patient-0042.png", "predictions.csv")
 
@@ -49,11 +51,9 @@ def write_run(folder, cycles=2, run_id="first", offset=0):
 
 
 def write_soup(folder, value=1, figures=("confusion.png", "roc.png")):
-    rates = ("accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc", "loss", "calibration_error")
-    metrics = Metrics(**dict.fromkeys(rates, 0.5), group_accuracy=None, intervals={}, classes=(), confusion=())
     evaluation = Evaluation(
         **{"split": "test", "samples": 4, "data_digest": "", "status": "clean", "status_reason": "", "left_out": 0},
-        **{"unlabelled": 0, "group_column": None, "groups": None, "missing_classes": (), "model": metrics},
+        **{"unlabelled": 0, "group_column": None, "groups": None, "missing_classes": (), "model": metrics(0.5, LABELS)},
     )
     settings = BrewSettings(
         **{"method": "ddwa", "top": None, "ranking": "nds", "batchnorm": "auto", "split": "validation"},

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
+from soup_hub.commands.push import push
 from soup_hub.errors import SoupError
 from soup_hub.hub import client
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.hub.destination import Destination
-from soup_hub.publishing.payload import read_record, snapshot_payload, soup_payload
-from soup_hub.publishing.pushing import BackgroundPusher, push
+from soup_hub.publishing import payload
+from soup_hub.publishing.pushing import BackgroundPusher
 from tests.publishing.hub_folders import HASHES, weights, write_run, write_soup
 from tests.report.samples import table
 from tests.support.files import editing
@@ -100,22 +101,6 @@ def test_a_folder_without_a_card_gets_one(hub, tmp_path, write):
     (write(tmp_path) / "README.md").unlink()
     push(tmp_path, "me/a")
     assert "hf-hub:me/a" in hub.files("me/a")["README.md"].decode()
-
-
-@each_kind
-def test_text_added_here_and_on_the_hub_is_sent_once(tmp_path, write):
-    def card(published):
-        record, destination = read_record(tmp_path), Destination("me/a")
-        if write is write_soup:
-            return soup_payload(tmp_path, record, destination, published)["README.md"].decode()
-        return snapshot_payload(tmp_path, record, 2, destination, published)["README.md"].decode()
-
-    with (write(tmp_path) / "README.md").open("a") as file:
-        file.write("\nWritten here.\n")
-    first = card("")
-    assert card(first) == first
-    second = card(first.replace("## Data", "Written on the Hub.\n\n## Data"))
-    assert (second.count("Written here."), second.count("Written on the Hub.")) == (1, 1)
 
 
 @each_kind
@@ -208,8 +193,17 @@ def test_a_spoilt_soup_is_refused_before_a_repo_is_made(hub, tmp_path, spoil, re
     assert "me/a" not in hub
 
 
+def test_a_soups_weights_are_hashed_once_however_often_the_commit_is_tried(hub, tmp_path, monkeypatch):
+    hashed, digest = [], payload.file_digest
+    monkeypatch.setattr(payload, "file_digest", lambda path: hashed.append(path.name) or digest(path))
+    hub.fail(COMMIT, 503)
+    push(write_soup(tmp_path), "me/a")
+    assert hashed == ["model.safetensors"]
+
+
 def test_a_card_that_the_hub_refuses(hub, tmp_path):
-    (write_soup(tmp_path) / "README.md").write_text("---\ntags: [a\n---\n")
+    card = write_soup(tmp_path) / "README.md"
+    card.write_text(card.read_text().replace("tags:", "authors: [a\ntags:"))
     with pytest.raises(SoupError, match="Invalid YAML"):
         push(tmp_path, "me/a")
     assert hub.commits("me/a") == []

@@ -7,9 +7,11 @@ import pytest
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.commands import brew as pipeline
+from soup_hub.report.additions import own_block
 from soup_hub.studies.report_folder import ReportFolder
 from tests.digits import write_digits
 from tests.publishing.hub_folders import write_run, write_soup
+from tests.report import samples
 from tests.support import files
 from tests.training.runs import NAMES, brief_train
 
@@ -22,7 +24,7 @@ def note(folder, text):
 
 
 def note_on_the_hub(hub, text):
-    card = hub.files("me/a")["README.md"].decode().replace("## Data", f"{text}\n\n## Data")
+    card = hub.files("me/a")["README.md"].decode() + f"\n{text}\n"
     hub.add_repo("me/a", {"README.md": card.replace("\n---\n", "\nlanguage: en\n---\n", 1).encode()})
 
 
@@ -73,6 +75,50 @@ def test_an_edit_after_the_last_push_reaches_the_hub_beside_those_made_there(wri
         soup_hub.push(tmp_path, "me/a")
         assert (len(hub.commits("me/a")), hub.tags("me/a")) == (before + 1, tags)
         assert counts(hub.files("me/a")["README.md"], "Written here.", "Written there.", "language: en") == [1, 1, 1]
+
+
+def kept_cards(files):
+    return [content for name, content in files.items() if str(name).startswith("README.kept-")]
+
+
+def edited_inside(card, text):
+    return card.replace(b"<!-- soup_hub end", text + b"\n<!-- soup_hub end")
+
+
+@pytest.mark.parametrize("write", [write_run, write_soup])
+@pytest.mark.parametrize("older", [False, True])
+def test_the_hubs_card_is_kept_once_if_it_is_older_or_edited_inside(write, older, tmp_path, hub, caplog):
+    soup_hub.push(write(tmp_path), "me/a")
+    fresh = hub.files("me/a")["README.md"]
+    old = samples.stored("soup/README.md") if older else edited_inside(fresh, b"Written there.")
+    for _ in range(2):
+        hub.add_repo("me/a", {"README.md": old})
+        for _ in range(2):
+            soup_hub.push(tmp_path, "me/a")
+            assert kept_cards(hub.files("me/a")) == [old]
+            assert own_block(hub.files("me/a")["README.md"].decode()) == own_block(fresh.decode())
+    assert caplog.text.count("README.kept-") == 2
+
+
+def test_nothing_from_inside_the_folders_block_is_pushed(tmp_path, hub, caplog):
+    card = write_soup(tmp_path) / "README.md"
+    card.write_bytes(edited_inside(card.read_bytes(), b"Ullevaal"))
+    note(tmp_path, "Written here.")
+    for flags in ({}, {"license": "mit"}):  # which rewrites the folder's card, and keeps the edited one
+        soup_hub.push(tmp_path, "me/a", **flags)
+        assert caplog.text.count("the repo gets a new card") == 1
+    assert counts(hub.files("me/a")["README.md"], "Written here.") == [1]
+    assert not any(b"Ullevaal" in file for commit in hub.commits("me/a") for file in commit.files.values())
+    assert ["Ullevaal" in each.read_text() for each in tmp_path.glob("README.kept-*")] == [True]
+
+
+def test_a_kept_card_outlasts_later_brews_and_does_not_block_them(data, run, tmp_path):
+    card = soup_hub.brew(run, data, tmp_path / "soup").folder / "README.md"
+    card.write_bytes(edited := edited_inside(card.read_bytes(), b"Written here."))
+    for _ in range(2):
+        soup_hub.brew(run, data, card.parent)
+        assert kept_cards(files.contents(card.parent)) == [edited]
+        assert "Written here." not in card.read_text()
 
 
 def test_extending_a_run_keeps_the_edits_on_the_hub(data, run, tmp_path, hub):

@@ -15,9 +15,8 @@ with zipfile.ZipFile(Path(__file__).with_name("cards-0.1.0.zip")) as archive:
 NEW = keep_additions("---\nlibrary_name: timm\n---\n# New\n")
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".md")])
-def test_all_of_it_is_known_as_ours(name):
-    assert keep_additions(NEW, FILES[name].decode()) == NEW
+def test_nothing_of_them_reaches_a_new_card():
+    assert {keep_additions(NEW, card.decode()) for name, card in FILES.items() if name.endswith(".md")} == {NEW}
 
 
 @pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".json")])

@@ -1,0 +1,39 @@
+"""`push()`: send the Hub whatever it lacks of a run or a soup."""
+
+import logging
+from pathlib import Path
+
+from soup_hub.hub.destination import Destination
+from soup_hub.options.hub import PushOptions
+from soup_hub.options.keywords import takes
+from soup_hub.publishing.payload import read_record
+from soup_hub.publishing.pushing import push_folder
+from soup_hub.publishing.terms import given_id, store_license, terms_of
+from soup_hub.store.disk import exclusive
+from soup_hub.store.files import FOLDS_INDEX, SOUP_FOLDER
+from soup_hub.store.runs import RunRecord
+
+log = logging.getLogger("soup_hub")
+
+
+@takes(PushOptions)
+def push(options: PushOptions) -> str:
+    """Returns the repo's URL."""
+    folder = Path(options.folder)
+    if (folder / FOLDS_INDEX).is_file():  # a cross-validation stands for its final model
+        folder /= SOUP_FOLDER
+    record = read_record(folder)
+    if license := given_id(options.license):
+        _relicense(folder, license, is_run=isinstance(record, RunRecord))
+    elif record.license and not terms_of(record).license:
+        log.warning(
+            "No licence is stated: 0.1.0 may have inherited %s although the data's is not known. --license states one.",
+            record.license,
+        )
+    return push_folder(folder, Destination(options.repo, options.public, options.share_hashes), first=True)
+
+
+def _relicense(folder: Path, license: str, *, is_run: bool) -> None:
+    given = {"license": license, "license_given": True} | ({} if is_run else {"unvouched": ()})
+    with exclusive(folder, inside=is_run):
+        store_license(folder, read_record(folder).model_copy(update=given))  # as it is now that no one else writes

@@ -1,19 +1,22 @@
-"""Reading model repos on the Hub, always at a commit."""
+"""Reading model repos on the Hub: always at a commit, but for the pretrained weights that timm downloads."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import timm
+from huggingface_hub import constants, get_session, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import SafetensorsParsingError
 from huggingface_hub.utils import tqdm
 
 from soup_hub.errors import SoupError
-from soup_hub.hub.client import call_hub
-from soup_hub.store.files import GROUPS, LOGITS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS
+from soup_hub.hub.client import HubUnavailable, cache_only, call_hub
+from soup_hub.store.files import GROUPS, LOGITS, PICKLED_WEIGHTS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS
 from soup_hub.store.licenses import declared_license
 
 SNAPSHOT_TITLE = "Add snapshot {}"  # of its commit
@@ -149,3 +152,26 @@ def read_shapes(repo: str, commit: str) -> dict[str, tuple[int, ...]]:
             raise SoupError(f"{WEIGHTS} of {repo} has no valid safetensors header.") from error
 
     return call_hub(f"{WEIGHTS} of {repo}", read)
+
+
+def pretrained_weights(name: str) -> AbstractContextManager[None]:
+    """Stop unless timm's weights are cached or the Hub answers. Within the context, cached ones load with no request.
+
+    timm downloads them itself, and would go on trying for minutes without a connection.
+    """
+    cfg = timm.get_pretrained_cfg(name)
+    if cfg is None or not cfg.hf_hub_id:
+        return nullcontext()
+    repo, _, revision = cfg.hf_hub_id.partition("@")
+    file = cfg.hf_hub_filename or PICKLED_WEIGHTS
+    twin = file.replace("pytorch_model.bin", WEIGHTS).replace(".bin", ".safetensors")  # which timm prefers
+    if any(isinstance(try_to_load_from_cache(repo, each, revision=revision or None), str) for each in (twin, file)):
+        return cache_only()
+    try:
+        call_hub(repo, lambda: get_session().head(hf_hub_url(repo, twin), follow_redirects=False))
+    except HubUnavailable as error:
+        raise HubUnavailable(
+            f"The weights of {name} are not on this machine. {error}\n"
+            f"Or run `hf download {repo}` elsewhere, and copy its folder in that cache to {constants.HF_HUB_CACHE}."
+        ) from error
+    return nullcontext()

@@ -16,7 +16,6 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from soup_hub.errors import SoupError
-from soup_hub.models.encoder import classifier_modules
 from soup_hub.store.config import ModelConfig
 
 MAX_PARAMETERS = 10**10  # timm's largest model has 6.7e9
@@ -60,6 +59,12 @@ def create(key: str) -> nn.Module:
             )
     except Exception as error:  # arguments of the wrong kind make a constructor fail with errors of any type
         raise SoupError(f"timm cannot build {config.architecture} with {config.model_args}: {error}") from error
+
+
+def classifier_modules(model: Any) -> list[nn.Module]:
+    """A timm model's last layers: distilled models have two."""
+    classifier = model.get_classifier()
+    return list(classifier) if isinstance(classifier, tuple) else [classifier]
 
 
 class _WithoutValues(TorchFunctionMode):

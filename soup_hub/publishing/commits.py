@@ -8,9 +8,8 @@ import huggingface_hub
 from huggingface_hub import CommitOperation, CommitOperationDelete
 
 from soup_hub.errors import SoupError
-from soup_hub.hub.client import call_hub
+from soup_hub.hub.client import Upload, call_hub
 from soup_hub.hub.destination import Destination, Kind, read_index
-from soup_hub.hub.hooks import Upload
 from soup_hub.hub.repos import SNAPSHOT_TITLE, Pinned, commit_titles, pin, tag_targets
 from soup_hub.models.weights import file_digest
 from soup_hub.publishing.payload import (

@@ -8,7 +8,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 from huggingface_hub.repocard import REGEX_YAML_BLOCK
@@ -72,7 +72,7 @@ def keep_additions(new_card: str, old_card: str = "", *, also: str = "") -> str:
 
 def own_block(card: str) -> str:
     """The text of our block, or the whole body of a card that has none."""
-    return _parse(card).block + "\n"
+    return _parse(card).block.replace("\r\n", "\n") + "\n"
 
 
 def is_edited(card: str) -> bool:
@@ -154,7 +154,8 @@ def _entries_of(key: str, text: str) -> dict[str, str]:
     if key not in (field := load_metadata(text)):
         return {key: text}
     if key in _SHARED_LISTS:
-        value = yaml.compose(unicode_text(text), yaml.SafeLoader).value[0][1]
+        mapping: Any = yaml.compose(unicode_text(text), yaml.SafeLoader)
+        value = mapping.value[0][1]
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
         if not all(isinstance(item, yaml.ScalarNode) for item in items):
             return {key: text}

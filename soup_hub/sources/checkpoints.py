@@ -13,15 +13,31 @@ from timm.models import PretrainedCfg, split_model_name_tag
 
 from soup_hub.errors import SoupError, describe_invalid
 from soup_hub.models.averaging import State
-from soup_hub.models.building import head_keys, shapes
+from soup_hub.models.building import as_img_size, head_keys, shapes
 from soup_hub.models.weights import read_safetensors, read_ties
-from soup_hub.sources.contents import NoModel, choose_weights
-from soup_hub.sources.given import Fields, GivenSettings, Provenance, Provenances, fields_of, settle, typed
-from soup_hub.sources.heads import one_logit_note, place_head, with_two_logits
-from soup_hub.sources.matching import Misfit, find_prefix, header_of, is_grey, match_state, surplus
-from soup_hub.sources.names import input_statistic
+from soup_hub.sources.checkpoint_flags import (
+    Fields,
+    GivenSettings,
+    Provenance,
+    Provenances,
+    as_flag,
+    fields_of,
+    merge_preprocessing,
+)
+from soup_hub.sources.matching import (
+    Misfit,
+    extra_keys,
+    find_prefix,
+    header_of,
+    is_grey,
+    match_state,
+    one_logit_note,
+    place_head,
+    with_two_logits,
+)
 from soup_hub.sources.pickles import read_pickle
 from soup_hub.sources.saved_settings import SavedSettings, read_saved_settings, timm_name
+from soup_hub.sources.state_dicts import NoModel, choose_weights, input_statistic
 from soup_hub.store.config import ModelConfig
 
 SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".bin", ".safetensors")
@@ -119,10 +135,10 @@ def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Describ
     channels, *size = template.preprocessing.input_size if template and not by_train_py else registered.input_size
     channels = arguments.pop("in_chans", 1 if is_grey(header_of(checkpoint.state), architecture) else channels)
     try:
-        preprocessing, provenances = settle(layers, channels, len(size))
+        preprocessing, provenances = merge_preprocessing(layers, channels, len(size))
         size = list(preprocessing.input_size[1:])
         if registered.fixed_input_size or "img_size" in arguments:
-            arguments["img_size"] = size[0] if len(set(size)) == 1 else [*size]
+            arguments["img_size"] = as_img_size(size)
         if channels != registered.input_size[0]:
             arguments["in_chans"] = channels
         fields: dict[str, Any] = {"architecture": architecture, "model_args": arguments, "preprocessing": preprocessing}
@@ -174,10 +190,10 @@ def _stored(saved: SavedSettings, told: list[tuple[Provenance, Fields]]) -> tupl
         del fields["size"]
     if saved.mean and saved.std and max(saved.mean) > 1 and not saved.from_timm:
         if not said >= {"mean", "std"}:
-            mean, std = (typed([value / 255 for value in values]) for values in (saved.mean, saved.std))
+            mean, std = (as_flag([value / 255 for value in values]) for values in (saved.mean, saved.std))
             raise SoupError(
-                f"the file's mean and std ({typed(saved.mean)} and {typed(saved.std)}) are not for pixels from 0 to 1. "
-                f"If they are for RGB pixels from 0 to 255, pass --mean {mean} --std {std}"
+                f"the file's mean and std ({as_flag(saved.mean)} and {as_flag(saved.std)}) are not for pixels "
+                f"from 0 to 1. If they are for RGB pixels from 0 to 255, pass --mean {mean} --std {std}"
             )
         del fields["mean"], fields["std"]
     return Provenance.STORED, fields
@@ -216,7 +232,7 @@ def _check_tensors(state: State, two_classes: ModelConfig, given: GivenSettings)
     try:
         state, classes, note = place_head(state, expected, head)
         body = {key: shape for key, shape in expected.items() if key not in head}
-        headless = classes is None and not surplus(state, body, find_prefix(state, body))
+        headless = classes is None and not extra_keys(state, body, find_prefix(state, body))
         match_state(state, body if headless else expected | {key: (classes or 2, *expected[key][1:]) for key in head})
     except SoupError as error:
         advice = "Check --model, --image-size and --model-args"

@@ -15,8 +15,8 @@ from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.averaging import State
 from soup_hub.models.building import permute_head, shapes
 from soup_hub.models.weights import file_digest, read_safetensors
+from soup_hub.sources.checkpoint_flags import ALL_STORED, Provenances
 from soup_hub.sources.checkpoints import Conversion, read_checkpoint
-from soup_hub.sources.given import ALL_STORED, Provenances
 from soup_hub.sources.matching import match_header, match_state
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.files import WEIGHTS

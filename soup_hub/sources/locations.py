@@ -1,20 +1,107 @@
-"""A local folder and a pinned Hub repo, behind the same few questions."""
+"""Where a SOURCE points, and what is there: a local folder and a pinned Hub repo answer the same few questions."""
 
 import logging
+import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from soup_hub.data.naming import natural_key
 from soup_hub.errors import SoupError
 from soup_hub.hub import repos
 from soup_hub.models.weights import file_digest, read_shapes
+from soup_hub.options.shared import Source
+from soup_hub.sources.checkpoints import SUFFIXES
 from soup_hub.sources.matching import Shapes
 from soup_hub.store.config import ModelConfig, parse_config
-from soup_hub.store.files import CONFIG, PICKLED_WEIGHTS, WEIGHTS
+from soup_hub.store.files import CONFIG, PICKLED_WEIGHTS, SOUP_INDEX, WEIGHTS
 from soup_hub.store.runs import RunRecord, Snapshot
 
 log = logging.getLogger("soup_hub")
+
+_REPO = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([^@\s]+))?", re.ASCII)
+
+# What Trainer and Accelerate save beside the weights. Some of it cannot be read without running code.
+_TRAINING_STATE = re.compile(
+    r"(optimi[sz]er|optim|(lr_)?scheduler|(grad_)?scaler|rng_state|random_states|training_args|sampler)([_.-]|\d)", re.I
+)
+_TRAINER_STEP = re.compile(r"checkpoint-\d+")
+
+
+@dataclass(frozen=True)
+class LocalAddress:
+    path: Path
+    revision: str | None = None  # a snapshot of a run
+
+
+@dataclass(frozen=True)
+class HubAddress:
+    repo: str
+    revision: str | None = None
+
+
+def parse_source(source: Source) -> LocalAddress | HubAddress:
+    """Only text that cannot be a mistyped local path is ever sent to the Hub."""
+    text = os.fspath(source)
+    if isinstance(source, str) and text.startswith("hf-hub:"):
+        if not (match := _REPO.fullmatch(text.removeprefix("hf-hub:"))):
+            raise SoupError(f"{text!r} is not a Hub repo. Write hf-hub:owner/repo or hf-hub:owner/repo@revision.")
+        return HubAddress(*match.groups())
+
+    plain = text.removeprefix("local-dir:")
+    before, _, revision = plain.rpartition("@")
+    for path, snapshot in ((plain, None), (before, revision)):
+        if path and snapshot != "" and os.path.exists(expanded := os.path.expanduser(path)):  # noqa: PTH110, PTH111
+            return LocalAddress(Path(expanded), snapshot)
+
+    if re.fullmatch(r"\d*\.\d+,?", text):
+        raise SoupError(f"There is no file or folder {text!r}. Join a flag's values with commas: --mean 0.5,0.4,0.3.")
+    match = _REPO.fullmatch(text) if isinstance(source, str) else None
+    if not match or text.endswith(tuple(SUFFIXES)):
+        raise SoupError(f"There is no file or folder {plain!r}. A model on the Hub is written owner/repo.")
+    if os.path.isdir(text.partition("/")[0]):  # noqa: PTH112  (Path's methods raise on names that are too long)
+        raise SoupError(f"There is no file or folder {text!r}. For the Hub repo of that name, write hf-hub:{text}.")
+    return HubAddress(*match.groups())
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Its checkpoint files and model folders, with numbers in their natural order."""
+    found = [
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith(".")
+        and (_is_model_folder(path) if path.is_dir() else path.name.lower().endswith(SUFFIXES))
+        and not _TRAINING_STATE.match(path.name)
+    ]
+    return sorted(found, key=lambda path: (natural_key(path.name.lower()), path.name))
+
+
+def trainer_steps(folder: Path) -> list[Path]:
+    return [path for path in checkpoints_in(folder) if _TRAINER_STEP.fullmatch(path.name)]
+
+
+def has_timm_config(folder: Path) -> bool:
+    """A training script may well keep its own settings under the same name."""
+    content = (folder / CONFIG).read_bytes() if (folder / CONFIG).is_file() else b""
+    return b'"architecture"' in content and any(key in content for key in (b'"pretrained_cfg"', b'"timm_wrapper"'))
+
+
+def own_weights(folder: Path) -> str | None:
+    """The file that goes with the folder's config."""
+    if (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file():
+        return WEIGHTS
+    return PICKLED_WEIGHTS if (folder / PICKLED_WEIGHTS).is_file() and has_timm_config(folder) else None
+
+
+def weights_in(folder: Path) -> Path:
+    return folder / (WEIGHTS if (folder / WEIGHTS).is_file() else PICKLED_WEIGHTS)
+
+
+def _is_model_folder(folder: Path) -> bool:
+    """A soup is left out: it may be the output of the last brew of this very folder."""
+    return weights_in(folder).is_file() and not (folder / SOUP_INDEX).exists()
 
 
 class SnapshotFiles(NamedTuple):

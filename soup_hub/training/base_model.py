@@ -14,23 +14,30 @@ from pydantic import JsonValue
 
 from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError, checked_options, first_few
-from soup_hub.hub.pretrained import pretrained_weights
-from soup_hub.models.arguments import with_arguments, with_channels
+from soup_hub.hub.repos import pretrained_weights
 from soup_hub.models.averaging import State
-from soup_hub.models.building import argument, build, head_keys, new_head, resampled, shapes
-from soup_hub.models.encoder import left_random, load_encoder
-from soup_hub.models.renaming import under_timm_names
+from soup_hub.models.building import (
+    argument,
+    as_img_size,
+    build,
+    head_keys,
+    new_head,
+    resampled,
+    shapes,
+    with_arguments,
+    with_channels,
+)
+from soup_hub.models.encoder import left_random, load_encoder, under_timm_names
 from soup_hub.models.weights import check_finite, file_digest
 from soup_hub.options.shared import Source
 from soup_hub.options.sizes import sides
 from soup_hub.options.training import TrainOptions
-from soup_hub.sources.addresses import LocalAddress, parse_source
+from soup_hub.sources.checkpoint_flags import GivenSettings, Provenance, as_flag, fields_of
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
-from soup_hub.sources.folders import has_timm_config, own_weights
-from soup_hub.sources.given import GivenSettings, Provenance, fields_of, typed
+from soup_hub.sources.flag_checks import log_notes
 from soup_hub.sources.ingredients import Ingredient, Unusable
-from soup_hub.sources.opening import open_model
-from soup_hub.sources.review import log_notes
+from soup_hub.sources.loading import open_model
+from soup_hub.sources.locations import LocalAddress, has_timm_config, own_weights, parse_source
 from soup_hub.store.config import NEW_VOLUME_RULES, ModelConfig, Preprocessing
 
 log = logging.getLogger("soup_hub")
@@ -75,7 +82,7 @@ class Base:
         model_args = dict(self.config.model_args)
         registered = timm.get_pretrained_cfg(self.config.architecture)
         if "img_size" in model_args or (registered and registered.fixed_input_size):
-            model_args["img_size"] = size[0] if len(set(size)) == 1 else list(size)
+            model_args["img_size"] = as_img_size(size)
         return ModelConfig(
             architecture=self.config.architecture,
             model_args=model_args,
@@ -204,7 +211,7 @@ def _published(found: Ingredient, pretrained: bool, arguments: Mapping[str, Json
 def _note_normalisation(found: Ingredient) -> None:
     """Training goes on under whichever it gets, and stores that one, so no figure is wrong for it."""
     if Provenance.UNKNOWN in (found.provenances.mean, found.provenances.std):
-        mean, std = typed(found.config.preprocessing.mean), typed(found.config.preprocessing.std)
+        mean, std = as_flag(found.config.preprocessing.mean), as_flag(found.config.preprocessing.std)
         log.warning("%s stores no normalisation; taking its base model's mean %s and std %s.", found.shown, mean, std)
 
 
@@ -260,7 +267,7 @@ def _with_encoder(base: Base, source: Source, arguments: Mapping[str, JsonValue]
         stored = saved_preprocessing(_read_encoder(file).saved)
         config = _with_preprocessing(base.config, stored, arguments)
         if "mean" not in stored and len(config.preprocessing.input_size) == 3:
-            mean, std = typed(config.preprocessing.mean), typed(config.preprocessing.std)
+            mean, std = as_flag(config.preprocessing.mean), as_flag(config.preprocessing.std)
             log.warning("%s stores no normalisation; taking --model's mean %s and std %s.", file, mean, std)
     return replace(base, config=config, encoder=file, origin=Origin(str(file)), digest=file_digest(file))
 

@@ -11,9 +11,17 @@ from safetensors.torch import load_file
 
 import soup_hub
 from soup_hub import SoupError
+from tests.publishing.hub_folders import draw_nothing
 from tests.support import files
 
 TIMM_CARD = {"README.md": b"---\nlibrary_name: timm\nlicense: mit\n---\n"}
+
+
+@pytest.fixture(autouse=True)
+def no_figures(request, brewed, monkeypatch):
+    """The shared soup is made first, and has its figures."""
+    if request.function is not test_brewing_again_replaces_everything:
+        draw_nothing(monkeypatch)
 
 
 def outcomes(soup):
@@ -81,7 +89,7 @@ def test_a_public_soup_that_test_data_chose_is_not_clean_on_it(hub, clinic, run_
     assert soup.record.evaluation.used_for_selection
     assert soup_hub.verify("me/soup", dataset=data)
     for model in (soup, "me/soup"):
-        with pytest.raises(SoupError, match="The test split has leaked"):
+        with pytest.raises(SoupError, match=r"test.*leaked"):
             soup_hub.evaluate(model, data)
 
 

@@ -13,7 +13,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.data import hub as data_hub
 from soup_hub.data.opening import open_cohort
-from soup_hub.hub import client, hooks
+from soup_hub.hub import client
 from soup_hub.options.training import TrainOptions
 from soup_hub.training.base_model import open_base
 from tests.data.test_arrow import dataset
@@ -28,9 +28,9 @@ def disconnect(request, hub, monkeypatch):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
         for owner, name in ((constants, "ENDPOINT"), (hf_api.api, "endpoint"), (datasets.config, "HF_ENDPOINT")):
             monkeypatch.setattr(owner, name, url)
-        for module, name in ((hooks, "FIRST_TIMEOUT"), (client, "FIRST_PATIENCE"), (data_hub, "TIMEOUT")):
+        for module, name in ((client, "FIRST_TIMEOUT"), (client, "FIRST_PATIENCE"), (data_hub, "TIMEOUT")):
             monkeypatch.setattr(module, name, 0.1)
-        monkeypatch.setattr(hooks, "_answered", set())
+        monkeypatch.setattr(client, "_answered", set())
         monkeypatch.setitem(http_backoff.__kwdefaults__, "base_wait_time", 30)  # so that the library's retries show
         return time.monotonic()
 

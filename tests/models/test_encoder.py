@@ -7,7 +7,7 @@ import torch
 import soup_hub.volumes  # noqa: F401
 from soup_hub.errors import SoupError
 from soup_hub.models import encoder
-from soup_hub.models.renaming import under_timm_names
+from soup_hub.models.encoder import under_timm_names
 from soup_hub.store.config import ModelConfig, Preprocessing
 from soup_hub.training.objectives import ProjectedEncoder
 

@@ -1,6 +1,10 @@
+import shutil
+
 import pytest
 
+import soup_hub
 from tests.digits import write_digits
+from tests.publishing.hub_folders import draw_nothing
 from tests.training.runs import NAMES, brief_train
 
 
@@ -15,11 +19,22 @@ def run(data, tmp_path_factory):
     return brief_train(data, tmp_path_factory.mktemp("run"), cycles=1).folder
 
 
+@pytest.fixture(scope="session")
+def first_soup(data, run, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        draw_nothing(patch)
+        return soup_hub.brew(run, data, tmp_path_factory.mktemp("first") / "soup").folder
+
+
+@pytest.fixture
+def old(first_soup, tmp_path):
+    """A soup of `run`, for the test to change or replace."""
+    return shutil.copytree(first_soup, tmp_path / "old")
+
+
 @pytest.fixture
 def no_figures(monkeypatch):
-    """Drawing takes most of a small brew's time."""
-    for name in ("draw_evaluation", "_draw_selection"):
-        monkeypatch.setattr(f"soup_hub.report.cards.{name}", lambda *_, **__: ())
+    draw_nothing(monkeypatch)
 
 
 @pytest.fixture

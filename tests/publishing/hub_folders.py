@@ -23,6 +23,12 @@ HASHES = save({name: np.arange(3, dtype=np.uint64) for name in ("trained", "sele
 PRIVATE_FILES = ("groups.safetensors", ".resume/optimizer.bin", "patient-0042.png", "predictions.csv")
 
 
+def draw_nothing(monkeypatch):
+    """Drawing takes most of a small brew's time."""
+    for name in ("draw_evaluation", "_draw_selection"):
+        monkeypatch.setattr(f"soup_hub.report.cards.{name}", lambda *_, **__: ())
+
+
 def weights(value):
     return save({"fc.weight": np.full((2, 3), value, dtype=np.float32)})
 

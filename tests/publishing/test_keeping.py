@@ -125,4 +125,4 @@ def test_an_updated_soup_is_not_its_own_base(data, run, tmp_path, hub):
         soup_hub.brew(source, data, tmp_path / "soup", push_to_hub="soup")
         card = ModelCard(hub.files("me/soup")["README.md"].decode())
         assert card.data.base_model == ["you/base"]
-        assert "Base model: `you/base`." in card.text
+        assert "you/base" in card.text

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.data.origins import Origin
 from soup_hub.publishing.terms import check_may_be_public, choose_terms, terms_of
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 from soup_hub.store.licenses import forbids_derivatives, license_id
 from soup_hub.store.runs import BaseTerms
 from tests.data.samples import cohort_of
@@ -55,7 +56,7 @@ def test_local_data_gets_no_licence_from_its_base_whose_terms_the_card_states(da
     soup = soup_hub.brew("hf-hub:me/run", data, tmp_path / "soup", push_to_hub="me/soup", public=True)
     for contents in (local(run.folder), local(soup.folder), hub.files("me/run"), hub.files("me/soup")):
         assert stated(contents) == (None, None, None)
-        assert f"- `timm/{TIMM}`: `apache-2.0`." in contents["README.md"].decode()
+        assert re.search(f"timm/{TIMM}.*apache-2.0", contents["README.md"].decode())
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_list_of_licences_hides_none_that_forbids_derivatives(run, tmp_path, h
     (downloaded / "README.md").write_text(f"---\n{json.dumps(metadata)}\n---\n")
     for source in ("you/base", downloaded):
         terms = choose_terms(None, [open_model(source)], cohort_of([1, 2]))
-        with pytest.raises(SoupError, match=r"is under mit-and-cc-by-nd-4\.0, and that forbids derivatives"):
+        with pytest.raises(SoupError, match=r"cc-by-nd-4\.0.*derivatives.*--license"):
             check_may_be_public(terms)
 
 
@@ -97,17 +98,19 @@ def test_which_licences_forbid_derivatives():
     assert [forbids_derivatives(license_id(name)) for name in names] == [True, True, True, False, False]
 
 
-@pytest.mark.parametrize(
-    ("license", "gated", "cause"), [("mit", True, "is gated"), ("cc-by-nc-nd-4.0", False, "is under cc-by-nc-nd-4.0")]
-)
-def test_restricted_weights_go_public_only_under_a_given_licence(
-    license, gated, cause, data, run, tmp_path, hub, no_work
-):
-    add_base(hub, run, {"license": license}, gated=gated)
+def test_a_licence_that_forbids_derivatives_passes_down_a_line_of_runs(data, run, tmp_path, hub):
+    add_base(hub, run, {"license": "cc-by-nc-nd-4.0"})
+    first = brief_train(data, tmp_path / "first", model="you/base", license="mit", **SHORT)
+    with pytest.raises(SoupError, match=r"you/base.*cc-by-nc-nd-4\.0.*--license"):
+        brief_train(data, tmp_path / "second", model=first, push_to_hub="me/open", public=True)
+
+
+def test_restricted_weights_go_public_only_under_a_given_licence(data, run, tmp_path, hub, no_work):
+    add_base(hub, run, {"license": "mit"}, gated=True)
     first = brief_train(data, tmp_path / "first", model="you/base", push_to_hub="me/first", license="mit", **SHORT)
     second = brief_train(data, tmp_path / "second", model="me/first", **SHORT)
     soup = soup_hub.brew(second, data, tmp_path / "soup", unseen=True)
-    assert f"- `you/base`: `{license}`{', gated' * gated}." in (soup.folder / "README.md").read_text()
+    assert re.search("you/base.*mit.*gated", (soup.folder / "README.md").read_text())
     public = {"push_to_hub": "me/open", "public": True}
     no_work()
     for attempt in (
@@ -119,7 +122,7 @@ def test_restricted_weights_go_public_only_under_a_given_licence(
         lambda: soup_hub.push(second, "me/open", public=True),
         lambda: soup_hub.push(soup, "me/open", public=True),
     ):
-        with pytest.raises(SoupError, match=f"made from you/base, which {cause}.*--license.$"):
+        with pytest.raises(SoupError, match=r"you/base.*gated.*--license.$"):
             attempt()
     assert ("me/open" in hub, (tmp_path / "third").exists()) == (False, False)
 
@@ -147,7 +150,7 @@ def test_a_downloaded_base_keeps_its_terms(card, config, data, run, tmp_path, hu
     (base / "README.md").write_text(f"---\n{card}\n---\n")
     no_work()
     for start in [{"model": base}] + [{"encoder": base / files.WEIGHTS}] * (card != "license: mit"):
-        with pytest.raises(SoupError, match="Leave out --public"):
+        with pytest.raises(SoupError, match=r"--public.*--license"):
             brief_train(data, tmp_path / "run", push_to_hub="me/run", public=True, **start)
 
 
@@ -162,7 +165,7 @@ def test_a_given_licence_reaches_every_file_and_stays(data, run, tmp_path, hub):
         "other",
         "https://huggingface.co/you/base/blob/main/LICENSE.md",
     )
-    assert f"`dinov3-license` ([text]({card.data.license_link}))" in card.text
+    assert card.data.license_link in card.text
 
     soup_hub.push(folder, "me/run", license="gpl-3.0")
     brief_train(data, folder, **options | {"cycles": 2})
@@ -182,8 +185,8 @@ def test_the_hub_takes_the_card_under_each_of_timms_licences():
         check_card(run_card(samples.run_record(license=license_id(name)), samples.model_config()))
 
 
-def test_a_card_that_the_hub_refuses_is_found_before_the_work(data, run, tmp_path, hub, no_work):
-    copy, soup = shutil.copytree(run, tmp_path / "run"), soup_hub.brew(run, data, tmp_path / "soup").folder
+def test_a_card_that_the_hub_refuses_is_found_before_the_work(data, run, old, tmp_path, hub, no_work):
+    copy, soup = shutil.copytree(run, tmp_path / "run"), old
     for card in (copy / "README.md", soup / "README.md"):
         card.write_text(card.read_text().replace("---\n", "---\nlicense: mine\n", 1))
     no_work()

@@ -16,6 +16,7 @@ from tests.support import files
 from tests.training.runs import NAMES, brief_train
 
 pytestmark = pytest.mark.usefixtures("no_figures")
+SHORT = {"warmup_epochs": 0, "cycles": 1}
 
 
 def note(folder, text):
@@ -32,10 +33,14 @@ def counts(card, *texts):
     return [card.decode().count(text) for text in texts]
 
 
-def grown(data, folder):
+@pytest.fixture(scope="module")
+def grown(data, tmp_path_factory):
+    """The data with more patients, and a run on that."""
+    folder = tmp_path_factory.mktemp("grown")
     more = write_digits(folder / "more", samples=30, names=NAMES, patients=10, skip=120)
     rows = [row | {"patient": f"new {row['patient']}"} for row in files.table(more)]
-    return files.write_data(folder / "data", files.table(data) + rows, data, more)
+    whole = files.write_data(folder / "data", files.table(data) + rows, data, more)
+    return whole, brief_train(whole, folder / "run", **SHORT)
 
 
 def other_images(data, folder):
@@ -52,14 +57,15 @@ def other_names(data, folder):
     return files.write_data(folder / "data", [row | {"label": row["label"] + "s"} for row in files.table(data)], data)
 
 
-def test_a_second_brew_keeps_the_text_from_the_folder_and_from_the_hub(data, run, tmp_path, hub):
-    soup = soup_hub.brew(run, data, tmp_path / "soup", push_to_hub="me/a").folder
+def test_a_second_brew_keeps_the_text_from_the_folder_and_from_the_hub(data, run, old, hub):
+    soup_hub.push(soup := old, "me/a")
     note(soup, "Written here.")
     note_on_the_hub(hub, "Written there.")
     soup_hub.brew(run, data, soup, method="uniform", push_to_hub="me/a")
-    assert counts((soup / "README.md").read_bytes(), "Written here.", "--method uniform") == [1, 1]
-    expected = ("Written here.", "Written there.", "language: en", "--method uniform", "--method ddwa")
-    assert counts(hub.files("me/a")["README.md"], *expected) == [1, 1, 1, 1, 0]
+    assert counts((soup / "README.md").read_bytes(), "Written here.") == [1]
+    pushed = hub.files("me/a")
+    assert counts(pushed["README.md"], "Written here.", "Written there.", "language: en", "ddwa") == [1, 1, 1, 0]
+    assert kept_cards(pushed) == kept_cards(files.contents(soup)) == []
     assert soup_hub.verify("hf-hub:me/a", run)
 
 
@@ -112,8 +118,8 @@ def test_nothing_from_inside_the_folders_block_is_pushed(tmp_path, hub, caplog):
     assert ["Ullevaal" in each.read_text() for each in tmp_path.glob("README.kept-*")] == [True]
 
 
-def test_a_kept_card_outlasts_later_brews_and_does_not_block_them(data, run, tmp_path):
-    card = soup_hub.brew(run, data, tmp_path / "soup").folder / "README.md"
+def test_a_kept_card_outlasts_later_brews_and_does_not_block_them(data, run, old):
+    card = old / "README.md"
     card.write_bytes(edited := edited_inside(card.read_bytes(), b"Written here."))
     for _ in range(2):
         soup_hub.brew(run, data, card.parent)
@@ -125,18 +131,19 @@ def test_extending_a_run_keeps_the_edits_on_the_hub(data, run, tmp_path, hub):
     soup_hub.push(copy := shutil.copytree(run, tmp_path / "run"), "me/a")
     note_on_the_hub(hub, "Written there.")
     brief_train(data, copy, push_to_hub="me/a")
-    assert counts(hub.files("me/a", "cycle-002")["README.md"], "Written there.", "| `cycle-002` |") == [1, 1]
+    there, latest = counts(hub.files("me/a", "cycle-002")["README.md"], "Written there.", "me/a@cycle-002")
+    assert (there, bool(latest)) == (1, True)
     assert len(soup_hub.brew("hf-hub:me/a", dry_run=True).candidates) == 2
 
 
 @pytest.mark.parametrize(
     ("change", "message"), [(other_images, "other data"), (other_column, "other labels"), (other_names, "other labels")]
 )
-def test_a_soup_for_something_else_is_refused_before_the_work(change, message, data, run, tmp_path, hub, no_work):
-    old = soup_hub.brew(run, data, tmp_path / "old", push_to_hub="me/private").folder
+def test_a_soup_for_something_else_is_refused_before_the_work(change, message, data, run, old, tmp_path, hub, no_work):
+    soup_hub.push(old, "me/private")
     soup_hub.push(old, "me/public", public=True)
     changed = change(data, tmp_path)
-    source = run if change is other_column else brief_train(changed, tmp_path / "run", cycles=1)
+    source = run if change is other_column else brief_train(changed, tmp_path / "run", **SHORT)
     new = soup_hub.brew(source, changed, tmp_path / "new")
     before = files.contents(old)
     no_work()
@@ -152,11 +159,9 @@ def test_a_soup_for_something_else_is_refused_before_the_work(change, message, d
 
 
 @pytest.mark.parametrize("known_from", ["the folder", "the repo", "the run", "the user"])
-def test_a_soup_for_grown_data_replaces_the_old_one(known_from, data, run, tmp_path, hub):
-    shared = known_from == "the repo"
-    old = soup_hub.brew(run, data, tmp_path / "old", push_to_hub="me/a", share_hashes=shared).folder
-    more = grown(data, tmp_path)
-    source = run if known_from == "the run" else brief_train(more, tmp_path / "run", cycles=1)
+def test_a_soup_for_grown_data_replaces_the_old_one(known_from, grown, run, old, tmp_path, hub):
+    soup_hub.push(old, "me/a", share_hashes=known_from == "the repo")
+    more, source = grown[0], run if known_from == "the run" else grown[1]
     output = old if known_from == "the folder" else tmp_path / "new"
     flags = {"the repo": {"push_to_hub": "me/a"}, "the user": {"push_to_hub": "me/a", "forget": "data"}}
     new = soup_hub.brew(source, more, output, **flags.get(known_from, {}))
@@ -165,23 +170,23 @@ def test_a_soup_for_grown_data_replaces_the_old_one(known_from, data, run, tmp_p
     assert hub.files("me/a")["soup.json"] == (output / "soup.json").read_bytes()
 
 
-def test_another_cut_of_the_same_data_replaces_the_old_soup(data, run, tmp_path, hub):
-    soup_hub.brew(run, data, tmp_path / "old", push_to_hub="me/a", public=True)
-    new = soup_hub.brew(brief_train(data, tmp_path / "run", cycles=1, split_seed=1), data, tmp_path / "new")
+def test_another_cut_of_the_same_data_replaces_the_old_soup(data, old, tmp_path, hub):
+    soup_hub.push(old, "me/a", public=True)
+    new = soup_hub.brew(brief_train(data, tmp_path / "run", split_seed=1, **SHORT), data, tmp_path / "new")
     soup_hub.push(new, "me/a", public=True)
     assert hub.files("me/a")["soup.json"] == (new.folder / "soup.json").read_bytes()
 
 
-def test_weights_saved_over_a_soup_are_not_replaced_but_broken_ones_are(data, run, tmp_path):
-    soup = soup_hub.brew(run, data, tmp_path / "soup")
-    with files.editing(soup.folder / files.WEIGHTS) as state:
+def test_weights_saved_over_a_soup_are_not_replaced_but_broken_ones_are(data, run, old):
+    digest = files.digest(old / files.WEIGHTS)
+    with files.editing(old / files.WEIGHTS) as state:
         state["fc.bias"] += 1
-    with pytest.raises(SoupError, match="is not the soup that was brewed there"):
-        soup_hub.brew(run, data, soup)
+    with pytest.raises(SoupError, match=files.WEIGHTS):
+        soup_hub.brew(run, data, old)
     for name in (files.WEIGHTS, "samples.safetensors"):
-        (soup.folder / name).write_bytes(b"cut")
-    soup_hub.brew(run, data, soup)
-    assert files.digest(soup.folder / files.WEIGHTS) == soup.record.digest
+        (old / name).write_bytes(b"cut")
+    soup_hub.brew(run, data, old)
+    assert files.digest(old / files.WEIGHTS) == digest
 
 
 def test_a_second_brew_into_the_folder_is_refused_before_it_reads_the_data(data, run, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from soup_hub.errors import SoupError
-from soup_hub.sources.addresses import HubAddress, LocalAddress, parse_source
+from soup_hub.sources.locations import HubAddress, LocalAddress, parse_source
 
 quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 words = st.from_regex(r"[a-z0-9][a-z0-9_-]{0,8}", fullmatch=True)

@@ -10,9 +10,8 @@ from timm.utils import CheckpointSaver, ModelEmaV3
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build, shapes
 from soup_hub.models.weights import write_safetensors
+from soup_hub.sources.checkpoint_flags import GivenSettings, read_labels
 from soup_hub.sources.checkpoints import Checkpoint, describe_checkpoint, read_checkpoint
-from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.labels import read_labels
 from soup_hub.sources.matching import match_state
 from soup_hub.store.config import ModelConfig, Preprocessing
 

@@ -10,8 +10,8 @@ from timm.models._hub import save_for_hf
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.sources.given import ALL_STORED
-from soup_hub.sources.opening import open_model, open_source
+from soup_hub.sources.checkpoint_flags import ALL_STORED
+from soup_hub.sources.loading import open_model, open_source
 from tests.sources import foreign
 from tests.sources.foreign import IMAGENET, NAMES, fitted
 from tests.support import files

@@ -8,8 +8,8 @@ from torch import nn
 
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build
-from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.checkpoint_flags import GivenSettings
+from soup_hub.sources.loading import open_model
 
 IMAGES = torch.randn(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 

@@ -11,8 +11,8 @@ from torch import nn
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.options.checking import Named
-from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.opening import open_source
+from soup_hub.sources.checkpoint_flags import GivenSettings
+from soup_hub.sources.loading import open_source
 from tests.support import files
 
 NAMES = ("a", "b", "c")

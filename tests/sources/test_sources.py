@@ -4,7 +4,7 @@ import pytest
 
 import soup_hub
 from soup_hub.hub import repos
-from soup_hub.sources.opening import open_model, open_source
+from soup_hub.sources.loading import open_model, open_source
 from tests.support import files
 
 

@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import HfFileSystem, close_session, constants, hf_api
 from huggingface_hub.utils import http_backoff
 
-from soup_hub.hub import client, hooks
+from soup_hub.hub import client
 from tests.standin.server import Hub
 
 
@@ -41,7 +41,7 @@ def hub(tmp_path_factory):
         patch.setattr(hf_api.api, "endpoint", standin.url)
         patch.setattr(hf_api.api, "_whoami_cache", {})
         patch.setattr(client, "FIRST_WAIT", 0.002)
-        patch.setattr(hooks, "_answered", {standin.url})  # every failure is an outage, unless a test says otherwise
+        patch.setattr(client, "_answered", {standin.url})  # every failure is an outage, unless a test says otherwise
         patch.setitem(http_backoff.__kwdefaults__, "base_wait_time", 0.001)
         _forget_connections()
         yield standin

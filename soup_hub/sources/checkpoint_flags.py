@@ -1,6 +1,9 @@
-"""What the user says about checkpoints, and how it ranks against what they store."""
+"""What the user's flags say about checkpoints, and how that ranks against what they store."""
 
-from collections.abc import Mapping, Sequence
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
@@ -10,11 +13,12 @@ from typing import Any, NamedTuple
 import timm
 from pydantic import JsonValue
 
+from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
 from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.keywords import several
+from soup_hub.options.shared import Source
 from soup_hub.options.sizes import CROP_MODES, Fit, ImageSize
-from soup_hub.sources.labels import label_names
 from soup_hub.store.config import ModelConfig, Preprocessing
 
 
@@ -60,7 +64,7 @@ class GivenSettings:
     @classmethod
     def of(cls, options: CheckpointOptions) -> "GivenSettings":
         """`--model` is a timm name, or a model whose config the checkpoints share."""
-        from soup_hub.sources.opening import open_model  # which takes these settings
+        from soup_hub.sources.loading import open_model  # which takes these settings
 
         mean, std = _shares(options.mean, "--mean"), _shares(options.std, "--std")
         if std and not all(std):
@@ -101,7 +105,7 @@ def fields_of(preprocessing: Mapping[str, Any]) -> dict[str, Any]:
     return fields | {"size": fields.pop("input_size")[1:]} if "input_size" in fields else fields
 
 
-def settle(
+def merge_preprocessing(
     layers: Sequence[tuple[Provenance, Fields]], channels: Any, dimensions: int
 ) -> tuple[Preprocessing, Provenances]:
     """Each setting comes from the first layer that has it. Where no crop is known, none is made."""
@@ -133,11 +137,40 @@ def settle(
 def _shares(given: float | Sequence[float] | None, flag: str) -> tuple[float, ...] | None:
     values = () if given is None else several(given)
     if any(not 0 <= value <= 1 for value in values):
-        fix = f": {flag} {typed([value / 255 for value in values])}" if min(values) >= 0 else ""
+        fix = f": {flag} {as_flag([value / 255 for value in values])}" if min(values) >= 0 else ""
         raise SoupError(f"{flag} is for pixels that run from 0 to 1. Divide values for 0 to 255 by 255{fix}.")
     return values or None
 
 
-def typed(values: Sequence[float]) -> str:
+def as_flag(values: Sequence[float]) -> str:
     """A mean or a std, as its flag takes it."""
     return ",".join(f"{value:.6g}" for value in (values[:1] if len(set(values)) == 1 else values))
+
+
+def label_names(given: Source | Iterable[str | int] | None) -> tuple[str, ...] | None:
+    """In the order of the head's outputs, from a list or from a file with one a line."""
+    if given is None or given == "":
+        return None
+    if isinstance(given, str | os.PathLike):
+        return read_labels(Path(given))
+    names = tuple(unicodedata.normalize("NFC", str(name)).strip() for name in given)
+    if not (names and all(names)):
+        raise SoupError("The list of labels is empty, or holds a blank name. Name each of the head's classes.")
+    return _each_once(names, "The list of labels")
+
+
+def read_labels(path: Path) -> tuple[str, ...]:
+    try:
+        text = read_text(path)
+    except OSError as error:
+        raise SoupError(f"Cannot read the labels file {path}: {error.strerror}.") from error
+    names = tuple(filter(None, map(str.strip, unicodedata.normalize("NFC", text).splitlines())))
+    if not names:
+        raise SoupError(f"The labels file {path} holds no names. Save it as text, with one class name a line.")
+    return _each_once(names, f"The labels file {path}")
+
+
+def _each_once(names: tuple[str, ...], origin: str) -> tuple[str, ...]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise SoupError(f"{origin} repeats {', '.join(map(repr, repeated))}. Name each class once.")
+    return names

@@ -12,7 +12,7 @@ from soup_hub.models.building import argument
 from soup_hub.models.compatibility import mismatch
 from soup_hub.options.keywords import several
 from soup_hub.options.sizes import CROP_MODES
-from soup_hub.sources.given import GivenSettings, Provenance, typed
+from soup_hub.sources.checkpoint_flags import GivenSettings, Provenance, as_flag
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.saved_settings import timm_name
 from soup_hub.store.soups import SoupRecord
@@ -59,7 +59,7 @@ def unknown_preprocessing(model: Ingredient) -> str | None:
     """What has to be said before a model can be scored, with the flags that say it."""
     used = model.config.preprocessing
     size, values = "x".join(map(str, dict.fromkeys(used.input_size[1:]))), "R,G,B" if used.input_size[0] == 3 else "X"
-    flags = [("--image-size", "N", size), ("--mean", values, typed(used.mean)), ("--std", values, typed(used.std))]
+    flags = [("--image-size", "N", size), ("--mean", values, as_flag(used.mean)), ("--std", values, as_flag(used.std))]
     unknown = [flag for flag, source in zip(flags, model.provenances, strict=True) if source is Provenance.UNKNOWN]
     if not unknown:
         return None
@@ -114,10 +114,10 @@ def _normalisation_flag(name: str, values: tuple[float, ...]) -> _Flag:
         return comparable and bool(np.allclose(used, values, rtol=0, atol=1e-5))
 
     def instead(model: Ingredient) -> str:
-        stored = f"stores the {name} {typed(getattr(model.config.preprocessing, name))}"
+        stored = f"stores the {name} {as_flag(getattr(model.config.preprocessing, name))}"
         return "takes volumes, each of which is z-scored" if _takes_volumes(model) else stored
 
-    return _Flag(f"--{name} {typed(values)}", holds, instead)
+    return _Flag(f"--{name} {as_flag(values)}", holds, instead)
 
 
 def _argument_flag(key: str, value: Any) -> _Flag:
@@ -176,7 +176,7 @@ def _input_of(model: Ingredient) -> str:
     of_mean = f" ({provenances.mean.value})" * (provenances.mean is not provenances.std)
     return (
         f"size {_sides(model)} ({provenances.size.value}){crop}; "
-        f"mean {typed(used.mean)}{of_mean} and std {typed(used.std)} ({provenances.std.value})"
+        f"mean {as_flag(used.mean)}{of_mean} and std {as_flag(used.std)} ({provenances.std.value})"
     )
 
 

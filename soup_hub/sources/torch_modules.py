@@ -16,8 +16,8 @@ from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, shapes
 from soup_hub.options.checking import Named
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.checkpoints import describe_checkpoint, read_checkpoint
-from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.store.config import ModelConfig
 

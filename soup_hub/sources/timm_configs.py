@@ -1,27 +1,33 @@
-"""A model folder's or a repo's config, with what transformers keeps beside it and what the user adds."""
+"""A model folder's or a repo's config.json, with what transformers keeps beside it and what the user adds."""
 
 import json
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from statistics import StatisticsError, fmean
 from typing import Any
 
 import timm
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 from timm.models import PretrainedCfg
 
-from soup_hub.errors import SoupError, describe_invalid
+from soup_hub.errors import SoupError, checked_options, describe_invalid
+from soup_hub.models.building import argument, as_img_size, shapes, with_arguments
+from soup_hub.models.encoder import under_timm_names
+from soup_hub.models.outline import outline
+from soup_hub.sources.checkpoint_flags import ALL_STORED, GivenSettings, Provenance, fields_of, merge_preprocessing
 from soup_hub.sources.checkpoints import ONE_LOGIT, Described, fixed_size, registered_fields
-from soup_hub.sources.given import ALL_STORED, GivenSettings, Provenance, fields_of, settle
-from soup_hub.sources.heads import one_logit_note, with_two_logits
 from soup_hub.sources.locations import Location
-from soup_hub.sources.matching import Shapes, is_grey
+from soup_hub.sources.matching import Shapes, is_grey, match_state, one_logit_note, with_two_logits, without_values
 from soup_hub.sources.saved_settings import crop_share
-from soup_hub.sources.starts import fit_to_weights
 from soup_hub.store.config import ModelConfig, by_transformers, parse_config, stated_preprocessing
 from soup_hub.store.files import CONFIG, parsing
 
+log = logging.getLogger("soup_hub")
+
 PREPROCESSOR = "preprocessor_config.json"
 _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
+
+_NOT_ARGUMENTS = ("num_features", "dtype")  # at the root they describe the weights
 
 
 def describe_model(place: Location, header: Callable[[], Shapes], given: GivenSettings) -> Described:
@@ -37,7 +43,7 @@ def describe_model(place: Location, header: Callable[[], Shapes], given: GivenSe
     described = Described(_labelled(config, given.labels), ALL_STORED)
     if not ours:
         try:
-            described = _of_others(place, root, described.config, header(), given)
+            described = _of_foreign_config(place, root, described.config, header(), given)
         except (ValidationError, TypeError, StatisticsError) as error:
             fault = describe_invalid(error) if isinstance(error, ValidationError) else error
             raise SoupError(f"the model's settings are not valid: {fault}") from error
@@ -58,7 +64,7 @@ def _two_labels(root: Mapping[str, Any], given: GivenSettings) -> list[str] | No
     return next((list(names) for names in offered if isinstance(names, list | tuple) and len(names) == 2), None)
 
 
-def _of_others(
+def _of_foreign_config(
     place: Location, root: Mapping[str, Any], config: ModelConfig, header: Shapes, given: GivenSettings
 ) -> Described:
     """A config that soup_hub did not write may be its base model's in all but the classes."""
@@ -78,11 +84,11 @@ def _of_others(
         base |= registered_fields(registered) | stated
     known = [(Provenance.STORED, stored), (Provenance.STORED, {"size": fixed_size(config.model_args)})]
     layers = [*known, *given.layers(config.architecture, config.num_classes), (given.of_base, base)]
-    preprocessing, provenances = settle(layers, arguments.get("in_chans", channels), len(size))
+    preprocessing, provenances = merge_preprocessing(layers, arguments.get("in_chans", channels), len(size))
     used = preprocessing.input_size[1:]
     resized = by_transformers(root) and registered.fixed_input_size and used != tuple(registered.input_size[1:])
     if "img_size" not in config.model_args and ("img_size" in arguments or resized):
-        arguments["img_size"] = used[0] if len(set(used)) == 1 else [*used]
+        arguments["img_size"] = as_img_size(used)
     fields = config.model_dump() | {"model_args": arguments, "preprocessing": preprocessing}
     return Described(ModelConfig.model_validate(fields), provenances)
 
@@ -156,3 +162,55 @@ def _sides(size: Any) -> tuple[int, int]:
     if isinstance(size, int):
         return size, size
     return (size["height"], size["width"]) if "height" in size else (size["shortest_edge"],) * 2
+
+
+def fit_to_weights(
+    described: Described, root: Mapping[str, Any], given: Mapping[str, JsonValue], header: Shapes
+) -> Described:
+    """The first reading of a config that its weights fit, as they are named or else as timm would rename them.
+
+    The config of a model that training leaves from may not state its constructor's arguments.
+    `root` is the file's JSON; `given` is the user's.
+    """
+    faults, state = [], without_values(header)
+    with checked_options():
+        stated = _stated_at_root(described.config, root)
+        for convert in (described.convert, under_timm_names):
+            for reading in _readings(described.config, stated, given):
+                try:
+                    match_state(convert(state, reading) if convert else state, shapes(reading))
+                except SoupError as error:
+                    faults.append(error)
+                    continue
+                pool, used = stated.get("global_pool"), argument(reading, "global_pool")
+                if pool and used and pool != used and "global_pool" not in given:
+                    log.warning(
+                        "The config mentions global_pool=%s, but timm builds the model with %s, and so does this run. "
+                        "--model-args global_pool=%s changes that.",
+                        *(pool, used, pool),
+                    )
+                return described._replace(config=reading, convert=convert)
+    raise SoupError(
+        f"{faults[0]}. If the model's card passes arguments to timm.create_model, give each with --model-args, "
+        "as in --model-args init_values=1e-5 --model-args mlp_layer=SwiGLUPacked --model-args act_layer=SiLU"
+    ) from faults[0]
+
+
+def _stated_at_root(config: ModelConfig, root: Mapping[str, Any]) -> dict[str, Any]:
+    """Publishers put arguments beside `architecture`, where timm ignores them."""
+    known = outline(config.model_copy(update={"model_args": {}})).arguments
+    return {key: root[key] for key in known if key in root and key not in (*config.model_args, *_NOT_ARGUMENTS)}
+
+
+def _readings(config: ModelConfig, stated: Mapping[str, Any], given: Mapping[str, JsonValue]) -> Iterator[ModelConfig]:
+    """As timm reads it with the user's arguments, then with those at the root too, and last as it stands.
+
+    The size and the channels that the user asks for need not be those of the weights, which are then resampled.
+    """
+    layers = {key: value for key, value in given.items() if key not in ("img_size", "in_chans")}
+    registered = timm.get_pretrained_cfg(config.architecture)
+    for arguments in (layers, given, {**stated, **layers}, {}):
+        yield (reading := with_arguments(config, arguments))
+        if registered and registered.fixed_input_size and "img_size" not in reading.model_args:
+            size = {"img_size": registered.input_size[-1]}  # for a model that takes any size, timm builds its default
+            yield reading.model_copy(update={"model_args": reading.model_args | size})

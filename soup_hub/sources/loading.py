@@ -20,16 +20,26 @@ from soup_hub.models.building import shapes
 from soup_hub.models.weights import file_digest
 from soup_hub.options.checking import Named
 from soup_hub.options.shared import Source
-from soup_hub.sources.addresses import HubAddress, LocalAddress, parse_source
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.checkpoints import SUFFIXES, Described, describe_checkpoint, read_checkpoint
-from soup_hub.sources.configs import describe_model
-from soup_hub.sources.contents import NoModel
-from soup_hub.sources.folders import checkpoints_in, has_timm_config, own_weights, trainer_steps, weights_in
-from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Unusable
-from soup_hub.sources.locations import Folder, Location, Repo
+from soup_hub.sources.locations import (
+    Folder,
+    HubAddress,
+    LocalAddress,
+    Location,
+    Repo,
+    checkpoints_in,
+    has_timm_config,
+    own_weights,
+    parse_source,
+    trainer_steps,
+    weights_in,
+)
 from soup_hub.sources.matching import header_of, match_state, without_values
-from soup_hub.sources.objects import open_object
+from soup_hub.sources.state_dicts import NoModel
+from soup_hub.sources.timm_configs import describe_model
+from soup_hub.sources.torch_modules import open_object
 from soup_hub.store.files import (
     CONFIG,
     FOLDS_INDEX,
@@ -173,7 +183,9 @@ def _open_single(place: Location, given: GivenSettings, name: str, shown: str, d
     config, provenances, notes, convert = describe_model(place, place.shapes, given)
     digest, header = place.digest(), place.shapes()
     header = header_of(convert(without_values(header), config)) if convert else header
-    plain = Ingredient(_covering(origin, [digest]), name, shown, config, digest, header, place.weights, place.commit)
+    plain = Ingredient(
+        _checked_against(origin, [digest]), name, shown, config, digest, header, place.weights, place.commit
+    )
     return replace(plain, provenances=provenances, notes=notes, convert=convert)
 
 
@@ -201,7 +213,7 @@ def _origin(place: Location, shown: str, discovered: bool) -> Origin:
     return Origin(shown, place.repo, record, hashes, place.pinned, discovered, place.private)
 
 
-def _covering(origin: Origin, digests: Iterable[str]) -> Origin:
+def _checked_against(origin: Origin, digests: Iterable[str]) -> Origin:
     """A record vouches only for the weights that it lists. Others, saved over them, may have seen anything."""
     if (record := origin.record) is None:
         return origin
@@ -244,7 +256,7 @@ def _open_run(
     probe = next((describe(s) for s in present if s.name == PROBE), None)
     with ThreadPoolExecutor(4) as threads:  # local files are hashed
         described = list(threads.map(describe, picked))
-    origin = _covering(origin, [item.digest for item in described])
+    origin = _checked_against(origin, [item.digest for item in described])
     origin = replace(origin, picked_on_validation=revision == "best", whole_run=revision is None)
     probe = probe and replace(probe, origin=origin)
     return tuple(

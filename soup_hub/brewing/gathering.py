@@ -18,7 +18,7 @@ from soup_hub.options.brewing import BrewOptions
 from soup_hub.options.keywords import several
 from soup_hub.scoring.barriers import Midpoint
 from soup_hub.sources.checkpoint_flags import GivenSettings
-from soup_hub.sources.flag_checks import review, unknown_preprocessing
+from soup_hub.sources.flag_checks import check_flags, unknown_preprocessing
 from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.sources.loading import open_source
 from soup_hub.sources.matching import match_header
@@ -142,7 +142,7 @@ def gather(options: BrewOptions, label_names: Sequence[str] = (), publishing: De
                 skipped.append(Rejection(Candidate(name=repo, repo=repo), repo, error, repos.is_public(repo), True))
 
     gathered = Gathered(tuple(found), tuple(skipped)).require_any()
-    review(given, found)
+    check_flags(given, found)
     kept: dict[str, Ingredient] = {}
     for ingredient in found:
         if reason := _objection(ingredient, next(iter(kept.values()), None), architecture, label_names):

@@ -26,7 +26,7 @@ class _Flag(NamedTuple):
     instead: Callable[[Ingredient], str]
 
 
-def review(given: GivenSettings, models: Sequence[Ingredient]) -> None:
+def check_flags(given: GivenSettings, models: Sequence[Ingredient]) -> None:
     """Call it once, with all the models that the flags were meant for."""
     held = [model for model in models if model.state is not None]
     if len(held) > 1 and len({model.digest for model in held}) == 1:

@@ -165,6 +165,4 @@ def test_a_list_that_grew_in_either_card_is_not_repeated():
 
 def test_the_fingerprints_in_published_cards_keep_their_meaning():
     written = keep_additions("---\ntags: [ours]\nlicense: mit\n---\n# Old\n")
-    assert written.endswith(
-        "[c0e40747 0a599e26 d75e5867] -->\n"
-    )
+    assert written.endswith("[c0e40747 0a599e26 d75e5867] -->\n")

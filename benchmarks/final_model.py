@@ -22,7 +22,7 @@ from soup_hub.cli.memory import keep_freed_memory
 from soup_hub.data.opening import open_cohort
 from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.logits import combine
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 
 ROLES = {"label_column": "label", "group_column": "unit"}
 

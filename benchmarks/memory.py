@@ -9,7 +9,7 @@ import torch
 import soup_hub
 from benchmarks import bench
 from soup_hub.models.weights import write_model
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 from tests.digits import write_digits
 
 

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from soup_hub.commands.export import export
     from soup_hub.commands.inspect import inspect
     from soup_hub.commands.predict import predict
+    from soup_hub.commands.push import push
     from soup_hub.commands.train import train
     from soup_hub.commands.verify import verify
-    from soup_hub.publishing.pushing import push
     from soup_hub.studies.basin import basin
     from soup_hub.studies.ensemble import ensemble
     from soup_hub.studies.study import study
@@ -31,7 +31,7 @@ _HOMES = {
     "export": "commands.export",
     "inspect": "commands.inspect",
     "predict": "commands.predict",
-    "push": "publishing.pushing",
+    "push": "commands.push",
     "study": "studies.study",
     "train": "commands.train",
     "verify": "commands.verify",

@@ -21,6 +21,7 @@ from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_publishable, unless_hub_is_down
 from soup_hub.publishing.replacing import OTHER_REPO, check_replaces, data_versions
 from soup_hub.publishing.terms import check_vouched, choose_terms
+from soup_hub.report.card_file import KEPT_CARDS, carry_kept_cards
 from soup_hub.report.mistakes import is_page, outdated
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import parse_config
@@ -64,7 +65,7 @@ def check_output(folder: Path, sources: Sequence[Path]) -> None:
     ours = {".DS_Store"}
     if soup := soup_in(folder):
         ours |= {CONFIG, WEIGHTS, CARD, SOUP_INDEX, SAMPLES, GROUPS, STATISTICS, *soup.figures}
-        ours |= {entry.name for entry in folder.glob("*") if is_page(entry)}
+        ours |= {entry.name for entry in folder.glob("*") if is_page(entry) or entry.match(KEPT_CARDS)}
     if others := sorted({entry.name for entry in folder.glob("*")} - ours):
         raise SoupError(f"{folder} holds something else ({', '.join(others[:3])}). Choose a new or empty --output.")
 
@@ -72,6 +73,7 @@ def check_output(folder: Path, sources: Sequence[Path]) -> None:
 def carry_over(folder: Path, draft: Path, record: SoupRecord, options: ClinicalOptions) -> None:
     """The last step before `draft` takes the folder's place. Pages of mistakes move with it."""
     check_output(folder, [])  # again, as the work takes a while
+    carry_kept_cards(folder, draft)
     old = soup_in(folder)
     same = old and (old.digest, old.evaluation.data_digest) == (record.digest, record.evaluation.data_digest)
     for page in filter(is_page, folder.glob("*")):

@@ -5,8 +5,7 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from soup_hub.brewing.gathering import Gathered
-from soup_hub.brewing.rejections import Duplicate, OtherBasin, SawTooMuch
+from soup_hub.brewing.gathering import Duplicate, Gathered, OtherBasin, SawTooMuch
 from soup_hub.brewing.scores import Scored, confirm
 from soup_hub.data.leaks import Scorable
 from soup_hub.data.origins import Origin

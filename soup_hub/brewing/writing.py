@@ -18,7 +18,8 @@ from soup_hub.options.brewing import BrewOptions
 from soup_hub.options.keywords import several
 from soup_hub.processes import on_main
 from soup_hub.publishing.terms import choose_terms
-from soup_hub.report.cards import read_card, write_soup_card
+from soup_hub.report.card_file import read_card
+from soup_hub.report.cards import write_soup_card
 from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.assessment import assess

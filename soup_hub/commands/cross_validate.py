@@ -30,7 +30,7 @@ from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.scoring.thresholds import check_clinical
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 from soup_hub.store.disk import exclusive, write_bytes
 from soup_hub.store.files import FOLDS_INDEX, SOUP_FOLDER
 from soup_hub.store.results import Evaluation

@@ -39,7 +39,7 @@ from soup_hub.scoring.thresholds import (
     pick_threshold,
     positive_units,
 )
-from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients, rival_candidates
 from soup_hub.store.results import COMPARISONS, RIVALS, Difference, Evaluation, RivalName, Threshold

@@ -24,7 +24,7 @@ from soup_hub.scoring.decisions import decide, pool_patients
 from soup_hub.scoring.ensembles import Members, common_labels, joint_probabilities, open_models
 from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.thresholds import decision_rule
-from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.store.results import Threshold
 from soup_hub.store.shown import Shown
 

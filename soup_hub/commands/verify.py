@@ -33,7 +33,7 @@ from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.thresholds import decision_rule, figures_on
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 from soup_hub.sources.pinned import READ_OTHERWISE, find_ingredients, fold_sources, rival_candidates
 from soup_hub.store.config import IntensityScale, ModelConfig
 from soup_hub.store.files import CARD, CONFIG, FOLD_RUN, STATISTICS, WEIGHTS

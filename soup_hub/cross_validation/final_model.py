@@ -14,7 +14,7 @@ from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.scoring.barriers import rise
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 from soup_hub.store.files import FINAL_RUN, FOLD_RUN, SOUP_FOLDER
 from soup_hub.store.runs import MOVES, RunRecord, TrainSettings
 from soup_hub.store.soups import Final

@@ -19,7 +19,8 @@ from soup_hub.models.weights import file_digest, write_soup_model
 from soup_hub.options.cross_validation import CrossValidateOptions
 from soup_hub.options.keywords import several
 from soup_hub.publishing.terms import choose_terms
-from soup_hub.report.cards import read_card, write_soup_card
+from soup_hub.report.card_file import read_card
+from soup_hub.report.cards import write_soup_card
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.passes import Scorer, measure_cost

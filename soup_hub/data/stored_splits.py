@@ -18,7 +18,7 @@ from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import SplitSpec
 from soup_hub.options.shared import Source
 from soup_hub.sources.ingredients import Unusable
-from soup_hub.sources.opening import open_source
+from soup_hub.sources.loading import open_source
 from soup_hub.store.hashes import NO_HASHES, Hashes
 
 log = logging.getLogger("soup_hub")

@@ -9,27 +9,16 @@ from numpy.typing import ArrayLike
 from soup_hub.report import caveats, folds, statements, wording
 from soup_hub.report import clinical_tables as clinical
 from soup_hub.report.additions import keep_additions
+from soup_hub.report.card_file import write_card
 from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.numbers import UNDEFINED
-from soup_hub.report.parsing import decode_card, encode_card
 from soup_hub.report.snippet import data_flags, usage_snippet
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.disk import write_bytes
-from soup_hub.store.files import CARD
 from soup_hub.store.results import Evaluation
 from soup_hub.store.runs import PROBE, RunRecord
 from soup_hub.store.soups import Candidate, SoupRecord
-
-
-def read_card(folder: Path) -> str:
-    """The folder's card, or nothing if it has none."""
-    return decode_card((folder / CARD).read_bytes()) if (folder / CARD).exists() else ""
-
-
-def write_card(folder: Path, card: str) -> None:
-    write_bytes(folder / CARD, encode_card(card))
 
 
 def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo: str | None = None) -> str:

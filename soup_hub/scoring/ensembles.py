@@ -16,10 +16,10 @@ from soup_hub.options.shared import Rule, Sources
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.logits import Logits, combine
 from soup_hub.scoring.passes import Scorer
-from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.checkpoint_flags import GivenSettings
+from soup_hub.sources.flag_checks import check_flags
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.opening import one_model, open_source
-from soup_hub.sources.review import review
+from soup_hub.sources.loading import one_model, open_source
 from soup_hub.store.config import Preprocessing
 
 log = logging.getLogger("soup_hub")
@@ -36,7 +36,7 @@ def open_models(sources: Sources, given: GivenSettings) -> list[Ingredient]:
         elif len(found) > 1:
             log.warning("Using the final model in %s. For one of its checkpoints, name that folder.", model.shown)
         models.append(model)
-    review(given, models)
+    check_flags(given, models)
     for model in models:
         model.check_header()
     return models

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from soup_hub.errors import SoupError
 from soup_hub.options.shared import Source
-from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient, Unusable
-from soup_hub.sources.opening import open_model, open_source
+from soup_hub.sources.loading import open_model, open_source
 from soup_hub.store.files import FINAL_RUN, FOLD_RUN, FOLDS_INDEX, SOUP_FOLDER
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 

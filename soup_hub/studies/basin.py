@@ -24,7 +24,7 @@ from soup_hub.scoring.barriers import Walls, check_walls
 from soup_hub.scoring.ensembles import common_labels, open_models
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import loss
-from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.results import Scope
 from soup_hub.store.shown import Shown

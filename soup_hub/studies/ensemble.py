@@ -17,10 +17,10 @@ from soup_hub.report.numbers import decimal
 from soup_hub.report.templates import render
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table, split_caption
-from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.checkpoint_flags import GivenSettings
+from soup_hub.sources.flag_checks import check_flags
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.opening import open_source
-from soup_hub.sources.review import review
+from soup_hub.sources.loading import open_source
 from soup_hub.store.results import Scope
 from soup_hub.store.shown import Shown
 from soup_hub.studies.members import (
@@ -70,7 +70,7 @@ def ensemble(options: EnsembleOptions) -> EnsembleCurves:
     given = GivenSettings.of(options)
     picked = {name: _open_group(name, several(each), given, options.members) for name, each in named}
     everyone = [item for models in picked.values() for item in models]
-    review(given, everyone)
+    check_flags(given, everyone)
     data, part = unseen_part(everyone, options.dataset, options, options.split, options.keep_leaked)
     sizes = several(options.sizes or DEFAULT_SIZES)
     if len(np.unique(part.cohort.labels)) < 2:

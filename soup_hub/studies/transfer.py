@@ -8,7 +8,7 @@ from soup_hub.data.split_data import open_split
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.pooling import Samples
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.opening import open_source
+from soup_hub.sources.loading import open_source
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.interpolation import grid, interpolate
 from soup_hub.studies.measurements import EnsembleMeasurements, GroupMeasurements, Pair, stored

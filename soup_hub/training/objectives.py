@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
-from soup_hub.models.encoder import classifier_modules
+from soup_hub.models.outline import classifier_modules
 
 _SPARED = 0.01  # the samples that such a class counts as
 

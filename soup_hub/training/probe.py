@@ -17,7 +17,7 @@ from torch import nn
 
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys, shapes
-from soup_hub.models.encoder import classifier_modules
+from soup_hub.models.outline import classifier_modules
 from soup_hub.scoring.logits import Logits, losses
 from soup_hub.store.config import ModelConfig
 

@@ -16,9 +16,9 @@ from soup_hub.data.tables import flattened
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.weights import read_safetensors, write_model
-from soup_hub.publishing.relicensing import store_license
-from soup_hub.publishing.terms import Terms, terms_of
-from soup_hub.report.cards import read_card, run_card, write_card
+from soup_hub.publishing.terms import Terms, store_license, terms_of
+from soup_hub.report.card_file import read_card, write_card
+from soup_hub.report.cards import run_card
 from soup_hub.scoring.logits import Logits
 from soup_hub.store.config import ModelConfig, dump_config, parse_config
 from soup_hub.store.disk import atomic, exclusive, model_folder, set_aside, sweep, write_bytes

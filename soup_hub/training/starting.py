@@ -5,7 +5,7 @@ from pathlib import Path
 
 import timm
 
-from soup_hub.hub.pretrained import pretrained_weights
+from soup_hub.hub.repos import pretrained_weights
 from soup_hub.options.cross_validation import CrossValidateOptions
 from soup_hub.options.training import TrainOptions
 from soup_hub.store.runs import RunRecord

@@ -13,7 +13,6 @@ from sklearn.metrics import log_loss, recall_score
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.report import class_figures, curve_figures
-from soup_hub.report.additions import keep_additions
 from soup_hub.report.auditing import card_mismatches
 from tests.report.pages import warnings
 from tests.report.samples import blocks
@@ -93,13 +92,6 @@ def test_plain_timm_gives_the_calibrated_probabilities_and_the_thresholds_figure
 def test_a_changed_clinical_figure_is_found(claim, soup):
     card, count = re.subn(claim, "1", (soup.folder / "README.md").read_text(), count=1)
     assert count and list(card_mismatches(card, soup.record))
-
-
-def test_no_figure_outlives_a_card_whose_comment_was_deleted(soup, brewed):
-    old, new = ((each.folder / "README.md").read_text() for each in (soup, brewed))
-    merged = keep_additions(new, old[: old.index("<!-- soup_hub")])
-    carried = [line for line in re.sub("(?s)```.*?```", "", merged).splitlines() if line not in new]
-    assert not [line for line in carried if re.search(r"\d%|^\||0\.\d", line)]
 
 
 @pytest.mark.parametrize("split", ["test", "validation"])

@@ -7,7 +7,7 @@ import pytest
 import soup_hub
 from soup_hub.report.cards import write_soup_card
 from soup_hub.scoring import cache
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 from soup_hub.store.files import parse_record
 from soup_hub.store.soups import SoupRecord
 from tests.brewing.rivals import STATISTICS

@@ -14,7 +14,7 @@ import soup_hub
 from soup_hub.models.building import build
 from soup_hub.models.compatibility import mismatch
 from soup_hub.models.weights import write_model, write_soup_model
-from soup_hub.publishing.relicensing import config_under
+from soup_hub.publishing.terms import config_under
 from soup_hub.report.cards import run_card
 from soup_hub.report.snippet import usage_snippet
 from soup_hub.store.config import parse_config

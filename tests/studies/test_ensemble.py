@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 import soup_hub
 from soup_hub.cli import main
 from soup_hub.errors import SoupError
-from soup_hub.sources.opening import open_source
+from soup_hub.sources.loading import open_source
 from soup_hub.studies.members import independence, pick
 from tests.brewing.rivals import as_compared, spoilt
 from tests.digits import quick_train

@@ -11,7 +11,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.data.grids import grid_of
 from soup_hub.models.compatibility import mismatch
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 from soup_hub.store.config import dump_config
 from tests.data.scans import coded
 from tests.training.runs import digests, exit_code

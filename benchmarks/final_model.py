@@ -23,7 +23,7 @@ from soup_hub.data.open_data import read_cohort
 from soup_hub.options.data import DataOptions
 from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.logits import combine
-from soup_hub.sources.opening import open_model
+from soup_hub.sources.loading import open_model
 
 ROLES = {"label_column": "label", "group_column": "unit"}
 

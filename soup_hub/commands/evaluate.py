@@ -40,7 +40,7 @@ from soup_hub.scoring.thresholds import (
     pick_threshold,
     positive_units,
 )
-from soup_hub.sources.given import GivenSettings
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients, rival_candidates
 from soup_hub.sources.split_from import open_split_from

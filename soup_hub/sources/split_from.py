@@ -5,7 +5,7 @@ from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError
 from soup_hub.options.data import DataOptions
 from soup_hub.sources.ingredients import Unusable
-from soup_hub.sources.opening import open_source
+from soup_hub.sources.loading import open_source
 
 
 def open_split_from(options: DataOptions) -> Origin | None:

@@ -11,7 +11,6 @@ from huggingface_hub.utils import http_backoff
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.data import hub as data_hub
 from soup_hub.data.listing import hub_datasets as data_hub
 from soup_hub.data.open_data import read_cohort
 from soup_hub.hub import client

@@ -147,8 +147,12 @@ def augment_volume(
 def _margins(voxels: NDArray[np.float32]) -> NDArray[np.int64]:
     """(2, 3): the empty slices before and after the anatomy of a z-scored scan, along each axis."""
     found = np.abs(voxels - voxels[0, 0, 0]) > _ANATOMY
-    slices = [found.any(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
-    return np.array([[each[::step].argmax() for each in slices] for step in (1, -1)])
+    filled = [np.flatnonzero(found.any(axis=tuple({0, 1, 2} - {axis}))) for axis in range(3)]
+    ends = [
+        (each[0], side - 1 - each[-1]) if found.any() else (0, 0)
+        for each, side in zip(filled, found.shape, strict=True)
+    ]
+    return np.transpose(ends)
 
 
 def _box(corner: NDArray[np.int64], size: NDArray[np.int64]) -> tuple[slice, ...]:

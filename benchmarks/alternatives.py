@@ -15,7 +15,7 @@ from timm.scheduler import CosineLRScheduler
 from timm.utils import ModelEmaV3
 from torchvision import transforms
 
-from soup_hub.scoring.precision import has_bfloat16
+from soup_hub.scoring.passes import has_bfloat16
 from soup_hub.training.loop import unfuse_attention
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.metrics import average_precision_score, confusion_matrix
 
 from benchmarks.coverage import coverage, draw, print_table
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.options.shared import SelectBy
-from soup_hub.scoring.assessment import gain
 from soup_hub.scoring.clinical import clinical_figures
-from soup_hub.scoring.metrics import figure, metric_name
+from soup_hub.tasks.classification import CLASSIFICATION
 
 SPLITS = 400
 PAIRED = [metric for metric in get_args(SelectBy) if metric != "accuracy"]
@@ -23,11 +23,15 @@ def simulate(scenario, splits=SPLITS, seed=0):
     random, names = np.random.default_rng(seed), list(map(str, range(scenario.classes)))
     drawn, found = [draw(scenario, random) for _ in range(splits)], []
     for labels, patient, scores, weaker, equal in drawn:
-        (finding,) = clinical_figures(scores, labels, names, patient, positive=names[-1]).images.arg_max.findings
+        figures = clinical_figures(CLASSIFICATION, scores, labels, names, patient, positive=names[-1])
+        (finding,) = figures.images.arg_max.findings
         found.append(
             finding.intervals
-            | {metric: gain(scores, weaker, labels, patient, metric).interval for metric in PAIRED}
-            | {f"equal {metric}": gain(scores, equal, labels, patient, metric).interval for metric in PAIRED}
+            | {metric: CLASSIFICATION.difference(scores, weaker, labels, patient, metric).interval for metric in PAIRED}
+            | {
+                f"equal {metric}": CLASSIFICATION.difference(scores, equal, labels, patient, metric).interval
+                for metric in PAIRED
+            }
         )
     labels, _, scores, weaker, _ = map(np.concatenate, zip(*drawn, strict=True))
     last = scenario.classes - 1
@@ -35,7 +39,9 @@ def simulate(scenario, splits=SPLITS, seed=0):
     truth = {"sensitivity": tp / (tp + fn), "specificity": tn / (tn + fp), "ppv": tp / (tp + fp), "npv": tn / (tn + fn)}
     truth["average_precision"] = average_precision_score(labels == last, scores[:, last])
     for metric in PAIRED:
-        truth[metric] = figure(metric_name(metric), scores, labels) - figure(metric_name(metric), weaker, labels)
+        truth[metric] = CLASSIFICATION.figure(metric_name(metric), scores, labels) - CLASSIFICATION.figure(
+            metric_name(metric), weaker, labels
+        )
     truth |= {f"equal {metric}": 0 for metric in PAIRED}
     return {name: coverage([each[name] for each in found if name in each], value) for name, value in truth.items()}
 

@@ -2,13 +2,12 @@
 
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
 
-from soup_hub.scoring.assessment import measure
-from soup_hub.scoring.intervals import difference
-from soup_hub.scoring.metrics import figure
+from soup_hub.tasks.classification import CLASSIFICATION
 
 SPLITS = 1000
 NAMES = ("accuracy", "balanced_accuracy", "precision", "f1", "roc_auc", "calibration_error", "group_accuracy")
@@ -88,24 +87,26 @@ def simulate(scenario, splits=SPLITS, seed=0):
     random = np.random.default_rng(seed)
     drawn = [draw(scenario, random) for _ in range(splits)]
     found, group_accuracies = [], []
-    for labels, patient, scores, *rivals in drawn:
-        metrics = measure(scores, labels, list(map(str, range(scenario.classes))), patient)
-        right, weaker, equal = (each.argmax(axis=1) == labels for each in (scores, *rivals))
+    for labels, patient, scores, weaker, equal in drawn:
+        metrics = CLASSIFICATION.measure(scores, labels, list(map(str, range(scenario.classes))), patient)
+        versus = partial(CLASSIFICATION.difference, scores, labels=labels, groups=patient)
         group_accuracies.append(metrics.group_accuracy)
         found.append(
             metrics.intervals
             | {
-                "difference": difference(right, weaker, patient).interval,
-                "balanced difference": difference(right, weaker, patient, labels=labels).interval,
-                "no difference": difference(right, equal, patient).interval,
+                "difference": versus(weaker, metric="accuracy").interval,
+                "balanced difference": versus(weaker, metric="balanced-accuracy").interval,
+                "no difference": versus(equal, metric="accuracy").interval,
             }
         )
     labels, _, scores, weaker, _ = map(np.concatenate, zip(*drawn, strict=True))
-    truth = {name: figure(name, scores, labels) for name in NAMES}
+    truth = {name: CLASSIFICATION.figure(name, scores, labels) for name in NAMES}
     truth["group_accuracy"] = np.mean(group_accuracies)
     truth["calibration_error"] *= not scenario.calibrated
-    truth["difference"] = truth["accuracy"] - figure("accuracy", weaker, labels)
-    truth["balanced difference"] = truth["balanced_accuracy"] - figure("balanced_accuracy", weaker, labels)
+    truth["difference"] = truth["accuracy"] - CLASSIFICATION.figure("accuracy", weaker, labels)
+    truth["balanced difference"] = truth["balanced_accuracy"] - CLASSIFICATION.figure(
+        "balanced_accuracy", weaker, labels
+    )
     truth["no difference"] = 0
     return {name: coverage([each[name] for each in found], value) for name, value in truth.items()}
 

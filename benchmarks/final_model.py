@@ -21,8 +21,8 @@ from benchmarks.quality import cut
 from soup_hub.cli.memory import keep_freed_memory
 from soup_hub.data.opening import open_cohort
 from soup_hub.scoring.ensembles import model_logits
-from soup_hub.scoring.logits import combine
 from soup_hub.sources.opening import open_model
+from soup_hub.tasks.classification import CLASSIFICATION
 
 ROLES = {"label_column": "label", "group_column": "unit"}
 
@@ -42,7 +42,7 @@ def measure(table, folder, given, seed):
     assert len(test) == result.test.samples + result.test.left_out
     return scores | {
         "mean fold": fmean(balanced_accuracy_score(test.labels, each.argmax(axis=1)) for each in logits),
-        "ensemble": balanced_accuracy_score(test.labels, combine(logits).argmax(axis=1)),
+        "ensemble": balanced_accuracy_score(test.labels, CLASSIFICATION.combine(logits).argmax(axis=1)),
         "pooled estimate": result.evaluation.model.balanced_accuracy,
     }
 

@@ -30,7 +30,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 import soup_hub
 from benchmarks import alternatives
 from soup_hub.cli.memory import keep_freed_memory
-from soup_hub.scoring.precision import true_float32
+from soup_hub.scoring.passes import true_float32
 
 # The folder, the column of units that stay in one split, and the most images to test on.
 DATA = {

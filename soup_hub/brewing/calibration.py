@@ -1,52 +1,85 @@
-"""The soup's temperature and threshold, and its rivals' temperatures. Only validation has a say."""
+"""What a soup's probabilities mean: the prevalence that they assume, their temperature, and a threshold on them.
 
+Only validation has a say. The models that the soup is compared with get temperatures of their own.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from numpy.typing import NDArray
 
-from soup_hub.brewing.comparisons import Rivals, Treated
-from soup_hub.brewing.prevalence import assumed_prevalence
+from soup_hub.brewing.comparisons import Comparisons, ValidatedModel
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.naming import fold, require_column
 from soup_hub.data.split_data import SplitData
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 from soup_hub.models.averaging import State
 from soup_hub.models.building import head_keys
 from soup_hub.options.brewing import BrewOptions
-from soup_hub.scoring.logits import probabilities
+from soup_hub.options.findings import ClinicalOptions
+from soup_hub.options.keywords import several
+from soup_hub.report.mistakes import check_page
+from soup_hub.scoring.clinical import subgroups_of
 from soup_hub.scoring.temperature import fit_temperature, tempered
 from soup_hub.scoring.thresholds import pick_threshold, positive_units
+from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.results import Threshold
-from soup_hub.store.soups import Prevalence
+from soup_hub.store.soups import Prevalence, SoupRecord
+from soup_hub.tasks import task_of
 
 
 @dataclass(frozen=True)
 class Calibration:
     prevalence: Prevalence
     temperature: float
-    rivals: Rivals  # with their own temperatures
+    comparisons: Comparisons  # with their own temperatures
     positive: str | None
     threshold: Threshold | None  # on the tempered probabilities
 
 
 def calibrate(choice: Choice, data: SplitData, positive: str | None, options: BrewOptions) -> Calibration:
     """Without a test split the figures are validation's, so no temperature is fitted."""
-    cohort, rivals = choice.validation.inputs.cohort, choice.rivals
-    prevalence = assumed_prevalence(choice.members, data.cohort.split("train"))
+    cohort, comparisons = choice.validation.inputs.cohort, choice.comparisons
+    task, prevalence = choice.validation.task, assumed_prevalence(choice.members, data.cohort.split("train"))
 
     def fit(scores: NDArray) -> float:
         if not (options.calibrate and data.has_test):
             return 1.0
-        return fit_temperature(scores, cohort.labels, cohort.groups, balanced=prevalence.assumed == "equal")
+        return fit_temperature(task, scores, cohort.labels, cohort.groups, balanced=prevalence.assumed == "equal")
 
-    soup = probabilities(choice.winner.logits)
-    logits = {each.ingredient.digest: each.logits for each in rivals.distinct if isinstance(each, Treated)}
-    others = {name: fit(scores) for name, scores in rivals.probabilities(lambda item, _: logits[item.digest]).items()}
+    soup = task.probabilities(choice.winner.logits)
+    logits = {each.ingredient.digest: each.logits for each in comparisons.distinct if isinstance(each, ValidatedModel)}
+    others = {
+        name: fit(scores) for name, scores in comparisons.probabilities(lambda item, _: logits[item.digest]).items()
+    }
     temperature, threshold = fit(soup), None
     if positive is not None and options.sensitivity is not None:
-        threshold = pick_threshold(cohort, tempered(soup, temperature), positive, options.sensitivity)
-    return Calibration(prevalence, temperature, replace(rivals, temperatures=others), positive, threshold)
+        threshold = pick_threshold(cohort, tempered(task, soup, temperature), positive, options.sensitivity)
+    return Calibration(prevalence, temperature, replace(comparisons, temperatures=others), positive, threshold)
+
+
+def check_clinical(options: ClinicalOptions, cohort: Cohort, stored: str | None = None) -> str | None:
+    """Refuse now what would fail after the work. Returns the positive class, which is `stored` unless one is given."""
+    if options.mistakes is not None:
+        check_page(Path(options.mistakes))
+    for column in several(options.subgroup):
+        subgroups_of(require_column(cohort.columns, column), cohort.column(column))
+    names, positive = cohort.label_names, stored if options.positive is None else options.positive
+    if not task_of(cohort).takes_threshold(names) and (options.positive is not None or options.sensitivity is not None):
+        raise SoupError(
+            f"--positive and --sensitivity are for two classes, and the model has {len(names)}. "
+            "Leave them out: each class is then reported against the rest."
+        )
+    if positive is None and options.sensitivity is not None:
+        raise SoupError(f"--sensitivity needs --positive, to say whether the finding is {names[0]} or {names[1]}.")
+    if positive is None or positive in names:
+        return positive
+    if len(alike := [name for name in names if fold(name) == fold(positive)]) != 1:
+        raise SoupError(f"--positive {positive} is not one of the model's classes: {first_few(names)}.")
+    return alike[0]
 
 
 def check_threshold(choosing: Cohort, positive: str, has_test: bool) -> None:
@@ -64,3 +97,26 @@ def with_temperature(state: State, config: ModelConfig, temperature: float) -> S
     if temperature == 1:
         return state
     return {**state, **{key: (state[key].double() / temperature).float() for key in head_keys(config)}}
+
+
+def assumed_prevalence(members: Sequence[Ingredient], train: Cohort) -> Prevalence:
+    """The training data's shares are known only where every member was trained on `train`."""
+    first, *others = {assumed_by(member) for member in members}
+    if others:
+        return Prevalence(assumed="unknown")
+    records = [member.origin.record for member in members]
+    if first != "training" or any(not record or record.data.digests.get("train") != train.digest for record in records):
+        return Prevalence.model_validate({"assumed": first})
+    task = task_of(train)
+    labels = train.labels[task.labelled(train.labels)]
+    shares = tuple(float(task.has(labels, output).mean()) for output in range(len(train.label_names)))
+    return Prevalence(assumed="training", shares=shares)
+
+
+def assumed_by(model: Ingredient) -> str:
+    record = model.origin.record
+    if isinstance(record, SoupRecord):
+        return record.prevalence.assumed if record.digest == model.digest else "unknown"
+    if record is None or all(snapshot.digest != model.digest for snapshot in record.snapshots):
+        return "unknown"
+    return "equal" if record.settings.balanced else "training"

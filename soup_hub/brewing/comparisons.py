@@ -18,46 +18,47 @@ from soup_hub.models.building import shapes
 from soup_hub.models.weights import file_digest, read_safetensors, write_safetensors
 from soup_hub.scoring.ensembles import joint_probabilities
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.temperature import tempered
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import rival_candidates
 from soup_hub.store.files import STATISTICS
 from soup_hub.store.results import RivalName
 from soup_hub.store.soups import SoupRecord
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Logits
 
 STATISTIC_KEYS = ("running_mean", "running_var")
 
 
 @dataclass(frozen=True, eq=False)
-class Rival:
+class ComparedModel:
     ingredient: Ingredient
     statistics: State  # refreshed; empty where it keeps its own
 
 
 @dataclass(frozen=True, eq=False)
-class Treated(Rival):
+class ValidatedModel(ComparedModel):
     logits: Logits  # on validation
 
 
 @dataclass(frozen=True)
-class Rivals:
-    best_single: Rival
-    ensemble: Sequence[Rival]
-    probe: Rival | None = None
+class Comparisons:
+    best_single: ComparedModel
+    ensemble: Sequence[ComparedModel]
+    probe: ComparedModel | None = None
     temperatures: Mapping[RivalName, float] = field(default_factory=dict)
 
     @property
-    def members(self) -> dict[RivalName, Sequence[Rival]]:
-        named: dict[RivalName, Sequence[Rival]] = {"best_single": [self.best_single], "ensemble": self.ensemble}
+    def members(self) -> dict[RivalName, Sequence[ComparedModel]]:
+        named: dict[RivalName, Sequence[ComparedModel]] = {"best_single": [self.best_single], "ensemble": self.ensemble}
         return named | ({"probe": [self.probe]} if self.probe else {})
 
     @property
-    def distinct(self) -> list[Rival]:
+    def distinct(self) -> list[ComparedModel]:
         return list({each.ingredient.digest: each for models in self.members.values() for each in models}.values())
 
     @property
-    def refreshed(self) -> list[Rival]:
+    def refreshed(self) -> list[ComparedModel]:
         return [each for each in self.distinct if each.statistics]
 
     def probabilities(
@@ -65,42 +66,46 @@ class Rivals:
     ) -> dict[RivalName, NDArray]:
         """(N, C) of each, but for those that are `without` alone. `run` scores an ingredient with given statistics."""
         logits: dict[str, Logits] = {}
-        found = {}
+        task, found = task_of(self.best_single.ingredient.config), {}
         for name, models in self.members.items():
             if [each.ingredient for each in models] != [without]:
                 new = [each for each in models if each.ingredient.digest not in logits]
                 logits |= {each.ingredient.digest: run(each.ingredient, each.statistics) for each in new}
-                scores = joint_probabilities(np.stack([logits[each.ingredient.digest] for each in models]), "mean")
-                found[name] = tempered(scores, self.temperatures.get(name, 1.0))
+                scores = joint_probabilities(
+                    task, np.stack([logits[each.ingredient.digest] for each in models]), "mean"
+                )
+                found[name] = tempered(task, scores, self.temperatures.get(name, 1.0))
         return found
 
 
-def treat(ingredient: Ingredient, own: Logits, validation: Evaluator) -> Treated:
+def choose_statistics(ingredient: Ingredient, own: Logits, validation: Evaluator) -> ValidatedModel:
     """With the statistics that --batchnorm gives it, by a soup's rule. `own` are its validation logits as it is."""
-    kept = Treated(ingredient, {}, own)
+    kept = ValidatedModel(ingredient, {}, own)
     if validation.batchnorm == "average":
         return kept
     statistics = validation.statistics_of(ingredient)
-    refreshed = Treated(ingredient, statistics, validation.measure(ingredient, statistics))
+    refreshed = ValidatedModel(ingredient, statistics, validation.measure(ingredient, statistics))
     if validation.batchnorm == "refresh":
         return refreshed
     return (kept, refreshed)[best_blend([own, refreshed.logits], [1, 1], validation.criterion)]
 
 
-def best_of(treated: Sequence[Treated], validation: Evaluator) -> Treated:
-    return treated[best_single([each.logits for each in treated], validation.criterion)]
+def best_of(models: Sequence[ValidatedModel], validation: Evaluator) -> ValidatedModel:
+    return models[best_single([each.logits for each in models], validation.criterion)]
 
 
-def write_statistics(folder: Path, rivals: Rivals) -> str | None:
+def write_statistics(folder: Path, comparisons: Comparisons) -> str | None:
     """Returns the file's digest. There is no file if none was refreshed."""
-    if not rivals.refreshed:
+    if not comparisons.refreshed:
         return None
-    tensors = {f"{r.ingredient.digest}/{key}": value for r in rivals.refreshed for key, value in r.statistics.items()}
+    tensors = {
+        f"{r.ingredient.digest}/{key}": value for r in comparisons.refreshed for key, value in r.statistics.items()
+    }
     write_safetensors(folder / STATISTICS, tensors)
     return file_digest(folder / STATISTICS)
 
 
-def stored_rivals(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredient]) -> Rivals:
+def stored_comparisons(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredient]) -> Comparisons:
     """As they were at brewing. `found` are the models of `rival_candidates(record)`."""
     tensors: State = {}
     if any(candidate.refreshed for candidate in record.candidates):
@@ -108,16 +113,16 @@ def stored_rivals(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredie
             raise SoupError(f"{STATISTICS} of {soup.shown} is missing or changed. Restore it, or brew again.")
         tensors = read_safetensors(soup_file(soup, STATISTICS))
     expected = {key: shape for key, shape in shapes(soup.config).items() if key.endswith(STATISTIC_KEYS)}
-    rivals = []
+    models = []
     for candidate, ingredient in zip(rival_candidates(record), found, strict=True):
         prefix = f"{candidate.digest}/"
         statistics = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
         fits = all(expected.get(key) == value.shape for key, value in statistics.items())
         if candidate.refreshed != bool(statistics) or not fits:
             raise SoupError(f"{STATISTICS} does not fit {candidate.name}, as soup.json lists it. Brew again.")
-        rivals.append(Rival(ingredient, statistics))
-    members, probe = rivals[1 : 1 + len(record.chosen)], rivals[-1] if record.probe else None
-    return Rivals(rivals[0], members, probe, record.rival_temperatures)
+        models.append(ComparedModel(ingredient, statistics))
+    members, probe = models[1 : 1 + len(record.chosen)], models[-1] if record.probe else None
+    return Comparisons(models[0], members, probe, record.rival_temperatures)
 
 
 def holds_statistics(soup: Ingredient, record: SoupRecord) -> bool:

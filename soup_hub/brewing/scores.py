@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from soup_hub.brewing.gathering import Gathered
 from soup_hub.models.building import label_order
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import Logits, correct, loss
 from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.store.runs import RunRecord
+from soup_hub.tasks.task import Logits
 
 log = logging.getLogger("soup_hub")
 
@@ -38,7 +37,7 @@ def score(gathered: Gathered, validation: Evaluator) -> Scored:
     claims = {item: logits for item in gathered.ingredients if (logits := _stored(item, validation)) is not None}
     scored = Scored(gathered.ingredients, gathered.rejections, claims, frozenset(claims))
     for item, logits in claims.items():
-        if item in scored.claimed and not _give_recorded_scores(logits, item, validation.labels):
+        if item in scored.claimed and not _give_recorded_scores(logits, item, validation):
             scored = _distrusted(scored, item, validation)
     return _measured(scored, [item for item in scored.ingredients if item not in scored.scores], validation)
 
@@ -76,9 +75,10 @@ def _checked(scored: Scored, item: Ingredient, validation: Evaluator) -> Scored:
     return scored
 
 
-def _give_recorded_scores(logits: Logits, item: Ingredient, labels: NDArray[np.int64]) -> bool:
+def _give_recorded_scores(logits: Logits, item: Ingredient, validation: Evaluator) -> bool:
     """A check of every row that needs no weights: the run's index has the accuracy and loss of these very logits."""
-    record, measured = item.origin.record, (correct(logits, labels).mean(), loss(logits, labels))
+    record, figures = item.origin.record, validation.criterion.figures(logits)
+    measured = figures["accuracy"], figures["loss"]
     return isinstance(record, RunRecord) and any(
         np.allclose(measured, np.array([snapshot.accuracy, snapshot.loss], dtype=float), rtol=1e-9, atol=1e-9)
         for snapshot in record.snapshots

@@ -8,19 +8,22 @@ from typing import Literal
 
 import numpy as np
 
-from soup_hub.brewing.comparisons import Rivals, Treated, best_of, treat
-from soup_hub.brewing.scores import Scored, confirm
+from soup_hub.brewing.comparisons import Comparisons, ValidatedModel, best_of, choose_statistics
+from soup_hub.brewing.gathering import Gathered, NoneLeft
+from soup_hub.brewing.scores import Scored, confirm, score
 from soup_hub.errors import SoupError
 from soup_hub.methods import METHODS
 from soup_hub.methods.pool import Pool
 from soup_hub.methods.ranking import Ranking, best_blend, best_single, rank, ranks_of, top_count
 from soup_hub.models.averaging import START, Blend, State, fuse
 from soup_hub.models.building import parameter_keys
+from soup_hub.models.compatibility import mismatch
 from soup_hub.scoring.barriers import rise
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import Logits, correct, loss
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import Candidate, Trial
+from soup_hub.tasks.task import Logits
 
 log = logging.getLogger("soup_hub")
 
@@ -28,7 +31,7 @@ PROBE = START - 1  # in a blend, the index of the linear probe
 
 
 @dataclass(frozen=True)
-class Tried:
+class ScoredBlend:
     blend: Blend
     statistics: State  # refreshed BatchNorm statistics; empty where they are averaged
     logits: Logits
@@ -43,9 +46,9 @@ class Choice:
     scored: Scored  # a blend's indices are into its ingredients
     validation: Evaluator
     ranking: Ranking
-    winner: Tried
-    tried: tuple[Tried, ...]
-    probe: Treated | None = None
+    winner: ScoredBlend
+    tried: tuple[ScoredBlend, ...]
+    probe: ValidatedModel | None = None
     soup_score: float | None = None  # of the winner before it met the probe
 
     @property
@@ -58,7 +61,7 @@ class Choice:
             Trial(
                 size=len(tried.blend.members),
                 batchnorm="refresh" if tried.refreshed else "average",
-                **self._figures(tried.logits),
+                **self.validation.criterion.figures(tried.logits),
             )
             for tried in self.tried
         )
@@ -68,23 +71,23 @@ class Choice:
         return {**state, **self.winner.statistics}
 
     @cached_property
-    def rivals(self) -> Rivals:
+    def comparisons(self) -> Comparisons:
         """The best single ingredient, the ensemble and the probe. A soup of one ingredient is the first two."""
-        members = self._treated_members
+        members = self._validated_members
         is_single = len(members) == 1 and members[0].ingredient in self.scored.ingredients
         best = members[0] if is_single else _best_single(self.scored, self.validation, members)
-        return Rivals(best, members, self.probe)
+        return Comparisons(best, members, self.probe)
 
     @cached_property
-    def _treated_members(self) -> list[Treated]:
+    def _validated_members(self) -> list[ValidatedModel]:
         if len(self.members) == 1:
-            return [Treated(self.members[0], self.winner.statistics, self.winner.logits)]
-        return _treated(self.scored, self.validation, self.members)
+            return [ValidatedModel(self.members[0], self.winner.statistics, self.winner.logits)]
+        return _validated(self.scored, self.validation, self.members)
 
     def without_collapse(self, tau: float | None, *, size_is_open: bool) -> "Choice":
         """A soup that is clearly worse than its worst member gives way to the best single, or else is refused."""
         criterion = self.validation.criterion
-        worst = max((each.logits for each in self._treated_members), key=lambda each: criterion.errors(each).mean())
+        worst = max((each.logits for each in self._validated_members), key=lambda each: criterion.errors(each).mean())
         excess, limit = rise(criterion, self.winner.logits, worst, worst)
         if excess <= max(tau or 0, limit):
             return self
@@ -93,16 +96,18 @@ class Choice:
         if not size_is_open:
             raise SoupError(f"{finding} Leave --method, --top and --batchnorm at their defaults.")
         log.warning("%s The best single ingredient takes its place.", finding)
-        best = self.rivals.best_single
-        assert isinstance(best, Treated)
-        single = Tried(Blend.uniform([self.scored.ingredients.index(best.ingredient)]), best.statistics, best.logits)
+        best = self.comparisons.best_single
+        assert isinstance(best, ValidatedModel)
+        single = ScoredBlend(
+            Blend.uniform([self.scored.ingredients.index(best.ingredient)]), best.statistics, best.logits
+        )
         known = any((each.blend, each.refreshed) == (single.blend, single.refreshed) for each in self.tried)
         return replace(self, winner=single, tried=self.tried if known else (*self.tried, single))
 
     def ranked(self) -> tuple[Candidate, ...]:
         """The ingredients from the best down, each with its part in the recipe."""
-        ranking, refreshed = self.ranking, [each.ingredient for each in self.rivals.refreshed]
-        figures = [self._figures(self.scored.scores[item]) for item in self.scored.ingredients]
+        ranking, refreshed = self.ranking, [each.ingredient for each in self.comparisons.refreshed]
+        figures = [self.validation.criterion.figures(self.scored.scores[item]) for item in self.scored.ingredients]
         accuracy_ranks = ranks_of(np.array([each["accuracy"] for each in figures]))
         return tuple(
             self._candidate(
@@ -123,14 +128,10 @@ class Choice:
         return self._candidate(START) if START in self.winner.blend.coefficients else None
 
     def probe_candidate(self) -> Candidate | None:
-        return self._candidate(PROBE, **self._figures(self.probe.logits)) if self.probe else None
+        return self._candidate(PROBE, **self.validation.criterion.figures(self.probe.logits)) if self.probe else None
 
     def _model(self, index: int) -> Ingredient:
         return self.probe.ingredient if self.probe and index == PROBE else _ingredient(self.scored, index)
-
-    def _figures(self, logits: Logits) -> dict[str, float]:
-        labels, score = self.validation.labels, self.validation.criterion.score(logits)
-        return {"accuracy": float(correct(logits, labels).mean()), "loss": loss(logits, labels), "score": score}
 
     def _candidate(self, index: int, **fields: object) -> Candidate:
         ingredient, blend = self._model(index), self.winner.blend
@@ -178,72 +179,85 @@ def select(
 
     scored = confirm(scored, validation, needed)
     pool = pool_of(scored)
-    contest = _Contest(pool, validation)
+    scores = _BlendScores(pool, validation)
     blends = [blend for blend in METHODS[method].propose(pool) if len(blend.members) > 1]
-    winner = contest.winner(blends) if blends else None
+    winner = scores.winner(blends) if blends else None
     leader = best_single(pool.logits, criterion)
-    contest.enter(Tried(Blend.uniform([leader]), {}, pool.logits[leader]))
+    scores.add(ScoredBlend(Blend.uniform([leader]), {}, pool.logits[leader]))
     if winner is None or size_is_open(method, top):  # there is nothing to average, or the size is open
         best = _best_single(scored, validation)
-        single = Tried(Blend.uniform([scored.ingredients.index(best.ingredient)]), best.statistics, best.logits)
-        contest.enter(single)
-        # The single was picked on these samples, which flatters it, so it needs a clear lead.
+        single = ScoredBlend(Blend.uniform([scored.ingredients.index(best.ingredient)]), best.statistics, best.logits)
+        scores.add(single)
+        # The single was picked on these samples, which flatters it, so it must be clearly better.
         if winner is None or criterion.clearly_better(single.logits, winner.logits):
             winner = single
-    return Choice(scored, validation, rank(pool.logits, criterion, ranking), winner, contest.finite())
+    return Choice(scored, validation, rank(pool.logits, criterion, ranking), winner, scores.finite())
 
 
-class _Contest:
+def against_probe(choice: Choice, *, competes: bool) -> Choice:
+    """Fine-tuning usually wins, so the probe must gain. The soup was picked on these samples, so not clearly."""
+    validation = choice.validation
+    if (probe := _best_probe(choice.scored, validation)) is None:
+        return choice
+    choice = replace(choice, probe=probe, soup_score=validation.criterion.score(choice.winner.logits))
+    groups = validation.inputs.cohort.groups
+    competes = competes and probe.ingredient.origin.whole_run  # whoever names a snapshot gets that snapshot
+    if competes and validation.criterion.probably_better(probe.logits, choice.winner.logits, groups):
+        return replace(choice, winner=ScoredBlend(Blend.uniform([PROBE]), {}, probe.logits))
+    return choice
+
+
+class _BlendScores:
     """Scores each blend once, and remembers it for the record."""
 
     def __init__(self, pool: Pool, validation: Evaluator) -> None:
         self._pool, self._validation = pool, validation
-        self._tried: list[Tried] = []
+        self._tried: list[ScoredBlend] = []
 
-    def winner(self, blends: list[Blend]) -> Tried:
+    def winner(self, blends: list[Blend]) -> ScoredBlend:
         mode = self._validation.batchnorm
-        tried = [self.tried(blend, mode == "refresh") for blend in blends]
+        tried = [self.scored(blend, mode == "refresh") for blend in blends]
         leader = self.best(tried)
         if mode != "auto":
             return leader
-        tried.append(self.tried(leader.blend, True))
+        tried.append(self.scored(leader.blend, True))
         if self._pool.criterion.clearly_better(tried[-1].logits, leader.logits):  # averaged statistics misled
-            tried += [self.tried(blend, True) for blend in blends]
+            tried += [self.scored(blend, True) for blend in blends]
         return self.best(tried)
 
-    def best(self, tried: list[Tried]) -> Tried:
+    def best(self, tried: list[ScoredBlend]) -> ScoredBlend:
         sizes = [len(each.blend.members) for each in tried]
         return tried[best_blend([each.logits for each in tried], sizes, self._pool.criterion)]
 
-    def tried(self, blend: Blend, refreshed: bool) -> Tried:
+    def scored(self, blend: Blend, refreshed: bool) -> ScoredBlend:
         if known := self._known(blend, refreshed):
             return known
         state = fuse(blend, self._pool.read)
         statistics = self._validation.statistics(state) if refreshed else {}
-        return self.enter(Tried(blend, statistics, self._pool.run({**state, **statistics})))
+        return self.add(ScoredBlend(blend, statistics, self._pool.run({**state, **statistics})))
 
-    def enter(self, tried: Tried) -> Tried:
+    def add(self, tried: ScoredBlend) -> ScoredBlend:
         if not self._known(tried.blend, tried.refreshed):
             self._tried.append(tried)
         return tried
 
-    def _known(self, blend: Blend, refreshed: bool) -> Tried | None:
+    def _known(self, blend: Blend, refreshed: bool) -> ScoredBlend | None:
         return next((tried for tried in self._tried if (tried.blend, tried.refreshed) == (blend, refreshed)), None)
 
-    def finite(self) -> tuple[Tried, ...]:
+    def finite(self) -> tuple[ScoredBlend, ...]:
         return tuple(tried for tried in self._tried if np.isfinite(tried.logits).all())
 
 
-def _treated(scored: Scored, validation: Evaluator, ingredients: Sequence[Ingredient]) -> list[Treated]:
-    return [treat(item, scored.scores[item], validation) for item in ingredients]
+def _validated(scored: Scored, validation: Evaluator, ingredients: Sequence[Ingredient]) -> list[ValidatedModel]:
+    return [choose_statistics(item, scored.scores[item], validation) for item in ingredients]
 
 
-def _best_single(scored: Scored, validation: Evaluator, known: Sequence[Treated] = ()) -> Treated:
+def _best_single(scored: Scored, validation: Evaluator, known: Sequence[ValidatedModel] = ()) -> ValidatedModel:
     """The best of the leading ingredient and those `known`. Each other costs a download, so it needs a reason."""
     found = {each.ingredient: each for each in known}
 
-    def best_with(scored: Scored, ingredients: Sequence[Ingredient]) -> Treated:
-        new = _treated(scored, validation, [item for item in ingredients if item not in found])
+    def best_with(scored: Scored, ingredients: Sequence[Ingredient]) -> ValidatedModel:
+        new = _validated(scored, validation, [item for item in ingredients if item not in found])
         found.update((each.ingredient, each) for each in new)
         return best_of([found[item] for item in scored.ingredients if item in found], validation)
 
@@ -265,3 +279,31 @@ def _ingredient(scored: Scored, index: int) -> Ingredient:
             "--model RUN@start, or choose another --method."
         )
     return start
+
+
+def _best_probe(scored: Scored, validation: Evaluator) -> ValidatedModel | None:
+    """It keeps its own BatchNorm statistics, as its head was fitted on them."""
+
+    def leader(probes: Scored) -> list[Ingredient]:
+        return [probes.ingredients[best_single(probes.logits(), validation.criterion)]]
+
+    try:
+        probes = confirm(score(Gathered(_probes(scored)).require_any(), validation), validation, leader)
+    except NoneLeft:
+        return None
+    (best,) = leader(probes)
+    return ValidatedModel(best, {}, probes.scores[best])
+
+
+def _probes(scored: Scored) -> tuple[Ingredient, ...]:
+    """Those of the runs that passed screening: only their histories decide what the soup may be scored on."""
+    ingredients, probes = {item.digest for item in scored.ingredients}, dict[str, Ingredient]()
+    offered = dict.fromkeys(item.probe for item in scored.ingredients if item.probe)
+    for probe in [probe for probe in offered if probe.origin.whole_run] or offered:  # those that may compete, if any
+        run = probe.origin.record
+        listed = isinstance(run, RunRecord) and any(snapshot.digest == probe.digest for snapshot in run.snapshots)
+        if not listed or mismatch(probe.config, scored.ingredients[0].config):
+            log.warning("%s is not the probe that its run made; going on without it.", probe.shown)
+        elif probe.digest not in ingredients:
+            probes.setdefault(probe.digest, probe)
+    return tuple(probes.values())

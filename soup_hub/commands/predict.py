@@ -20,13 +20,14 @@ from soup_hub.options.shared import Rule
 from soup_hub.processes import join
 from soup_hub.progress import bar
 from soup_hub.report.text import write_csv
-from soup_hub.scoring.decisions import decide, pool_patients
+from soup_hub.scoring.clinical import pool_patients
 from soup_hub.scoring.ensembles import Members, common_labels, joint_probabilities, open_models
-from soup_hub.scoring.logits import Logits
-from soup_hub.scoring.thresholds import decision_rule
+from soup_hub.scoring.thresholds import decide, decision_rule
 from soup_hub.sources.given import GivenSettings
 from soup_hub.store.results import Threshold
 from soup_hub.store.shown import Shown
+from soup_hub.tasks.classification import CLASSIFICATION
+from soup_hub.tasks.task import Logits, Task
 
 log = logging.getLogger("soup_hub")
 
@@ -41,13 +42,15 @@ class Predictions(Shown):
     label_names: tuple[str, ...]
     probabilities: NDArray[np.float64]  # (files, classes)
     failures: Mapping[str, str] = field(default_factory=dict)  # the cause, by file
-    threshold: Threshold | None = None  # the model's own; None: the arg max decides
+    threshold: Threshold | None = None  # the model's own; None: the task decides
     by_patient: bool = False  # then `files` are the patients' ids
+    task: Task = CLASSIFICATION
 
     @property
     def labels(self) -> tuple[str | None, ...]:
-        pairs = zip(self.files, decide(self.probabilities, self.label_names, self.threshold), strict=True)
-        return tuple(None if file in self.failures else self.label_names[best] for file, best in pairs)
+        decisions = decide(self.task, self.probabilities, self.label_names, self.threshold)
+        pairs = zip(self.files, self.task.names(decisions, self.label_names), strict=True)
+        return tuple(None if file in self.failures else name for file, name in pairs)
 
     @property
     def header(self) -> list[str]:
@@ -119,9 +122,9 @@ def _predict(members: Members, samples: Cohort, rule: Rule) -> Predictions:
     logits, failures = _on_readable(members.logits, samples)
     probabilities = np.full((len(files), len(members.label_names)), np.nan)
     if logits is not None:
-        probabilities[[file not in failures for file in files]] = joint_probabilities(logits, rule)
+        probabilities[[file not in failures for file in files]] = joint_probabilities(members.task, logits, rule)
     in_order = {file: failures[file] for file in files if file in failures}
-    return Predictions(tuple(files), members.label_names, probabilities, in_order)
+    return Predictions(tuple(files), members.label_names, probabilities, in_order, task=members.task)
 
 
 def _joined(parts: Sequence[Predictions]) -> Predictions:

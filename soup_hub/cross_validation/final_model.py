@@ -4,11 +4,12 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median_low
+from typing import Protocol
 
 import numpy as np
 
-from soup_hub.commands.train import Run
 from soup_hub.cross_validation.out_of_fold import Pooled, soup_record
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.scoring.barriers import rise
@@ -20,6 +21,14 @@ from soup_hub.store.runs import MOVES, RunRecord, TrainSettings
 from soup_hub.store.soups import Final
 
 log = logging.getLogger("soup_hub")
+
+
+class FinishedRun(Protocol):
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def record(self) -> RunRecord: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,7 @@ def final_model(
     first: Final,
     soups: Sequence[Ingredient],
     runs: Sequence[RunRecord],
-    retrain: Callable[[], Run],
+    retrain: Callable[[], FinishedRun],
     pooled: Pooled,
     evaluator: Evaluator,
     tau: float | None,
@@ -56,7 +65,7 @@ def final_model(
     """
     soups = [replace(soup, name=f"{FOLD_RUN.format(number)}/{SOUP_FOLDER}") for number, soup in enumerate(soups)]
     criterion, collapsed = evaluator.criterion, list[Final]()
-    held_out = np.log(pooled.probabilities.clip(min=1e-300)).astype(np.float32)
+    held_out = evaluator.task.logits(pooled.probabilities).astype(np.float32)
     ways: list[Final] = [first, "average" if first == "retrain" else "retrain"]
     for way in ways:
         model = _retrained(retrain(), soups, runs, evaluator) if way == "retrain" else _averaged(soups, runs, evaluator)
@@ -79,7 +88,9 @@ def _averaged(soups: Sequence[Ingredient], runs: Sequence[RunRecord], evaluator:
     return _fused("average", dict.fromkeys(soups, 1 / len(soups)), moved, evaluator)
 
 
-def _retrained(run: Run, soups: Sequence[Ingredient], runs: Sequence[RunRecord], evaluator: Evaluator) -> FinalModel:
+def _retrained(
+    run: FinishedRun, soups: Sequence[Ingredient], runs: Sequence[RunRecord], evaluator: Evaluator
+) -> FinalModel:
     """Each fold shares one vote among the snapshots in its soup. The probe needs a majority, and then stands alone."""
     records = [soup_record(soup) for soup in soups]
     probe_won = 2 * sum(record.probe_won for record in records) > len(records)

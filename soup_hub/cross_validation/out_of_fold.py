@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.brewing.comparisons import stored_rivals
+from soup_hub.brewing.comparisons import stored_comparisons
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.cutting import EXCLUDED, linked_units
 from soup_hub.data.inputs import EvalSet
@@ -14,25 +14,26 @@ from soup_hub.data.leaks import Scorable, scorable
 from soup_hub.data.naming import TEST, TRAIN
 from soup_hub.data.tracing import history_of
 from soup_hub.errors import SoupError
+from soup_hub.metrics.class_metrics import metric_name
+from soup_hub.metrics.intervals import finite
 from soup_hub.models.averaging import State
 from soup_hub.options.shared import SelectBy
-from soup_hub.scoring.assessment import assess
-from soup_hub.scoring.decisions import decide, decide_at, fit_threshold
+from soup_hub.scoring.assessment import assess, least_trusted, pool_predictions
+from soup_hub.scoring.clinical import figures_on
 from soup_hub.scoring.evaluator import ingredient_logits
-from soup_hub.scoring.logits import Logits, probabilities
-from soup_hub.scoring.metrics import figure, finite, metric_name
 from soup_hub.scoring.passes import Scorer
-from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
 from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
-from soup_hub.scoring.thresholds import figures_on, pick_threshold
+from soup_hub.scoring.thresholds import pick_threshold, positive_rows
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients, rival_candidates
 from soup_hub.store.files import SAMPLES
 from soup_hub.store.hashes import NO_HASHES
 from soup_hub.store.results import OUT_OF_FOLD, RIVALS, Evaluation, Threshold
 from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Labels, Logits
 
-Scores = Mapping[str, NDArray]  # (N, C) probabilities, of the "soup" and of each rival
+Scores = Mapping[str, NDArray]  # (N, C) probabilities, of the "soup" and of each model that it is compared with
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Pooled:
     cohort: Cohort
     numbers: NDArray[np.int64]  # (N,) each sample's fold
     probabilities: NDArray  # (N, C), each under a temperature from other folds
-    predicted: NDArray[np.int64]  # (N,) each at a threshold from other folds, if there is one
+    predicted: Labels  # each at a threshold from other folds, if there is one
     evaluation: Evaluation
     folds: tuple[Fold, ...]
     # From all folds, for the final model. No pooled figure rests on them.
@@ -65,7 +66,7 @@ def soup_record(soup: Ingredient) -> SoupRecord:
 
 
 def predict_folds(soups: Sequence[Ingredient], whole: Cohort, *, look_up: bool = True) -> list[HeldOut]:
-    """By each fold's soup and its rivals, from their saved files. The folds shared out the train split of `whole`."""
+    """From the saved files of each fold's soup and comparisons. The folds shared out the train split of `whole`."""
     unscored, found = whole.splits == TRAIN, []
     for soup in soups:
         record, (part, rows) = soup_record(soup), _held_out_by(soup, whole, unscored)
@@ -98,9 +99,8 @@ def _scores(soup: Ingredient, record: SoupRecord, cohort: Cohort, look_up: bool)
     def run(model: Ingredient, statistics: State | None = None) -> Logits:
         return ingredient_logits(model, scorer, inputs, statistics=statistics, look_up=look_up)
 
-    return dict(
-        [("soup", probabilities(run(soup))), *stored_rivals(soup, record, snapshots).probabilities(run).items()]
-    )
+    own = scorer.task.probabilities(run(soup))
+    return dict([("soup", own), *stored_comparisons(soup, record, snapshots).probabilities(run).items()])
 
 
 def pool_folds(
@@ -114,9 +114,9 @@ def pool_folds(
     site_column: str | None = None,
 ) -> Pooled:
     """A patient's own labels have no say in the temperature or the threshold that they are scored under."""
-    scope = pool_samples([Samples.of(fold.part) for fold in folds]).scope
+    task, scope = task_of(whole), least_trusted(fold.part.scope for fold in folds)
     cohort = whole.take(np.concatenate([fold.rows for fold in folds]))
-    labelled = whole.split(TRAIN).labels >= 0
+    labelled = task.labelled(whole.split(TRAIN).labels)
     unscored = int(labelled.sum()) - len(cohort), int((~labelled).sum())
     patients = f", nor on any of the same {cohort.group_column}" if cohort.group_column else ""
     clean = f"Training hashes show that no fold was trained on the samples that it scored or their copies{patients}."
@@ -129,32 +129,34 @@ def pool_folds(
     def temperature(rows: NDArray[np.bool_]) -> float:
         if not settings.calibrate:
             return 1.0
-        return fit_temperature(raw["soup"][rows], cohort.labels[rows], cohort.take(rows).groups, balanced=balanced)
+        return fit_temperature(
+            task, raw["soup"][rows], cohort.labels[rows], cohort.take(rows).groups, balanced=balanced
+        )
 
     scores = raw
     if settings.calibrate:
         scores = {
-            name: tempered_by_fold(each, cohort.labels, cohort.groups, apart, balanced=balanced)
+            name: tempered_by_fold(task, each, cohort.labels, cohort.groups, apart, balanced=balanced)
             for name, each in raw.items()
         }
     final_temperature, threshold, cutoffs = temperature(np.ones(len(cohort), dtype=bool)), None, None
-    predicted = decide(scores["soup"], cohort.label_names)
+    predicted = task.decide(scores["soup"])
     if positive is not None and sensitivity is not None:
-        threshold = pick_threshold(cohort, tempered(raw["soup"], final_temperature), positive, sensitivity)
+        threshold = pick_threshold(cohort, tempered(task, raw["soup"], final_temperature), positive, sensitivity)
         cutoffs = np.empty(len(cohort))
         for others in (apart != fold for fold in np.unique(apart)):
             # Under this fold's temperature: the others' own ones have seen its labels.
-            known = tempered(raw["soup"][others], temperature(others)), cohort.labels[others], cohort.label_names
-            cutoffs[~others] = fit_threshold(*known, positive, sensitivity).value
-        predicted = decide_at(scores["soup"], cohort.label_names.index(positive), cutoffs)
+            known = tempered(task, raw["soup"][others], temperature(others))
+            cutoffs[~others] = pick_threshold(cohort.take(others), known, positive, sensitivity).value
+        predicted = task.decide_at(scores["soup"], cohort.label_names.index(positive), cutoffs)
     clinical = figures_on(
         cohort, scores["soup"], positive, threshold, picked_here=True, subgroups=subgroups, cutoffs=cutoffs
     )
-    rivals = {name: scores[name] for name in RIVALS if name in scores}
+    compared = {name: scores[name] for name in RIVALS if name in scores}
     evaluation = assess(
         part,
         scores["soup"],
-        rivals,
+        compared,
         select_by=settings.select_by,
         extra=extra,
         clinical=clinical,
@@ -177,7 +179,7 @@ def suit_threshold(pooled: Pooled, learned: Callable[[], NDArray]) -> tuple[Pool
     if rule is None or clinical is None:
         return pooled, None
     scores, index = learned(), cohort.label_names.index(rule.positive)
-    found = float(np.mean(scores[cohort.labels == index, index] >= rule.value))
+    found = float(np.mean(scores[positive_rows(cohort, rule.positive), index] >= rule.value))
     check = ThresholdCheck(value=rule.value, sensitivity=found)
     if round(found, 9) >= rule.sensitivity:
         return pooled, check
@@ -195,15 +197,15 @@ def _of_whole_patients(numbers: NDArray[np.int64], cohort: Cohort) -> NDArray[np
 
 
 def _figures(fold: HeldOut, scores: Scores, select_by: SelectBy) -> Fold:
-    cohort = fold.part.cohort
-    scored = {name: finite(figure(metric_name(select_by), each, cohort.labels)) for name, each in scores.items()}
+    cohort, task = fold.part.cohort, task_of(fold.part.cohort)
+    scored = {name: finite(task.figure(metric_name(select_by), each, cohort.labels)) for name, each in scores.items()}
     return Fold(
         digest=fold.soup.digest,
         ingredients=0 if fold.soup.probe_won else len(fold.soup.chosen),
         samples=len(cohort),
         groups=cohort.group_count,
-        classes=len(np.unique(cohort.labels)),
-        accuracy=figure("accuracy", scores["soup"], cohort.labels),
+        classes=len(np.unique(task.strata(cohort.labels))),
+        accuracy=task.figure("accuracy", scores["soup"], cohort.labels),
         score=scored["soup"],
         best_single=scored.get("best_single"),
         probe=scored.get("probe"),

@@ -20,21 +20,21 @@ def propose(pool: Pool) -> list[Blend]:
 def select(pool: Pool, logits: NDArray[np.float32], read: Callable[[int], State]) -> list[int]:
     """The candidates to average, in the order of joining: one read and one pass each. Loss breaks ties."""
     first, *others = by_score(logits, pool.criterion)
-    kept, best = [first], _merit(logits[first], pool.criterion)
+    kept, best = [first], _score_then_loss(logits[first], pool.criterion)
     if not others:
         return kept
     total = {key: tensor.double() if tensor.is_floating_point() else tensor for key, tensor in read(first).items()}
     for position in others:
         state = read(position)
         trial = {key: tensor + state[key] if tensor.is_floating_point() else tensor for key, tensor in total.items()}
-        merit = _merit(pool.run(_mean(trial, len(kept) + 1)), pool.criterion)
-        if merit >= best:
-            kept, best, total = [*kept, position], merit, trial
+        result = _score_then_loss(pool.run(_mean(trial, len(kept) + 1)), pool.criterion)
+        if result >= best:
+            kept, best, total = [*kept, position], result, trial
         del state, trial
     return kept
 
 
-def _merit(logits: NDArray[np.float32], criterion: Criterion) -> tuple[float, float]:
+def _score_then_loss(logits: NDArray[np.float32], criterion: Criterion) -> tuple[float, float]:
     return criterion.score(logits), -criterion.loss(logits)
 
 

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from soup_hub.models.averaging import State
 from soup_hub.scoring.criterion import Criterion
-from soup_hub.scoring.logits import Logits
+from soup_hub.tasks.task import Logits
 
 
 @dataclass(frozen=True)
 class Pool:
-    """M screened ingredients, scored on N validation samples of C classes."""
+    """M screened ingredients, scored on N validation samples. Each has C outputs."""
 
     logits: Logits  # (M, N, C)
-    criterion: Criterion  # the labels, and how models are judged on them
+    criterion: Criterion  # the task, the labels, and how models are judged on them
     legs: tuple[str, ...]  # (M,) equal for snapshots of one leg of one run
     parameters: tuple[str, ...]  # the keys of trained tensors, in the model's order; the other keys are buffers
     read: Callable[[int], State]  # an ingredient's tensors, downloaded if need be; START raises without a shared start

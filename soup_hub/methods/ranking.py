@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from soup_hub.errors import SoupError
 from soup_hub.methods.pool import Pool
 from soup_hub.scoring.criterion import Criterion
-from soup_hub.scoring.logits import Logits, correct
+from soup_hub.tasks.task import Logits
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,6 @@ class Ranking:
     diversity_rank: NDArray[np.int64]
     front: NDArray[np.int64]
     order: NDArray[np.int64]  # the ingredients' indices, best first
-
-
-def diversity(logits: ArrayLike, criterion: Criterion) -> NDArray[np.float64]:
-    """(M,) the weighted mean over samples of |own vote - mean vote|^2 / 2, counted where the ingredient is right."""
-    values, labels = np.asarray(logits), criterion.labels
-    count, samples, classes = values.shape
-    # Scaled by M the votes are integers, so that equal diversities are exactly equal.
-    gaps = np.zeros((samples, classes), dtype=np.int64)
-    np.add.at(gaps, (np.arange(samples), values.argmax(axis=-1)), 1)
-    gaps[np.arange(samples), labels] -= count  # every right vote is the label's one-hot vector
-    totals = correct(values, labels) @ ((gaps**2).sum(axis=1) * criterion.weights)
-    return totals.round(6) / (2 * count**2 * samples)
 
 
 def pareto_fronts(score: ArrayLike, diversity: ArrayLike) -> NDArray[np.int64]:
@@ -57,7 +45,7 @@ def pareto_fronts(score: ArrayLike, diversity: ArrayLike) -> NDArray[np.int64]:
 def rank(logits: ArrayLike, criterion: Criterion, ranking: Literal["nds", "rank-sum"] = "nds") -> Ranking:
     """Order by front (`nds` only), then the sum of the two ranks, score, loss and index."""
     scores, losses = _scores(logits, criterion)
-    diversities = diversity(logits, criterion)
+    diversities = criterion.diversity(logits)
     score_rank, diversity_rank = ranks_of(scores), ranks_of(diversities)
     front = pareto_fronts(scores, diversities)
     keys = [losses, -scores, score_rank + diversity_rank]  # lexsort is stable, and its last key leads

@@ -1,1 +1,1 @@
-"""Logits, their cache, metrics and intervals."""
+"""Forward passes and their cache, and how their results are judged, calibrated and reported."""

@@ -1,7 +1,7 @@
 """Whether two models share a basin, from scores along the line g w1 + (1-g) w2."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from soup_hub.models.averaging import Blend, fuse
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import Logits
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.tasks.task import Logits
 
 DEFAULT_POINTS = (0.0, 1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4, 1.0)
 MIN_TOLERANCE = 0.02  # the largest barrier in error rate reported within one basin is 0.017
@@ -18,8 +18,8 @@ _ROUNDING = 1e-9  # evenly spaced points may miss an end by a bit or two
 
 
 @dataclass(frozen=True)
-class Walls:
-    """Whether a segment is a basin's floor: flat inside, with walls. Rises are over `mean_loss`, at g = 0 and g = 1."""
+class BasinShape:
+    """Whether a segment is flat inside, and steep around. Rises are over `mean_loss`, at g = 0 and g = 1."""
 
     mean_loss: float  # over g in [0, 1]
     variation: float  # the mean absolute deviation from it
@@ -59,14 +59,14 @@ def rise(criterion: Criterion, middle: Logits, a: Logits, b: Logits) -> tuple[fl
     errors = criterion.errors(np.stack([middle, a, b]))
     value, limit = float(errors[0].mean() - (errors[1].mean() + errors[2].mean()) / 2), tolerance(*errors)
     if criterion.balanced:
-        plain, plain_limit = rise(Criterion(criterion.labels, "accuracy"), middle, a, b)
+        plain, plain_limit = rise(replace(criterion, select_by="accuracy"), middle, a, b)
         limit = MIN_TOLERANCE if plain >= plain_limit else limit
     return value, limit
 
 
-def check_walls(
+def basin_shape(
     g: ArrayLike, losses: ArrayLike, noisy_losses_at_ends: ArrayLike, epsilon: float | None = None
-) -> Walls:
+) -> BasinShape:
     """Take the segment as the basin. `noisy_losses_at_ends` is (2, draws), for g = 0 and then g = 1.
 
     Epsilon defaults to the variation: the smallest for which the first condition holds, which leaves the other two
@@ -81,7 +81,7 @@ def check_walls(
     noisy_low, noisy_high = (float(end.mean()) - mean for end in _diverged(noisy_losses_at_ends))
     sampled = [rise for rise in (low, high) if rise is not None]
     steep = _steep(sampled, epsilon)
-    return Walls(
+    return BasinShape(
         mean_loss=mean,
         variation=variation,
         rise_past_edges=(low, high),
@@ -131,7 +131,7 @@ class Line:
         return self._scored[g, refreshed]
 
     def _score(self, g: float, refreshed: bool) -> Logits:
-        if end := self._ends.get(g):  # through the cache, as the soup's rivals need the same passes
+        if end := self._ends.get(g):  # through the cache, as the soup's comparisons need the same passes
             return self.evaluator.measure(end, self.evaluator.statistics_of(end) if refreshed else None)
         state = fuse(Blend({0: g, 1: 1 - g}), self._states.__getitem__)
         return self.evaluator.run(self.evaluator.refreshed(state) if refreshed else state)

@@ -1,41 +1,81 @@
 """The figures that a clinical paper reports: for images, for patients and by subgroup, under each decision rule."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.scoring.average_precision import average_precision
-from soup_hub.scoring.decisions import cutoffs_by_fold, decide_at, pool_patients
-from soup_hub.scoring.intervals import MIN_GROUPS, Indices, Values, interval, predictive_interval, units
-from soup_hub.scoring.metrics import METRICS, finite
-from soup_hub.scoring.rates import Tallies
-from soup_hub.scoring.subgroups import subgroups_of
-from soup_hub.store.results import Clinical, Decisions, Finding, Rules, Subgroup, Threshold
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.naming import column_key, fold, is_placeholder, require_column, tidy
+from soup_hub.errors import SoupError
+from soup_hub.metrics.intervals import Indices, Values, units
+from soup_hub.scoring.thresholds import cutoffs_by_fold, decide, patient_folds, positive_rows
+from soup_hub.store.results import Clinical, Rules, Subgroup, Threshold
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Labels, Task
+
+MOST_SUBGROUPS = 100
+MOST_NUMBERS = 10  # more different ones are a measurement, such as age
+NOT_KNOWN = "(not known)"
+_NAMES_PLACES = re.compile(r"site|cent(er|re)|hospital|clinic|scanner|(id|code)$")  # whose numbers are names
+
+
+def figures_on(
+    cohort: Cohort,
+    probabilities: NDArray,
+    positive: str | None,
+    threshold: Threshold | None,
+    *,
+    picked_here: bool,
+    subgroups: Sequence[str] = (),
+    cutoffs: NDArray | None = None,
+) -> Clinical:
+    """A threshold that was `picked_here`, on these very samples, is tested fold by fold, or at given `cutoffs`."""
+    if threshold and picked_here and cutoffs is None:
+        cutoffs = _cutoffs(cohort, probabilities, threshold)
+    return clinical_figures(
+        task_of(cohort),
+        probabilities,
+        cohort.labels,
+        cohort.label_names,
+        cohort.groups,
+        positive=positive,
+        threshold=threshold,
+        cutoffs=cutoffs,
+        columns={require_column(cohort.columns, name): cohort.column(name) for name in subgroups},
+    )
+
+
+def decisions_on(cohort: Cohort, probabilities: NDArray, clinical: Clinical) -> Labels:
+    """Those that `figures_on` counted: at the threshold, where there is one."""
+    task, names, rule = task_of(cohort), cohort.label_names, clinical.threshold
+    if rule is None or not clinical.by_fold:
+        return decide(task, probabilities, names, rule)
+    return task.decide_at(probabilities, names.index(rule.positive), _cutoffs(cohort, probabilities, rule))
 
 
 def clinical_figures(
+    task: Task,
     probabilities: Values,
-    labels: Indices,
+    labels: Labels,
     label_names: Sequence[str],
     groups: ArrayLike | None = None,
     *,
     positive: str | None = None,
     threshold: Threshold | None = None,
-    folds: ArrayLike | None = None,
     cutoffs: Values | None = None,
     columns: Mapping[str, NDArray[np.str_]] | None = None,
 ) -> Clinical:
     """From (N, C) probabilities. `columns` hold each sample's subgroup, and `positive` is one of two classes.
 
-    A threshold must come from other samples. If it came from these, pass their (N,) `folds` of whole patients: each
-    fold is then decided by the threshold that the other folds give for the same aim. Or pass those (N,) `cutoffs`.
+    A threshold must come from other samples. If it came from these, pass (N,) `cutoffs`: for each sample, the
+    threshold that other patients give for the same aim.
     """
     positive = threshold.positive if threshold else positive
-    if threshold is not None and folds is not None:
-        cutoffs = cutoffs_by_fold(probabilities, labels, label_names, threshold, folds)
     by_fold = cutoffs is not None
     if threshold is not None and not by_fold:
         cutoffs = np.full(len(labels), threshold.value)
@@ -48,7 +88,7 @@ def clinical_figures(
             column=column,
             value=value,
             groups=None if groups is None else len(np.unique(images.unit[rows])),
-            **_by_rule(images.take(rows), shown),
+            **_by_rule(task, images.take(rows), shown),
         )
         for column, values in (columns or {}).items()
         for value, rows in subgroups_of(column, values).items()
@@ -57,11 +97,42 @@ def clinical_figures(
         positive=positive,
         threshold=threshold,
         by_fold=by_fold,
-        images=Rules(**_by_rule(images, shown)),
-        patients=None if patients is None else Rules(**_by_rule(patients, shown)),
+        images=Rules(**_by_rule(task, images, shown)),
+        patients=None if patients is None else Rules(**_by_rule(task, patients, shown)),
         mixed_patients=mixed,
         subgroups=tuple(subgroups),
     )
+
+
+def pool_patients(probabilities: Values, groups: ArrayLike) -> tuple[NDArray, Values]:
+    """The patients' ids, sorted, and the (patients, C) means of their samples' probabilities."""
+    patients, unit, counts = np.unique(np.asarray(groups), return_inverse=True, return_counts=True)
+    sums = np.zeros((len(patients), probabilities.shape[1]))
+    np.add.at(sums, unit, probabilities)
+    return patients, sums / counts[:, None]
+
+
+def subgroups_of(column: str, values: NDArray[np.str_]) -> dict[str, NDArray[np.bool_]]:
+    """Each subgroup's rows. A measurement is cut at its quartiles, and words among its numbers stand alone."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    numbers = pd.to_numeric(np.char.replace(distinct, ",", "."), errors="coerce").astype(np.float64)
+    numeric = np.isfinite(numbers)
+    spelling: dict[str, str] = {}
+    names = [NOT_KNOWN if is_placeholder(text) else spelling.setdefault(fold(text), tidy(text)) for text in distinct]
+    if numeric.sum() > MOST_NUMBERS and not _NAMES_PLACES.search(column_key(column)):
+        quarters = np.quantile(numbers[codes][numeric[codes]], [0.25, 0.5, 0.75]).searchsorted(numbers)
+        for quarter in np.unique(quarters[numeric]):
+            members = np.flatnonzero(numeric & (quarters == quarter))
+            for member in members:
+                names[member] = " to ".join(dict.fromkeys(f"{end(numbers[members]):g}" for end in (min, max)))
+    ordered = dict.fromkeys(names[index] for index in np.lexsort([numbers, np.equal(names, NOT_KNOWN)]))
+    if len(ordered) > MOST_SUBGROUPS:
+        raise SoupError(
+            f"--subgroup {column} would give {len(ordered):,} subgroups, and the limit is {MOST_SUBGROUPS}. "
+            "Name a column with fewer values."
+        )
+    by_row = np.array(names)[codes]
+    return {name: by_row == name for name in ordered}
 
 
 @dataclass(frozen=True)
@@ -69,7 +140,7 @@ class _Cases:
     """Images or patients."""
 
     probabilities: Values  # (N, C)
-    labels: Indices
+    labels: Labels
     unit: Indices
     cutoffs: Values | None
 
@@ -81,59 +152,23 @@ class _Cases:
 def _patients(images: _Cases) -> tuple[_Cases | None, int]:
     """Those with one label, and how many have several. Where most have several, a label is no diagnosis."""
     first = np.unique(images.unit, return_index=True)[1]
-    mixed = np.bincount(images.unit, images.labels != images.labels[first][images.unit]) > 0
+    differs = (images.labels != images.labels[first][images.unit]).reshape(len(images.unit), -1).any(axis=1)
+    mixed = np.bincount(images.unit, differs) > 0
     pooled = replace(images.take(first), probabilities=pool_patients(images.probabilities, images.unit)[1])
     return (None if mixed.mean() > 0.5 else pooled.take(~mixed)), int(mixed.sum())
 
 
-def _by_rule(cases: _Cases, shown: Mapping[int, str]) -> dict[str, Any]:
-    rules = {"arg_max": cases.probabilities.argmax(axis=1)}
+def _by_rule(task: Task, cases: _Cases, shown: Mapping[int, str]) -> dict[str, Any]:
+    rules = {"arg_max": task.decide(cases.probabilities)}
     if cases.cutoffs is not None:
         (positive,) = shown
-        rules["at_threshold"] = decide_at(cases.probabilities, positive, cases.cutoffs)
-    return {rule: _decisions(cases, predicted, shown) for rule, predicted in rules.items()}
-
-
-def _decisions(cases: _Cases, predicted: Indices, shown: Mapping[int, str]) -> Decisions:
-    scored = Tallies(cases.probabilities, cases.labels, cases.unit)
-    decided = _tallied(predicted, cases.labels, cases.unit, cases.probabilities.shape[1])
-    tallies = {"accuracy": decided, "balanced_accuracy": decided, "roc_auc": scored}
-    values: dict[str, Any] = {name: finite(METRICS[name].of(each)) for name, each in tallies.items()}
-    intervals = {
-        name: bounds(each)
-        for name, each in tallies.items()
-        if (bounds := METRICS[name].interval) and values[name] is not None and _has_intervals(cases)
+        rules["at_threshold"] = task.decide_at(cases.probabilities, positive, cases.cutoffs)
+    return {
+        rule: task.measure_decisions(cases.probabilities, decisions, cases.labels, cases.unit, shown)
+        for rule, decisions in rules.items()
     }
-    findings = tuple(_finding(cases, predicted, index, label) for index, label in shown.items())
-    values |= {"samples": len(predicted), "classes": len(np.unique(cases.labels)), "right": int(decided.right.sum())}
-    return Decisions(**values, intervals=intervals, findings=findings)
 
 
-def _finding(cases: _Cases, predicted: Indices, index: int, label: str) -> Finding:
-    has = cases.labels == index
-    binary = _tallied((predicted == index).astype(np.int64), has.astype(np.int64), cases.unit, 2)
-    rates = {
-        "sensitivity": binary.recall.of_class(1),
-        "specificity": binary.recall.of_class(0),
-        "ppv": binary.precision.of_class(1),
-        "npv": binary.precision.of_class(0),
-    }
-    if has.all() or not has.any():  # at a prevalence of 0 or 1, a predictive value says nothing of the model
-        rates["ppv"] = rates["npv"] = None
-    values: dict[str, Any] = {name: each.value for name, each in rates.items() if each}
-    intervals = {name: interval(each) for name, each in rates.items() if each and _has_intervals(cases)}
-    for name, other in (("ppv", "specificity"), ("npv", "sensitivity")):
-        if name in intervals and (calls := rates[name]) and (others := rates[other]):
-            intervals[name] = predictive_interval(calls, others)
-    if has.any() and not has.all():
-        values["average_precision"], span = average_precision(cases.probabilities[:, index], has, cases.unit)
-        intervals |= {"average_precision": span} if intervals else {}
-    return Finding(label=label, samples=int(has.sum()), **values, intervals=intervals)
-
-
-def _tallied(predicted: Indices, labels: Indices, unit: Indices, classes: int) -> Tallies:
-    return Tallies((predicted[:, None] == np.arange(classes)).astype(np.float64), labels, unit)
-
-
-def _has_intervals(cases: _Cases) -> bool:
-    return bool(cases.unit.max() + 1 >= MIN_GROUPS)
+def _cutoffs(cohort: Cohort, probabilities: Values, aim: Threshold) -> Values:
+    scores, has = probabilities[:, cohort.label_names.index(aim.positive)], positive_rows(cohort, aim.positive)
+    return cutoffs_by_fold(scores, has, aim, patient_folds(has, cohort.groups))

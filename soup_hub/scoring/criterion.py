@@ -6,20 +6,21 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from soup_hub.errors import SoupError
+from soup_hub.metrics.class_metrics import metric_name
+from soup_hub.metrics.intervals import Gain, Values, units
 from soup_hub.options.shared import SelectBy
-from soup_hub.scoring.differences import Lead, lead
-from soup_hub.scoring.intervals import Indices, Values, units
-from soup_hub.scoring.logits import Logits, class_weights, correct, losses
-from soup_hub.scoring.metrics import selection_score, tallied
+from soup_hub.tasks.task import Labels, Logits, Task
 
-RUIN = 0.1  # a lead this large is not put down to the few patients of a small split
+_LARGE_GAIN = 0.1  # is not put down to the few patients of a small split
 
 
 @dataclass(frozen=True, eq=False)
 class Criterion:
     """A metric on labelled samples. Unless it is accuracy, each class weighs the same in losses and error rates."""
 
-    labels: Indices  # (N,)
+    task: Task
+    labels: Labels
     select_by: SelectBy
 
     @property
@@ -29,39 +30,59 @@ class Criterion:
     @cached_property
     def weights(self) -> Values:
         """(N,) with a mean of 1."""
-        return class_weights(self.labels) if self.balanced else np.ones(len(self.labels))
+        return self.task.balancing_weights(self.labels) if self.balanced else np.ones(len(self.labels))
 
     def score(self, logits: ArrayLike) -> float:
-        return selection_score(logits, self.labels, self.select_by)
+        """What ranks ingredients and chooses among soups, from (N, C) logits."""
+        value = self.task.figure(metric_name(self.select_by), self._probabilities(logits), self.labels)
+        if np.isnan(value):
+            raise SoupError(
+                "ROC-AUC needs two classes, and the split that chooses holds one. Pass another --select-by."
+            )
+        return round(value, 12) if self.balanced else value  # equal means over classes must tie
+
+    def figures(self, logits: ArrayLike) -> dict[str, float]:
+        """What records hold of a model. Its accuracy and loss are not weighted."""
+        accuracy = float(self.task.correct(logits, self.labels).mean())
+        return {"accuracy": accuracy, "loss": self.task.loss(logits, self.labels), "score": self.score(logits)}
 
     def losses(self, logits: ArrayLike) -> Values:
         """(..., N) weighted."""
-        return losses(logits, self.labels) * self.weights
+        return self.task.losses(logits, self.labels) * self.weights
 
     def loss(self, logits: ArrayLike) -> float:
         return float(self.losses(logits).mean())
 
     def errors(self, logits: ArrayLike) -> Values:
         """(..., N) weighted."""
-        return ~correct(logits, self.labels) * self.weights
+        return (1 - self.task.correct(logits, self.labels)) * self.weights
+
+    def diversity(self, logits: ArrayLike) -> Values:
+        """(M,) of (M, N, C) logits, weighted."""
+        return self.task.diversity(logits, self.labels, self.weights)
 
     def clearly_better(self, first: Logits, second: Logits) -> bool:
         """Whether `first` scores higher by more than two standard errors of the paired difference."""
-        found = self._lead(first, second)
-        return found.value > 2 * _standard_error(found.by_sample)
+        gain = self._gain(first, second)
+        return gain.value > 2 * _standard_error(gain.by_unit)
 
     def probably_better(self, first: Logits, second: Logits, groups: NDArray | None) -> bool:
-        """Whether `first` leads by more than one standard error over patients, which no single patient can bring about.
+        """Whether `first` gains more than one standard error over patients, which no single patient can bring about.
 
-        Two or three patients can hardly show even that, so a clear lead of ten points counts too.
+        Two or three patients can hardly show even that, so a clear gain of ten points counts too.
         """
-        found = self._lead(first, second)
-        by_unit = np.bincount(units(len(self.labels), groups), found.by_sample) / len(self.labels)
-        needed = min(float(np.linalg.norm(by_unit)), max(RUIN, 2 * _standard_error(found.by_sample)))
-        return round(found.value - needed, 9) > 0
+        gain = self._gain(first, second)
+        by_patient = np.bincount(units(len(self.labels), groups), gain.by_unit) / len(self.labels)
+        needed = min(float(np.linalg.norm(by_patient)), max(_LARGE_GAIN, 2 * _standard_error(gain.by_unit)))
+        return round(gain.value - needed, 9) > 0
 
-    def _lead(self, first: Logits, second: Logits) -> Lead:
-        return lead(self.select_by, [(tallied(first, self.labels), tallied(second, self.labels))])
+    def _gain(self, first: Logits, second: Logits) -> Gain:
+        """With each sample for a unit."""
+        pair = self._probabilities(first), self._probabilities(second)
+        return self.task.gain(self.select_by, [pair], self.labels, np.arange(len(self.labels)))
+
+    def _probabilities(self, logits: ArrayLike) -> Values:
+        return self.task.wrong_where_broken(logits, self.labels)
 
 
 def _standard_error(values: Values) -> float:

@@ -14,13 +14,14 @@ from soup_hub.errors import SoupError
 from soup_hub.options.keywords import several
 from soup_hub.options.shared import Rule, Sources
 from soup_hub.scoring.evaluator import ingredient_logits
-from soup_hub.scoring.logits import Logits, combine
 from soup_hub.scoring.passes import Scorer
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import one_model, open_source
 from soup_hub.sources.review import review
 from soup_hub.store.config import Preprocessing
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Logits, Task
 
 log = logging.getLogger("soup_hub")
 
@@ -66,6 +67,7 @@ class Members:
     def __init__(self, models: Sequence[Ingredient], whole: Cohort) -> None:
         """A model that stores no intensity scale gets that of `whole`, so that it is the same for every part."""
         self.models, self.label_names = models, common_labels(models)
+        self.task = task_of(models[0].config)
         self._fitted: dict[Preprocessing, Preprocessing] = {}
         for model in models:
             if (stored := model.config.preprocessing) not in self._fitted:
@@ -101,7 +103,7 @@ def model_logits(
     return Members(models, cohort if whole is None else whole).logits(cohort, cache=cache)
 
 
-def joint_probabilities(logits: Logits, rule: Rule) -> NDArray[np.float64]:
+def joint_probabilities(task: Task, logits: Logits, rule: Rule) -> NDArray[np.float64]:
     if not np.isfinite(logits).all():
         raise SoupError("The model's outputs are NaN or infinite.")
-    return combine(logits, rule if len(logits) > 1 else "mean")
+    return task.combine(logits, rule if len(logits) > 1 else "mean")

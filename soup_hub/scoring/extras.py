@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.errors import SoupError
+from soup_hub.tasks.task import Labels, Task
 
 
 def load_metrics(names: Sequence[str]) -> list[Any]:
@@ -18,13 +19,13 @@ def load_metrics(names: Sequence[str]) -> list[Any]:
 
 
 def extra_figures(
-    names: Sequence[str], probabilities: NDArray[np.float64], labels: NDArray[np.int64]
+    task: Task, names: Sequence[str], probabilities: NDArray[np.float64], labels: Labels
 ) -> dict[str, float]:
     """Each module's finite scalar results, as `module` or `module.key`: a name may be a path, so it is never used."""
     figures = {}
     for name, module in zip(names, load_metrics(names), strict=True):
         try:
-            result = module.compute(references=labels.tolist(), **_inputs(module.features, probabilities))
+            result = module.compute(references=labels.tolist(), **_inputs(task, module.features, probabilities))
         except Exception as error:  # a stranger's script may raise anything
             _load.cache_clear()  # the module may still hold these samples
             raise SoupError(f"--metric {name} cannot score these predictions: {_brief(error)} Leave it out.") from error
@@ -50,15 +51,15 @@ def _load(name: str) -> Any:
         ) from error
 
 
-def _inputs(features: Any, probabilities: NDArray[np.float64]) -> dict[str, list[Any]]:
-    """Classes for an integer input, probabilities for a list, and the second of two classes' for a float."""
+def _inputs(task: Task, features: Any, probabilities: NDArray[np.float64]) -> dict[str, list[Any]]:
+    """Decisions for an integer input, probabilities for a list, and the second of two classes' for a float."""
     declared = features[0] if isinstance(features, list) else features
     inputs = {}
     for key in declared.keys() - {"references"}:
         if hasattr(declared[key], "feature"):
             inputs[key] = probabilities.tolist()
         elif declared[key].dtype.startswith(("int", "uint")):
-            inputs[key] = probabilities.argmax(axis=1).tolist()
+            inputs[key] = task.decide(probabilities).tolist()
         elif declared[key].dtype.startswith("float") and probabilities.shape[1] == 2:
             inputs[key] = probabilities[:, 1].tolist()
         else:

@@ -1,4 +1,4 @@
-"""Forward passes, shared out among the processes, and what they cost."""
+"""Forward passes: their precision, how they are shared out among the processes, and what they cost."""
 
 import logging
 import math
@@ -6,8 +6,11 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain, pairwise
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +18,7 @@ from accelerate import PartialState
 from accelerate.utils.memory import should_reduce_batch_size
 from numpy.typing import NDArray
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from soup_hub.data.inputs import EvalSet, Normaliser
 from soup_hub.errors import SoupError
@@ -22,10 +26,10 @@ from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import Folded, refreshed_statistics
 from soup_hub.models.building import build
 from soup_hub.processes import on_each
-from soup_hub.scoring.logits import Logits
-from soup_hub.scoring.precision import mixed, true_float32
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.soups import Cost
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Logits
 
 log = logging.getLogger("soup_hub")
 
@@ -35,12 +39,59 @@ _CPU_BATCH_VALUES, _GPU_BATCH_VALUES = 32 * 3 * 96 * 96, 128 * 3 * 224 * 224
 _REFRESH_BATCH = 32
 _READY_VALUES = 2**25  # at most 128 MB
 
+_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+# From the general to the particular. A level that follows its parent is never set, so it still follows afterwards.
+_LEVELS = attrgetter(
+    "backends",
+    *(f"backends.{name}" for name in ("cudnn", "cudnn.conv", "cuda.matmul", "mkldnn.conv", "mkldnn.matmul")),
+)(torch)
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """No autocast, and no TF32 or bfloat16 inside convolutions and matrix products. Recent GPUs default to TF32."""
+    with ExitStack() as restore, torch.autocast(PartialState().device.type, enabled=False):
+        for level in _LEVELS:
+            if level.fp32_precision != "ieee":
+                restore.callback(setattr, level, "fp32_precision", level.fp32_precision)
+                level.fp32_precision = "ieee"
+        yield
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@contextmanager
+def mixed(device: torch.device, precision: str) -> Iterator[None]:
+    """Autocast to `precision`, which is one of Accelerate's names."""
+    with ExitStack() as stack:
+        if precision in _AUTOCAST:
+            stack.enter_context(torch.autocast(device.type, _AUTOCAST[precision]))
+            if device.type == "cpu":
+                stack.enter_context(_SmallMapsInFloat32())
+        yield
+
+
+class _SmallMapsInFloat32(TorchFunctionMode):
+    """On maps about as small as the kernel, a CPU's bfloat16 convolutions give wrong gradients, or crash."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        sides = zip(args[0].shape[2:], args[1].shape[2:], strict=False) if func in (torch.conv2d, torch.conv3d) else ()
+        if any(side < 2 * kernel - 3 for side, kernel in sides):  # seen up to 2 with a kernel of 3, and 9 with 7
+            with torch.autocast("cpu", enabled=False):
+                return func(args[0].float(), *args[1:], **kwargs or {})
+        return func(*args, **kwargs or {})
+
 
 class Scorer:
     """Runs any weights of one architecture. Unless `alone`, every process must make the same calls."""
 
     def __init__(self, config: ModelConfig, *, alone: bool = False) -> None:
-        self.config = config
+        self.config, self.task = config, task_of(config)
         state = PartialState()
         self.device = state.device
         self._rank: int = 0 if alone else state.process_index
@@ -101,7 +152,7 @@ class Scorer:
         self._plain.zero_grad()
         for part in np.array_split(rows, math.ceil(len(rows) / min(self._fitting_batch, _REFRESH_BATCH))):
             labels = torch.from_numpy(inputs.cohort.labels[part]).to(self.device)
-            loss = nn.functional.cross_entropy(self._plain(self.place(inputs.samples(part))), labels, reduction="sum")
+            loss = self.task.summed_loss(self._plain(self.place(inputs.samples(part))), labels)
             (loss / len(rows)).backward()
         return {
             key: (torch.zeros_like(tensor) if tensor.grad is None else tensor.grad).cpu().contiguous()

@@ -1,26 +1,24 @@
-"""The clinical options, checked against a model and its data, and a model's own decision rule."""
+"""Thresholds: a model's own, picking one for a sensitivity, and testing one on the samples that it came from."""
 
 import logging
+import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.naming import fold, require_column
-from soup_hub.errors import SoupError, first_few
-from soup_hub.options.findings import ClinicalOptions
-from soup_hub.options.keywords import several
-from soup_hub.report.mistakes import check_page
-from soup_hub.scoring.clinical import clinical_figures
-from soup_hub.scoring.decisions import cutoffs_by_fold, decide, decide_at, fit_threshold, patient_folds
-from soup_hub.scoring.subgroups import subgroups_of
+from soup_hub.errors import SoupError
+from soup_hub.metrics.intervals import Indices, Values, units
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.store.results import Clinical, Threshold
+from soup_hub.store.results import Threshold
 from soup_hub.store.soups import SoupRecord
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Labels, Mask, Task
 
 log = logging.getLogger("soup_hub")
+
+FOLDS = 5
 
 
 def as_soup(models: Sequence[Ingredient]) -> SoupRecord | None:
@@ -30,7 +28,7 @@ def as_soup(models: Sequence[Ingredient]) -> SoupRecord | None:
 
 
 def decision_rule(models: Sequence[Ingredient]) -> Threshold | None:
-    """For `decide`. None is the arg max. A threshold holds only for the very model that it was picked for."""
+    """For `decide`. None leaves it to the task. A threshold holds only for the very model that it was picked for."""
     soup, config = as_soup(models), models[0].config
     own = config.threshold if len(models) == 1 and config.threshold_digest == models[0].digest else None
     if soup and own and own != soup.threshold:
@@ -40,80 +38,66 @@ def decision_rule(models: Sequence[Ingredient]) -> Threshold | None:
             log.warning("A stored threshold is not used, as it was picked for other weights or for one model alone.")
         return None
     names = config.label_names or ()
-    if len(names) != 2 or threshold.positive not in names:
+    if not task_of(config).takes_threshold(names) or threshold.positive not in names:
         raise SoupError(f"The threshold of {models[0].shown} does not fit the classes in its config. Brew it again.")
     return threshold
 
 
-def check_clinical(options: ClinicalOptions, cohort: Cohort, stored: str | None = None) -> str | None:
-    """Refuse now what would fail after the work. Returns the positive class, which is `stored` unless one is given."""
-    if options.mistakes is not None:
-        check_page(Path(options.mistakes))
-    for column, values in _columns(cohort, several(options.subgroup)).items():
-        subgroups_of(column, values)
-    names, positive = cohort.label_names, stored if options.positive is None else options.positive
-    if len(names) != 2 and (options.positive is not None or options.sensitivity is not None):
-        raise SoupError(
-            f"--positive and --sensitivity are for two classes, and the model has {len(names)}. "
-            "Leave them out: each class is then reported against the rest."
-        )
-    if positive is None and options.sensitivity is not None:
-        raise SoupError(f"--sensitivity needs --positive, to say whether the finding is {names[0]} or {names[1]}.")
-    if positive is None or positive in names:
-        return positive
-    if len(alike := [name for name in names if fold(name) == fold(positive)]) != 1:
-        raise SoupError(f"--positive {positive} is not one of the model's classes: {first_few(names)}.")
-    return alike[0]
+def decide(task: Task, probabilities: Values, label_names: Sequence[str], threshold: Threshold | None) -> Labels:
+    if threshold is None:
+        return task.decide(probabilities)
+    return task.decide_at(probabilities, label_names.index(threshold.positive), threshold.value)
 
 
-def pick_threshold(cohort: Cohort, probabilities: NDArray, positive: str, sensitivity: float) -> Threshold:
-    threshold = fit_threshold(probabilities, cohort.labels, cohort.label_names, positive, sensitivity)
-    return threshold.model_copy(update={"groups": None if cohort.groups is None else positive_units(cohort, positive)})
+def positive_rows(cohort: Cohort, positive: str) -> Mask:
+    return task_of(cohort).has(cohort.labels, cohort.label_names.index(positive))
 
 
 def positive_units(cohort: Cohort, positive: str) -> int:
     """How many patients have the finding, or samples where there are no groups."""
-    found = cohort.take(cohort.labels == cohort.label_names.index(positive))
+    found = cohort.take(positive_rows(cohort, positive))
     return len(found) if found.group_count is None else found.group_count
 
 
-def figures_on(
-    cohort: Cohort,
-    probabilities: NDArray,
-    positive: str | None,
-    threshold: Threshold | None,
-    *,
-    picked_here: bool,
-    subgroups: Sequence[str] = (),
-    cutoffs: NDArray | None = None,
-) -> Clinical:
-    """A threshold that was `picked_here`, on these very samples, is tested fold by fold, or at given `cutoffs`."""
-    folds = _folds(cohort, threshold) if threshold and picked_here and cutoffs is None else None
-    return clinical_figures(
-        probabilities,
-        cohort.labels,
-        cohort.label_names,
-        cohort.groups,
-        positive=positive,
-        threshold=threshold,
-        folds=folds,
-        cutoffs=cutoffs,
-        columns=_columns(cohort, subgroups),
-    )
+def pick_threshold(cohort: Cohort, probabilities: NDArray, positive: str, sensitivity: float) -> Threshold:
+    scores = probabilities[:, cohort.label_names.index(positive)]
+    threshold = fit_threshold(scores, positive_rows(cohort, positive), positive, sensitivity)
+    return threshold.model_copy(update={"groups": None if cohort.groups is None else positive_units(cohort, positive)})
 
 
-def decisions_on(cohort: Cohort, probabilities: NDArray, clinical: Clinical) -> NDArray[np.int64]:
-    """(N,) the classes that `figures_on` counted: at the threshold where there is one, and else the arg max."""
-    names, rule = cohort.label_names, clinical.threshold
-    if rule is None or not clinical.by_fold:
-        return decide(probabilities, names, rule)
-    cutoffs = cutoffs_by_fold(probabilities, cohort.labels, names, rule, _folds(cohort, rule))
-    return decide_at(probabilities, names.index(rule.positive), cutoffs)
+def fit_threshold(scores: Values, has: Mask, positive: str, sensitivity: float) -> Threshold:
+    """A new positive falls below the k-th lowest of n with a chance of k / (n + 1), so that sets k.
+
+    The threshold lies halfway down to the next sample, where rounding on other hardware moves none across it.
+    """
+    found = np.sort(scores[has])
+    if not len(found):
+        raise SoupError(f"--sensitivity needs samples of {positive} to pick its threshold on, and there are none.")
+    k = min(len(found), max(1, math.floor(round((1 - sensitivity) * (len(found) + 1), 9))))
+    upper = float(found[k - 1])
+    lower = float(scores[scores < upper].max(initial=0))
+    short = (float(f"{(lower + upper) / 2:.{digits}g}") for digits in range(2, 18))
+    value = next((each for each in short if abs(each - (lower + upper) / 2) < (upper - lower) / 4), upper)
+    return Threshold(positive=positive, value=value, sensitivity=sensitivity, positives=len(found))
 
 
-def _folds(cohort: Cohort, threshold: Threshold) -> NDArray[np.int64]:
-    return patient_folds(cohort.labels == cohort.label_names.index(threshold.positive), cohort.groups)
+def cutoffs_by_fold(scores: Values, has: Mask, aim: Threshold, folds: ArrayLike) -> Values:
+    """(N,) for each sample, the threshold that the other folds give for the class and sensitivity of `aim`."""
+    cutoffs = np.empty(len(scores))
+    for fold in np.unique(np.asarray(folds)):
+        own = np.asarray(folds) == fold
+        if not has[~own].any():
+            raise SoupError(
+                f"Every sample of {aim.positive} is in one fold or from one patient, so no threshold can be picked "
+                "on some and tested on others. Leave out --sensitivity, or add data."
+            )
+        cutoffs[own] = fit_threshold(scores[~own], has[~own], aim.positive, aim.sensitivity).value
+    return cutoffs
 
 
-def _columns(cohort: Cohort, names: Sequence[str]) -> dict[str, NDArray[np.str_]]:
-    return {require_column(cohort.columns, name): cohort.column(name) for name in names}
+def patient_folds(has: Mask, groups: ArrayLike | None) -> Indices:
+    """(N,) folds of whole patients, who are dealt out in the order of their first samples, the positive ones first."""
+    unit = units(len(has), groups)
+    first_rows = np.unique(unit, return_index=True)[1]
+    order = np.lexsort([first_rows, np.bincount(unit, has) == 0])
+    return (order.argsort() % FOLDS)[unit]

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.errors import SoupError
-from soup_hub.scoring.roc import roc_auc
 
 DEFAULT_SIZES = (2, 5, 10, 15, 20, 30, 40, 50, 60)
 PLATEAU_SHARE = 0.9
@@ -37,6 +36,8 @@ def ensemble_curve(
         raise SoupError("ROC-AUC needs at least two classes, and this split holds fewer. Choose another split.")
     if not np.isfinite(members).all():
         raise SoupError("A model's outputs hold NaN or infinity. Leave that model out.")
+    if members.min() < 0:
+        raise ValueError("Expected probabilities, not logits.")
     if subsets < 1 or any(size < 1 for size in sizes):
         raise SoupError("Ensemble sizes and the number of subsets must be at least 1.")
     classes = [1] if members.shape[2] == 2 else held
@@ -76,5 +77,25 @@ def _areas(
         bins = batch + models * np.arange(len(batch))[:, None]
         counts = np.bincount(bins.ravel(), minlength=len(batch) * models).reshape(-1, models).astype(np.float64)
         # The sum of the members' probabilities orders samples as their mean does.
-        areas.append(np.mean([roc_auc(counts @ scores, positive) for scores, positive in columns], axis=0))
+        areas.append(np.mean([batched_roc_auc(counts @ scores, positive) for scores, positive in columns], axis=0))
     return np.concatenate(areas)
+
+
+def batched_roc_auc(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """(P,) areas for (P, N) scores from 0 up. A curve takes a million, and SciPy's ranks take 50 times as long."""
+    # Floats from 0 up sort as their bits do. Shifting out the sign makes room for the flag, so that a plain sort,
+    # several times faster than argsort, shows where the positives land: after the negatives that they tie with.
+    keys = scores.view(np.uint64) << np.uint64(1)
+    keys |= positive
+    keys.sort(axis=1)
+    tied = ((keys[:, 1:] ^ keys[:, :-1]) == 1).any(axis=1)
+    reverse = np.sort(keys[tied] ^ 1, axis=1) ^ 1  # the other way round
+    places = _places(keys)
+    places[tied] = (places[tied] + _places(reverse)) / 2
+    count = positive.sum()
+    return (places - count * (count - 1) / 2) / (count * (len(positive) - count))
+
+
+def _places(keys: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """The sum of the positives' places in each sorted row."""
+    return (keys & 1).view(np.int64) @ np.arange(keys.shape[1], dtype=np.float64)

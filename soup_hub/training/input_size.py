@@ -8,16 +8,17 @@ from timm import get_pretrained_cfg
 from timm.models import Eva, VisionTransformer
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.grids import grid_of
+from soup_hub.data.grids import Grid, choose_grid, grid_of, has_voxels_of, objection, with_cubes
 from soup_hub.data.inputs import Geometries, image_sizes
 from soup_hub.data.intensities import fit_preprocessing
+from soup_hub.data.nifti import Geometry
+from soup_hub.data.scanning import raise_faults
 from soup_hub.errors import SoupError
 from soup_hub.models.outline import outline
 from soup_hub.options.sizes import CROP_MODES, sides
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import TrainSettings
 from soup_hub.training.base_model import Base
-from soup_hub.training.input_grid import check_shapes, settle_grid
 
 log = logging.getLogger("soup_hub")
 
@@ -68,11 +69,44 @@ def _grid(
 ) -> tuple[tuple[int, ...], tuple[float, ...] | None]:
     adopted = grid_of((kept or base.config).preprocessing)
     if kept and adopted is None:
-        check_shapes(cohort, volumes, kept.preprocessing.input_size[1:])
+        _check_shapes(cohort, volumes, kept.preprocessing.input_size[1:])
         return kept.preprocessing.input_size[1:], None
     grid, sentence = settle_grid(cohort, volumes, adopted, image_size, voxel_size)
     log.info("%s --voxel-size changes it.", sentence)
     return grid
+
+
+def settle_grid(
+    cohort: Cohort,
+    geometries: Geometries,
+    adopted: Grid | None = None,
+    image_size: int | None = None,
+    voxel_size: float | None = None,
+) -> tuple[Grid, str]:
+    """The adopted grid, or that of the train split, at the resolution that is asked for; and a sentence on it."""
+    if image_size and voxel_size:
+        raise SoupError("--image-size and --voxel-size both set the size of the voxels. Give one of them.")
+    scans = _scans(cohort, geometries)
+    raise_faults(cohort, {row: scan.doubt for row, scan in enumerate(scans) if scan.doubt})
+    if not (train := _scans(cohort.split("train"), geometries)):
+        raise SoupError("The data has no train split.")
+    grid = adopted or choose_grid(train)
+    if side := (grid.extent.max() / image_size if image_size else voxel_size):
+        grid = with_cubes(grid, side)
+    raise_faults(cohort, {row: cause for row, scan in enumerate(scans) if (cause := objection(scan, grid))})
+    resampled = sum(scan.shape != grid.shape or not has_voxels_of(scan, grid) for scan in scans)
+    origin = "from the model" if adopted else "from the training scans"
+    return grid, f"Grid: {grid} ({origin}); {resampled:,} of {len(scans):,} scans are resampled."
+
+
+def _check_shapes(cohort: Cohort, geometries: Geometries, shape: tuple[int, ...]) -> None:
+    """For a model that stores no grid, and so takes scans as they are."""
+    faults = {row: scan.misfit(shape) for row, scan in enumerate(_scans(cohort, geometries))}
+    raise_faults(cohort, {row: cause for row, cause in faults.items() if cause})
+
+
+def _scans(cohort: Cohort, geometries: Geometries) -> list[Geometry]:
+    return [geometries[sample] for sample in cohort.ids.tolist()]
 
 
 def _image_size(base: Base, train: Cohort, settings: TrainSettings, kept: ModelConfig | None) -> tuple[int, ...]:

@@ -14,12 +14,11 @@ from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys
 from soup_hub.progress import bar as progress_bar
-from soup_hub.scoring.passes import memory_format
-from soup_hub.scoring.precision import mixed
+from soup_hub.scoring.passes import memory_format, mixed
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import TrainSettings
+from soup_hub.tasks.task import Objective
 from soup_hub.training.batches import Batch, Batches
-from soup_hub.training.objectives import Objective
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import CachedFeatures, Head
 from soup_hub.training.schedules import Stage, has_levelled_off

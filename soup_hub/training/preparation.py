@@ -12,22 +12,23 @@ from soup_hub.data.histories import History
 from soup_hub.data.inputs import Geometries, check_readable
 from soup_hub.data.intensities import check_scale
 from soup_hub.data.naming import tidy
-from soup_hub.data.roles import refuse_without_classes
 from soup_hub.data.split_data import SplitData
 from soup_hub.errors import SoupError, first_few
 from soup_hub.models.building import build
 from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
-from soup_hub.scoring.sites import predictive_site
+from soup_hub.scoring.site_effects import predictive_site
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.base import versions
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.disk import is_utf8
 from soup_hub.store.licenses import license_id
 from soup_hub.store.runs import BaseTerms, RunRecord, TrainSettings
+from soup_hub.tasks import task_of
+from soup_hub.tasks.contrastive import Contrastive, read_ages
+from soup_hub.tasks.task import Objective
 from soup_hub.training.base_model import Base
 from soup_hub.training.input_size import adapt_to_data
-from soup_hub.training.objectives import Classification, Contrastive, Objective, read_ages
 
 log = logging.getLogger("soup_hub")
 
@@ -87,7 +88,7 @@ def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> Geometri
         kind, other = ("volumes", "densenet121_3d") if cohort.volumes else ("images", "resnet18.a1_in1k")
         raise SoupError(f"The data holds {kind}, which {base.config.architecture} cannot take. Try --model {other}.")
     if options.objective != "contrastive":
-        refuse_without_classes(cohort)
+        task_of(cohort).check_trainable(cohort)
     return volume_shape
 
 
@@ -105,7 +106,7 @@ def prepare(
     cohort, contrastive = data.cohort, settings.objective == "contrastive"
     train, validation = cohort.split("train"), None
     if not contrastive:
-        train = train.take(train.labels >= 0)
+        train = train.take(task_of(cohort).labelled(train.labels))
     if validates and not contrastive:
         part = data.part("validation", selecting=True)
         validation = part.cohort
@@ -123,18 +124,19 @@ def prepare(
         config = adapt_to_data(base, cohort, names, volume_shape, settings, stored)
         check_scale(cohort, config.preprocessing.intensity_scale)
         _check_runs(config, settings)
-    spared = np.isin(cohort.label_names, cohort.missing_classes) if base.keeps_head(config.label_names) else False
-    objective: Objective = Classification.of(
-        train.labels.clip(min=0),
-        config.num_classes,
-        balanced=settings.balanced,
-        smoothing=settings.label_smoothing,
-        spared=spared,
-    )
-    if settings.age_column is not None:
-        objective = Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
     history = data.history("this run", base.origins, train, None)
-    return Job(base, settings, config, data, train, validation, objective, history)
+    return Job(
+        base, settings, config, data, train, validation, _objective(base, config, settings, cohort, train), history
+    )
+
+
+def _objective(base: Base, config: ModelConfig, settings: TrainSettings, whole: Cohort, train: Cohort) -> Objective:
+    if settings.age_column is not None:
+        return Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
+    spared = np.isin(whole.label_names, whole.missing_classes) if base.keeps_head(config.label_names) else False
+    return task_of(config).objective(
+        train.labels, config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing, spared=spared
+    )
 
 
 def _parents(base: Base) -> list[Ingredient | BaseTerms]:
@@ -167,6 +169,6 @@ def _describe(cohort: Cohort) -> None:
         groups = "" if part.groups is None else f" ({part.group_count} groups)"
         sizes.append(f"{len(part)} {split}{groups}")
         missing = part.missing_classes
-        if missing and (part.labels >= 0).any():
+        if missing and task_of(part).labelled(part.labels).any():
             log.warning("The %s split has no samples of: %s.", split, ", ".join(missing))
     log.info("Split by %s: %s.", cohort.group_column or "image", ", ".join(sizes))

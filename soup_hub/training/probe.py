@@ -1,7 +1,6 @@
-"""The linear probe: a logistic regression on a frozen model's features, which becomes that model's head."""
+"""The linear probe: a linear model on a frozen model's features, which becomes that model's head."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,26 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.utils.class_weight import compute_sample_weight
 from threadpoolctl import threadpool_limits
 from torch import nn
 
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys, shapes
 from soup_hub.models.encoder import classifier_modules
-from soup_hub.scoring.logits import Logits, losses
 from soup_hub.store.config import ModelConfig
+from soup_hub.tasks.task import Labels, Logits, Task
 
 _PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)  # on the squared weights, against the summed loss
-_NEVER = -20.0  # the logit of a class that has no training sample
 
 
 @dataclass(frozen=True)
 class Labelled:
     features: NDArray[np.float32]  # (N, D)
-    labels: NDArray[np.int64]  # (N,)
+    labels: Labels
 
 
 @dataclass(frozen=True)
@@ -97,16 +92,14 @@ def few_threads() -> Iterator[None]:
 
 
 @few_threads()
-def fit_probe(train: Labelled, validation: Labelled, classes: int, *, balanced: bool) -> Probe:
+def fit_probe(task: Task, train: Labelled, validation: Labelled, outputs: int, *, balanced: bool) -> Probe:
     """Lower the penalty for as long as the validation loss falls. With `balanced`, each class weighs the same."""
-    known = np.isin(validation.labels, train.labels)
+    known = task.learnable(validation.labels, train.labels)
     features, labels = validation.features[known], validation.labels[known]
-    weights = compute_sample_weight("balanced" if balanced and known.any() else None, labels)
-    regression = _regression(balanced)
+    weights = task.balancing_weights(labels) if balanced else np.ones(len(labels))
     best, lowest = None, np.inf
-    for penalty in _PENALTIES:
-        probe = _fitted(regression, train, classes, penalty)
-        loss = losses(probe.logits(features), labels) @ weights
+    for probe in _probes(task, train, outputs, _PENALTIES, balanced):
+        loss = float(task.losses(probe.logits(features), labels) @ weights)
         if best and not loss < lowest:
             break
         best, lowest = probe, loss
@@ -115,26 +108,18 @@ def fit_probe(train: Labelled, validation: Labelled, classes: int, *, balanced: 
 
 
 @few_threads()
-def refit(probe: Probe, train: Labelled, *, balanced: bool) -> Probe:
+def refit(task: Task, probe: Probe, train: Labelled, *, balanced: bool) -> Probe:
     """A probe with the same penalty, on other samples."""
-    return _fitted(_regression(balanced), train, len(probe.bias), probe.penalty)
+    return next(_probes(task, train, len(probe.bias), [probe.penalty], balanced))
 
 
-def _regression(balanced: bool) -> LogisticRegression:
-    return LogisticRegression(class_weight="balanced" if balanced else None, warm_start=True, max_iter=200)
-
-
-def _fitted(regression: LogisticRegression, train: Labelled, classes: int, penalty: float) -> Probe:
-    features, present = train.features.astype(np.float64), np.unique(train.labels)
-    weight, bias = np.zeros((classes, features.shape[1])), np.full(classes, _NEVER)
-    bias[present] = 0
-    if len(present) > 1:
-        mean, variance = features.mean(axis=0), features.var(axis=0)
-        # A feature that is nearly constant now may not stay so in fine-tuning, so it must not get a huge weight.
-        scale = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges the result
-            regression.set_params(C=1 / penalty).fit((features - mean) / scale, train.labels)
-        rows = np.column_stack([regression.coef_ / scale, regression.intercept_])
-        rows = np.concatenate([-rows, rows]) / 2 if len(rows) == 1 else rows
-        weight[present], bias[present] = rows[:, :-1], rows[:, -1] - rows[:, :-1] @ mean
-    return Probe(weight.astype(np.float32), bias.astype(np.float32), penalty)
+def _probes(task: Task, train: Labelled, outputs: int, penalties: Sequence[float], balanced: bool) -> Iterator[Probe]:
+    """The task fits standardised features, and the standardisation is then folded into each head."""
+    features = train.features.astype(np.float64)
+    mean, variance = features.mean(axis=0), features.var(axis=0)
+    # A feature that is nearly constant now may not stay so in fine-tuning, so it must not get a huge weight.
+    scale = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
+    heads = task.probes((features - mean) / scale, train.labels, outputs, penalties, balanced=balanced)
+    for head, penalty in zip(heads, penalties, strict=True):
+        weight = head[:, :-1] / scale
+        yield Probe(weight.astype(np.float32), (head[:, -1] - weight @ mean).astype(np.float32), penalty)

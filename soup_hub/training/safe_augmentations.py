@@ -22,8 +22,8 @@ from soup_hub.training.probe import few_threads
 
 _FOLDS = 5
 _PENALTY = 0.5  # for each standardised feature
-# In ROC-AUC. A pair is told apart if it leads chance by `_ERRORS` standard errors or, with few patients, by `_LEAD`.
-_ERRORS, _LEAD = 2.5, 0.15
+# In ROC-AUC. A pair is told apart if it beats chance by `_ERRORS` standard errors or, with few patients, by `_MARGIN`.
+_ERRORS, _MARGIN = 2.5, 0.15
 _HARM = 0.05  # a move harms a pair if it costs this much, and `_ERRORS` standard errors
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 
@@ -73,7 +73,7 @@ def unsafe_moves(
     table = pd.DataFrame({"label": labels, "patient": patients})
     folds = (table.groupby("patient", sort=False).first().groupby("label").cumcount() % _FOLDS).loc[patients].to_numpy()
     plain = on_main(lambda: _told_apart([unmoved], labels, folds))
-    enough = 0.5 + np.minimum(_ERRORS * _error(0.5, table.groupby("label").patient.nunique().to_numpy()), _LEAD)
+    enough = 0.5 + np.minimum(_ERRORS * _error(0.5, table.groupby("label").patient.nunique().to_numpy()), _MARGIN)
 
     def is_unsafe(move: Move) -> bool:
         # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.
@@ -111,8 +111,8 @@ def _told_apart(
         ridge = Ridge(_PENALTY * stacked.shape[2])
         ridge.fit(np.concatenate(stacked[:, ~held]), known, np.tile(weights / len(views), len(views)))
         scores[held] = ridge.predict(stacked[-1, held]).reshape(held.sum(), -1)
-    # For the samples of each class: the mean and the variance of its lead over each other class.
-    leads, counts = (scores * members).sum(axis=1, keepdims=True) - scores, members.sum(axis=0)[:, None]
-    mean = members.T @ leads / counts
-    variance = (members.T @ leads**2 / counts - mean**2).clip(min=1e-12)
+    # For the samples of each class: the mean and the variance of its margin over each other class.
+    margins, counts = (scores * members).sum(axis=1, keepdims=True) - scores, members.sum(axis=0)[:, None]
+    mean = members.T @ margins / counts
+    variance = (members.T @ margins**2 / counts - mean**2).clip(min=1e-12)
     return ndtr((mean + mean.T) / np.sqrt(variance + variance.T))[np.triu_indices(len(counts), 1)]

@@ -11,7 +11,7 @@ from soup_hub.models.outline import outline
 from soup_hub.options.keywords import several
 from soup_hub.options.sizes import CROP_MODES
 from soup_hub.options.training import TrainOptions
-from soup_hub.scoring.precision import has_bfloat16
+from soup_hub.scoring.passes import has_bfloat16
 from soup_hub.store.runs import Flip, TrainSettings
 from soup_hub.training import recipes
 from soup_hub.training.base_model import Base
@@ -21,11 +21,12 @@ from soup_hub.training.optimiser import decay_for_depth
 log = logging.getLogger("soup_hub")
 
 Undecided = Literal["head", "flips", "warp", "lr"]
-# The options that make up `Augmentation`, and its names for them.
+# The values that make up `Augmentation`, and its names for them. All but `mirror` are options.
 _AUGMENTATION = {
     "randaugment_ops": "operations",
     "randaugment_magnitude": "magnitude",
     "dihedral": "dihedral",
+    "mirror": "mirror",
     "stain_jitter": "stain_jitter",
     "warp": "warp",
 }
@@ -70,7 +71,6 @@ def resolve_settings(
         "lr": several(values["lr"]),
         "seed": several(options.seed),
         "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
-        | {"mirror": values["mirror"]}
         | {"left_out": [move for move in left_out if not (options.dihedral and move in get_args(Flip))]},
         "pretrained": base.pretrained,
         "age_column": options.age_column if contrastive else None,
@@ -94,7 +94,7 @@ def check_rates(settings: TrainSettings) -> None:
 
 def _as_options(stored: TrainSettings) -> dict[str, Any]:
     augmentation = {name: getattr(stored.augmentation, field) for name, field in _AUGMENTATION.items()}
-    return stored.model_dump() | augmentation | {"mirror": stored.augmentation.mirror}
+    return stored.model_dump() | augmentation
 
 
 def _from_recipe(

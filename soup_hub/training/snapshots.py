@@ -1,18 +1,17 @@
 """Going through a run's stages: train each, and score its snapshot on validation."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from accelerate import Accelerator
-from numpy.typing import NDArray
 
 from soup_hub.data.inputs import TrainSet
 from soup_hub.options.shared import SelectBy
 from soup_hub.processes import on_main
-from soup_hub.scoring.logits import Logits, loss
-from soup_hub.scoring.metrics import selection_score
+from soup_hub.scoring.criterion import Criterion
 from soup_hub.store.runs import PROBE, RunRecord, TrainSettings
+from soup_hub.tasks import task_of
 from soup_hub.training.damage import lost_snapshots
 from soup_hub.training.loop import Diverged, Progress, Trainer
 from soup_hub.training.preparation import Job
@@ -64,9 +63,10 @@ def take_snapshots(
         logits = trials.validation_logits(state)
         if not all(t.isfinite().all() for t in state.values()) or not (logits is None or np.isfinite(logits).all()):
             raise Diverged(stage, "the weights or outputs are no longer finite")
-        figures: dict[str, float | None] = dict.fromkeys(("accuracy", "loss"))
+        figures: Mapping[str, float | None] = dict.fromkeys(("accuracy", "loss"))
         if job.validation is not None and logits is not None:
-            figures = _figures(stage.name, logits, job.validation.labels, settings.select_by)
+            figures = Criterion(task_of(config), job.validation.labels, settings.select_by).figures(logits)
+            _log_figures(stage.name, settings.select_by, **figures)
             if trainer and stage.name != PROBE:
                 trainer.log({f"validation_{name}": value for name, value in figures.items()})
         elif progress.loss is not None:
@@ -95,9 +95,6 @@ def _trainer(
     return trainer
 
 
-def _figures(name: str, logits: Logits, labels: NDArray[np.int64], select_by: SelectBy) -> dict[str, float | None]:
-    """A snapshot's, on validation."""
-    accuracy, score = selection_score(logits, labels, "accuracy"), selection_score(logits, labels, select_by)
+def _log_figures(name: str, select_by: SelectBy, accuracy: float, loss: float, score: float) -> None:
     other = "" if select_by == "accuracy" else f"{select_by} {score:.1%}, "
-    log.info("%s: validation %saccuracy %.1f%%, loss %.3f", name, other, 100 * accuracy, loss(logits, labels))
-    return {"accuracy": accuracy, "loss": loss(logits, labels), "score": score}
+    log.info("%s: validation %saccuracy %.1f%%, loss %.3f", name, other, 100 * accuracy, loss)

@@ -17,12 +17,13 @@ from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, permute_head
 from soup_hub.processes import on_main
-from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.passes import Scorer
 from soup_hub.store.runs import MOVES, Move, TrainSettings
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Logits
+from soup_hub.training.optimiser import choose_rate
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import Features, Head, Labelled, Probe, fit_probe, refit
-from soup_hub.training.rates import choose_rate
 from soup_hub.training.safe_augmentations import Moved, layout, unsafe_moves
 from soup_hub.training.settings import Undecided
 
@@ -58,7 +59,7 @@ class Trials:
 
     def __init__(self, job: Job, shared: SharedFeatures | None = None) -> None:
         self._job, self._settings, self._shared = job, job.settings, shared
-        self._scorer = Scorer(job.config)
+        self._scorer, self._task = Scorer(job.config), task_of(job.config)
         self._train = EvalSet(job.train, job.config.preprocessing)
         self._validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
         # Classes are numbered by name, so that the data's order of labels changes nothing.
@@ -115,8 +116,8 @@ class Trials:
     def _rows(self) -> NDArray[np.int64]:
         """Training rows in a seeded order that goes round the classes, so that any first few hold the rare ones."""
         order = np.random.default_rng(0).permutation(len(self._train))
-        labels = pd.Series(self._job.train.labels[order])
-        order = order[np.argsort(labels.groupby(labels).cumcount().to_numpy(), kind="stable")]
+        strata = pd.Series(self._task.strata(self._job.train.labels)[order])
+        order = order[np.argsort(strata.groupby(strata).cumcount().to_numpy(), kind="stable")]
         if self._settings.cached_features or (self._settings.probe and not self._settings.balanced):
             return order  # a part of them would have other shares of the classes
         return order[: _PROBE_SAMPLES if self._settings.probe else self._moved_samples]
@@ -145,19 +146,22 @@ class Trials:
                 "The base model's features are NaN or infinite on this data. Check its weights and the images' "
                 f"intensities{'' if precision == 'no' else ', or pass --precision float32'}."
             )
-        return Labelled(features, self._numbers[inputs.cohort.labels[rows]])
+        return Labelled(features, self._task.renumbered(inputs.cohort.labels[rows], self._numbers))
 
     @cached_property
     def _probe(self) -> Probe:
         log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
-        train, classes, balanced = self._drawn, len(self._names), self._settings.balanced
+        task, train, outputs, balanced = self._task, self._drawn, len(self._names), self._settings.balanced
         if self._validation is not None:
             validation = self._held_out
-            return on_main(lambda: fit_probe(train, validation, classes, balanced=balanced))
+            return on_main(lambda: fit_probe(task, train, validation, outputs, balanced=balanced))
         # A fifth of the patients choose the penalty, and then join the others.
-        aside = deal(group_hashes(self._job.train)[self._rows], train.labels, [], (4, 1), (2.0, 1.0), [0]) == 1
+        patients = group_hashes(self._job.train)[self._rows]
+        aside = deal(patients, task.strata(train.labels), [], (4, 1), (2.0, 1.0), [0]) == 1
         most, fifth = (Labelled(train.features[rows], train.labels[rows]) for rows in (~aside, aside))
-        return on_main(lambda: refit(fit_probe(most, fifth, classes, balanced=balanced), train, balanced=balanced))
+        return on_main(
+            lambda: refit(task, fit_probe(task, most, fifth, outputs, balanced=balanced), train, balanced=balanced)
+        )
 
     def _check_head(self) -> None:
         """An architecture might do more after its pooled features than its classifier shows."""
@@ -167,9 +171,11 @@ class Trials:
         with suppress(RuntimeError):  # the features have another width
             if np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002):
                 return
+        # Warped images cannot be cached. Volumes have no warp, and asking for flips would vouch that they are safe.
+        uncached = ", and leave out --freeze-backbone" if self._job.train.volumes else " and --warp 1"
         raise SoupError(
             f"The outputs of {self._job.config.architecture} are not linear in its pooled features. "
-            f"Pass --no-probe{' and --warp 1' if self._settings.cached_features else ''}."
+            f"Pass --no-probe{uncached if self._settings.cached_features else ''}."
         )
 
     def _unsafe_moves(self, undecided: Collection[Undecided]) -> tuple[Move, ...]:
@@ -186,7 +192,7 @@ class Trials:
             pooled = self._features(inputs, rows, settings.mixed_precision) if move else self._drawn
             return np.hstack([pooled.features[: len(rows)], layout(inputs, rows)])
 
-        unsafe = unsafe_moves(moves, features, self._drawn.labels[: len(rows)], patients[rows])
+        unsafe = unsafe_moves(moves, features, self._task.strata(self._drawn.labels)[: len(rows)], patients[rows])
         if unsafe:
             log.info(
                 "Left out of the augmentation, since they are not shown to keep the label: %s.",

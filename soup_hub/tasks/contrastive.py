@@ -1,66 +1,28 @@
-"""What the loop minimises: cross-entropy on labels, or the age-aware contrastive loss."""
+"""Pretraining with ages for targets. It trains no head and nothing scores it, so it is an objective without a task."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import ArrayLike, NDArray
 from torch import nn
 from torch.nn import functional
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.models.encoder import classifier_modules
+from soup_hub.tasks.task import Objective
 
-_SPARED = 0.01  # the samples that such a class counts as
-
-
-@dataclass(frozen=True)
-class Classification:
-    labels: torch.Tensor  # by training row
-    offsets: torch.Tensor  # (C,) added to the logits in the loss alone
-    smoothing: float = 0.0
-    views = 1
-
-    @classmethod
-    def of(
-        cls, labels: NDArray[np.int64], classes: int, *, balanced: bool, smoothing: float = 0, spared: ArrayLike = False
-    ) -> Self:
-        """With `balanced`, the offsets hold how common each class is, so the model need not (logit adjustment).
-
-        A class without samples is pushed down, unless it is `spared` because the head has learned it elsewhere.
-        """
-        counts = np.bincount(labels, minlength=classes) if balanced else np.ones(classes)
-        offsets = np.log(np.where(spared, _SPARED / len(labels), np.where(counts, counts / counts.max(), 1)))
-        return cls(torch.tensor(labels), torch.tensor(offsets, dtype=torch.float32), smoothing)
-
-    def to(self, device: torch.device) -> Self:
-        return replace(self, labels=self.labels.to(device), offsets=self.offsets.to(device))
-
-    def wrap(self, backbone: nn.Module) -> nn.Module:
-        return backbone
-
-    def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        adjusted = outputs + self.offsets
-        loss = functional.cross_entropy(adjusted, self.labels[rows])
-        if not self.smoothing:
-            return loss
-        # Towards what outputs of 0 give. Even targets would turn every common sample into a bit of a rare one.
-        undecided = self.offsets.softmax(dim=0).expand_as(adjusted)
-        return torch.lerp(loss, functional.cross_entropy(adjusted, undecided), self.smoothing)
+_HIDDEN, _EMBEDDING = 512, 128
 
 
 @dataclass(frozen=True)
-class Contrastive:
+class Contrastive(Objective):
     ages: torch.Tensor  # by training row
     sigma: float
     temperature: float
     views = 2
-
-    def to(self, device: torch.device) -> Self:
-        return replace(self, ages=self.ages.to(device))
 
     def wrap(self, backbone: nn.Module) -> nn.Module:
         return ProjectedEncoder(backbone)
@@ -68,9 +30,6 @@ class Contrastive:
     def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         first, second = outputs.unflatten(0, (-1, 2)).unbind(1)
         return age_aware_loss(first, second, self.ages[rows], sigma=self.sigma, temperature=self.temperature)
-
-
-Objective = Classification | Contrastive
 
 
 def read_ages(cohort: Cohort, column: str) -> torch.Tensor:
@@ -83,10 +42,6 @@ def read_ages(cohort: Cohort, column: str) -> torch.Tensor:
             f"Column {column!r} is not a number for {len(bad)} samples: {examples}. Fill it in or drop them."
         )
     return torch.tensor(ages)
-
-
-_HIDDEN = 512
-_EMBEDDING = 128
 
 
 def age_aware_loss(

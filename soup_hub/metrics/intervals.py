@@ -32,6 +32,15 @@ def units(samples: int, groups: ArrayLike | None) -> Indices:
     return np.unique(np.asarray(groups), return_inverse=True)[1]
 
 
+def enough_units(unit: Indices) -> bool:
+    return bool(unit.max() + 1 >= MIN_GROUPS)
+
+
+def finite(value: float) -> float | None:
+    """Records hold None where a figure is undefined."""
+    return float(value) if np.isfinite(value) else None
+
+
 @dataclass(frozen=True)
 class Rates:
     """A figure that is a weighted mean over K classes of each one's mean score. Accuracy has K = 1."""
@@ -117,30 +126,37 @@ def predictive_interval(calls: Rates, others: Rates) -> Interval:
     return Interval(low=min(own.low, low), high=max(own.high, high))
 
 
-def difference(
-    correct_a: ArrayLike, correct_b: ArrayLike, groups: ArrayLike | None = None, *, labels: ArrayLike | None = None
-) -> Difference:
-    """The accuracy of a less that of b, on the same samples. With `labels`, the balanced accuracy."""
-    if np.shape(correct_a) != np.shape(correct_b):
-        raise ValueError(f"Paired results differ in shape: {np.shape(correct_a)} and {np.shape(correct_b)}.")
-    gain = np.asarray(correct_a, dtype=np.float64) - np.asarray(correct_b, dtype=np.float64)
-    classes = np.zeros(len(gain), dtype=np.int64) if labels is None else units(len(gain), labels)
-    count = classes.max() + 1
-    gains = Rates(gain, classes, units(len(gain), groups), np.full(count, 1 / count), floor=-1.0)
-    metric: SelectBy = "accuracy" if labels is None else "balanced-accuracy"
-    return paired_difference(gains, gains.value, metric)
+@dataclass(frozen=True)
+class Gain:
+    """One model's score less another's on the same samples, as a sum of what each sample adds to it."""
 
+    metric: SelectBy
+    rates: Rates  # of gains from -1 to 1
 
-def paired_difference(gains: Rates, value: float, metric: SelectBy) -> Difference:
-    """With its interval and verdict, from each sample's gain."""
-    if gains.unit.max() + 1 < MIN_GROUPS:
-        return Difference(metric=metric, value=value, interval=None, verdict=None)
-    below, above = (
-        max(_combined(gains, _paired_margins(gains, side)), _missed_failures(gains, side)) for side in (1, -1)
-    )
-    span = Interval(low=max(-1.0, value - below), high=min(1.0, value + above))
-    verdict: Verdict = "gain" if span.low > 0 else "loss" if span.high < 0 else "no demonstrated gain"
-    return Difference(metric=metric, value=value, interval=span, verdict=verdict)
+    @property
+    def value(self) -> float:
+        counted = 2 if self.metric == "roc-auc" else 1  # a pair is counted by both of its samples
+        return float(self.rates.weights @ self.rates.by_class) / counted
+
+    @property
+    def by_unit(self) -> Values:
+        """A value for each unit, however many scores it has. The standard error of their mean is the gain's."""
+        rates, count = self.rates, self.rates.unit.max() + 1
+        parts = rates.scores * (rates.weights * count / rates.samples)[rates.classes]
+        return np.bincount(rates.unit, parts).astype(np.float64)
+
+    @property
+    def difference(self) -> Difference:
+        """With its interval and verdict."""
+        rates, value = self.rates, self.value
+        if not enough_units(rates.unit):
+            return Difference(metric=self.metric, value=value, interval=None, verdict=None)
+        below, above = (
+            max(_combined(rates, _paired_margins(rates, side)), _missed_failures(rates, side)) for side in (1, -1)
+        )
+        span = Interval(low=max(-1.0, value - below), high=min(1.0, value + above))
+        verdict: Verdict = "gain" if span.low > 0 else "loss" if span.high < 0 else "no demonstrated gain"
+        return Difference(metric=self.metric, value=value, interval=span, verdict=verdict)
 
 
 def _lowest_share(successes: Values, trials: Values) -> Values:

@@ -9,12 +9,11 @@ from scipy.stats.contingency import crosstab
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import SITE_NAMES
 from soup_hub.data.naming import column_key, fold, is_placeholder, require_column
+from soup_hub.metrics.intervals import Values, units
 from soup_hub.options.shared import SelectBy
-from soup_hub.scoring.intervals import MIN_GROUPS, Indices, Values, proportion, units
-from soup_hub.scoring.metrics import figure, metric_name
-from soup_hub.scoring.roc import placements
-from soup_hub.store.results import Interval, SiteFigures
+from soup_hub.store.results import SiteFigures
 from soup_hub.store.sites import SiteEffect
+from soup_hub.tasks import task_of
 
 # `body_site` and `tumour_site` are places on the patient.
 _SITE = re.compile(
@@ -41,46 +40,7 @@ def site_figures(scores: Values, cohort: Cohort, column: str, select_by: SelectB
     sites, labels, unit = units(len(cohort), _sites(cohort, column)), cohort.labels, units(len(cohort), cohort.groups)
     if not sites.any() or not cohort.has_classes:
         return None
-    counts = np.zeros((sites.max() + 1, scores.shape[1]))
-    np.add.at(counts, (sites, labels), 1)
-    odds = counts if select_by == "accuracy" else counts / counts.sum(axis=0).clip(min=1)
-    alone = figure(metric_name(select_by), (odds / odds.sum(axis=1, keepdims=True))[sites], labels)
-    found = {"roc_auc": area_within(scores, labels, sites, unit)}
-    if scores.shape[1] == 2:  # the area under a decision's two-point curve is its balanced accuracy
-        found["balanced_accuracy"] = area_within(np.eye(2)[scores.argmax(axis=1)], labels, sites, unit)
-    return SiteFigures(
-        sites=len(counts),
-        alone=alone,
-        **{name: each[0] for name, each in found.items() if each},
-        intervals={name: each[1] for name, each in found.items() if each and unit.max() + 1 >= MIN_GROUPS},
-    )
-
-
-def area_within(scores: Values, labels: Indices, sites: Indices, unit: Indices) -> tuple[float, Interval] | None:
-    """ROC-AUC over pairs from one site, which is 0.5 for a model that knows only the site. None without such pairs.
-
-    It is a mean over sites and classes, in which m samples against n others weigh mn / (m + n), as in van Elteren's
-    test. It is bounded as a proportion: of as many trials as give the variance that it would have by chance if each
-    unit's samples moved together, or of fewer where units move it more than that.
-    """
-    weight = total = 0.0
-    reach, influence = np.zeros((2, len(labels)))
-    for site in np.unique(sites):
-        rows = np.flatnonzero(sites == site)
-        held = np.unique(labels[rows])
-        for index in held if len(held) > 1 else ():
-            own = labels[rows] == index
-            placed, parts = placements(scores[rows, index], own), abs(own - own.mean())
-            area, size = placed[own].mean(), parts[own].sum()
-            weight, total = weight + size, total + size * area
-            reach[rows] += parts
-            influence[rows] += parts * (placed - area)
-    if not weight:
-        return None
-    value = min(1.0, float(total / weight))
-    by_chance, seen = (np.sum(np.bincount(unit, each / weight) ** 2) for each in (reach / np.sqrt(12), influence))
-    trials = min(0.25 / by_chance, value * (1 - value) / seen if seen > 1e-18 else np.inf)
-    return value, proportion(value, trials)
+    return task_of(cohort).measure_sites(scores, labels, sites, unit, select_by)
 
 
 def _sites(cohort: Cohort, column: str) -> np.ndarray:
@@ -92,9 +52,9 @@ def _sites(cohort: Cohort, column: str) -> np.ndarray:
 def _effect(cohort: Cohort, column: str) -> SiteEffect | None:
     if column == cohort.roles.label_column:
         return None
-    sites = _sites(cohort, column)
-    rows = np.column_stack([units(len(cohort), cohort.groups), units(len(cohort), sites), cohort.labels])
-    _, site, label = np.unique(rows[(cohort.labels >= 0) & (sites != "")], axis=0).T
+    sites, task = _sites(cohort, column), task_of(cohort)
+    rows = np.column_stack([units(len(cohort), cohort.groups), units(len(cohort), sites), task.strata(cohort.labels)])
+    _, site, label = np.unique(rows[task.labelled(cohort.labels) & (sites != "")], axis=0).T
     if len(set(site)) < 2 or len(set(label)) < 2:
         return None
     counts = crosstab(site, label).count

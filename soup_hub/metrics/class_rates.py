@@ -1,30 +1,28 @@
-"""A model's predictions on a split, tallied as the rates that the metrics and their intervals are made of."""
+"""Predictions of one class a sample, as the rates that metrics, intervals and paired differences are made of."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from soup_hub.scoring.intervals import Indices, Rates, Values
-from soup_hub.scoring.logits import correct
-from soup_hub.scoring.roc import placements, roc_auc
+from soup_hub.metrics.curves import placements, roc_auc
+from soup_hub.metrics.intervals import Gain, Indices, Rates, Values
+from soup_hub.options.shared import SelectBy
 
 CALIBRATION_BINS = 15
 
 
 @dataclass(frozen=True)
-class Tallies:
+class ClassRates:
     probabilities: Values  # (N, C)
+    predicted: Indices  # (N,) by any rule
     labels: Indices  # (N,)
     unit: Indices  # (N,)
 
     @cached_property
-    def predicted(self) -> Indices:
-        return self.probabilities.argmax(axis=1)
-
-    @cached_property
     def right(self) -> Values:
-        return correct(self.probabilities, self.labels).astype(np.float64)
+        return ((self.predicted == self.labels) & ~np.isnan(self.probabilities).any(axis=1)).astype(np.float64)
 
     @cached_property
     def accuracy(self) -> Rates:
@@ -115,3 +113,44 @@ class Tallies:
 
 def _one_rate(scores: Values, unit: Indices, floor: float = 0.0) -> Rates:
     return Rates(scores, np.zeros_like(unit), unit, np.ones(1), floor)
+
+
+# (N,) gains from -1 to 1, (N,) the class that each counts in, and (K,) what a class's mean gain weighs.
+_Parts = tuple[Values, Indices, Values]
+
+
+def class_gain(metric: SelectBy, pairs: Sequence[tuple[ClassRates, ClassRates]]) -> Gain:
+    """The first of a pair less the second. Several pairs, such as one for each seed, are averaged."""
+    gains, (classes, *_), weights = zip(*(_GAINS[metric](*pair) for pair in pairs), strict=True)
+    held, numbers = np.unique(classes, return_inverse=True)
+    scores = np.average(gains, axis=0, weights=np.array(weights)[:, classes]) if pairs[1:] else gains[0]
+    first = pairs[0][0]
+    reach = np.asarray(first.ordering.unit_reach)[held] if metric == "roc-auc" else np.inf
+    return Gain(metric, Rates(scores, numbers, first.unit, np.mean(weights, axis=0)[held], -1.0, unit_reach=reach))
+
+
+def _of_rates(a: Rates, b: Rates) -> _Parts:
+    return a.scores - b.scores, a.classes, a.weights
+
+
+def _of_f1(a: ClassRates, b: ClassRates) -> _Parts:
+    """A class's F1 is a ratio T / D, whose change is exactly (dT - mean F1 x dD) / mean D."""
+    mean = (a.f1.by_class + b.f1.by_class) / 2
+    step = a.f1.weights / ((a.f1.samples + b.f1.samples) / 2).clip(min=1)
+    ours, theirs = (
+        ((rates.scores - mean[rates.classes]) * step[rates.classes]).reshape(2, -1).sum(axis=0)
+        for rates in (a.f1, b.f1)
+    )
+    # At most, a sample is won for its own class and taken from the other class where it does the most harm.
+    harm = mean * step
+    second, first = np.sort(np.append(harm, 0))[-2:]
+    reach = (2 - mean) * step + np.where(harm == first, second, first)
+    return ((ours - theirs) / reach[a.labels]).clip(-1, 1), a.labels, reach * a.recall.samples
+
+
+_GAINS: dict[SelectBy, Callable[[ClassRates, ClassRates], _Parts]] = {
+    "accuracy": lambda a, b: _of_rates(a.accuracy, b.accuracy),
+    "balanced-accuracy": lambda a, b: _of_rates(a.recall, b.recall),
+    "roc-auc": lambda a, b: _of_rates(a.ordering, b.ordering),
+    "f1": _of_f1,
+}

@@ -1,17 +1,13 @@
-"""Pooling folds: their held-out predictions are joined before any metric is taken."""
+"""A study's test samples, which are joined over folds before any metric is taken."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Self, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Sequence
+from typing import Self
 
 from soup_hub.data.histories import group_hashes
 from soup_hub.data.leaks import Scorable
 from soup_hub.options.frozen import Record
+from soup_hub.scoring.assessment import least_trusted
 from soup_hub.store.results import Scope
-
-Name = TypeVar("Name")
 
 
 class Samples(Record):
@@ -44,13 +40,3 @@ def pool_samples(folds: Sequence[Samples]) -> Samples:
     missing = tuple(name for name in folds[0].label_names if all(name in each.missing_classes for each in scopes))
     scope = least_trusted(scopes).model_copy(update={**totals, "missing_classes": missing})
     return folds[0].model_copy(update={**joined, "scope": scope})
-
-
-def pool_predictions(folds: Sequence[Mapping[Name, NDArray]]) -> dict[Name, NDArray]:
-    """The (N, C) probabilities of each model that every fold has, in the order of `pool_samples`."""
-    shared = [name for name in folds[0] if all(name in fold for fold in folds)]
-    return {name: np.concatenate([fold[name] for fold in folds]) for name in shared}
-
-
-def least_trusted(scopes: Iterable[Scope]) -> Scope:
-    return max(scopes, key=lambda scope: ("clean", "unverified", "leaked").index(scope.status))

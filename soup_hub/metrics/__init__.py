@@ -1,0 +1,1 @@
+"""Figures and their intervals, from arrays. The tasks choose among them."""

@@ -1,0 +1,194 @@
+"""One class a sample. Labels are (N,) indices into the label names, and -1 where there is none."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax, softmax
+from torch.nn import functional
+
+from soup_hub.data.classes import LabelCells, Targets, read_classes
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.roles import refuse_without_classes
+from soup_hub.errors import SoupError
+from soup_hub.metrics.class_metrics import METRICS, all_metrics, decision_metrics, metric_name, within_sites
+from soup_hub.metrics.class_rates import ClassRates, class_gain
+from soup_hub.metrics.intervals import Gain, Indices, Values, units
+from soup_hub.options.shared import SelectBy
+from soup_hub.store.results import Decisions, Metrics, SiteFigures
+from soup_hub.tasks.task import Mask, Objective, Task
+
+_SPARED = 0.01  # the samples that a spared class counts as
+_NEVER = -20.0  # a probe's logit for a class that has no training sample
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Objective):
+    labels: torch.Tensor  # by training row
+    offsets: torch.Tensor  # (C,) added to the logits in the loss alone
+    smoothing: float
+
+    def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        adjusted = outputs + self.offsets
+        loss = functional.cross_entropy(adjusted, self.labels[rows])
+        if not self.smoothing:
+            return loss
+        # Towards what outputs of 0 give. Even targets would turn every common sample into a bit of a rare one.
+        undecided = self.offsets.softmax(dim=0).expand_as(adjusted)
+        return torch.lerp(loss, functional.cross_entropy(adjusted, undecided), self.smoothing)
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    def read_targets(self, cells: LabelCells) -> Targets:
+        return read_classes(cells)
+
+    def check_trainable(self, cohort: Cohort) -> None:
+        refuse_without_classes(cohort)
+
+    def labelled(self, labels: Indices) -> Mask:
+        return labels >= 0
+
+    def has(self, labels: Indices, output: int) -> Mask:
+        return labels == output
+
+    def strata(self, labels: Indices) -> Indices:
+        return labels
+
+    def renumbered(self, labels: Indices, places: Indices) -> Indices:
+        return places[labels]
+
+    def names(self, labels: Indices, label_names: Sequence[str]) -> list[str]:
+        return [label_names[index] for index in labels]
+
+    def probabilities(self, logits: ArrayLike) -> Values:
+        # In float32, confident predictions all round to 1, and ROC-AUC counts them as ties.
+        return softmax(np.asarray(logits, dtype=np.float64), axis=-1)
+
+    def logits(self, probabilities: Values) -> Values:
+        return np.log(probabilities.clip(min=np.finfo(np.float64).tiny))
+
+    def decide(self, probabilities: ArrayLike) -> Indices:
+        return np.asarray(probabilities).argmax(axis=-1)
+
+    def takes_threshold(self, label_names: Sequence[str]) -> bool:
+        return len(label_names) == 2
+
+    def decide_at(self, probabilities: Values, output: int, cutoffs: Values | float) -> Indices:
+        return np.where(probabilities[:, output] >= cutoffs, output, 1 - output)
+
+    def objective(
+        self, labels: Indices, outputs: int, *, balanced: bool, smoothing: float = 0, spared: ArrayLike = False
+    ) -> CrossEntropy:
+        """With `balanced`, the offsets hold how common each class is, so the model need not (logit adjustment).
+
+        A class without samples is pushed down, unless it is `spared`.
+        """
+        counts = np.bincount(labels, minlength=outputs) if balanced else np.ones(outputs)
+        offsets = np.log(np.where(spared, _SPARED / len(labels), np.where(counts, counts / counts.max(), 1)))
+        return CrossEntropy(torch.tensor(labels), torch.tensor(offsets, dtype=torch.float32), smoothing)
+
+    def summed_loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return functional.cross_entropy(logits, labels, reduction="sum")
+
+    def losses(self, logits: ArrayLike, labels: ArrayLike, doubt: float = 0) -> Values:
+        """Cross-entropy in nats."""
+        logs = log_softmax(np.asarray(logits, dtype=np.float64), axis=-1)
+        values = -logs[..., np.arange(logs.shape[-2]), np.asarray(labels)]
+        if doubt:
+            others = (-logs.sum(axis=-1) - values) / max(1, logs.shape[-1] - 1)
+            values = (1 - doubt) * values + doubt * others
+        return np.where(np.isnan(values), np.inf, values)
+
+    def probes(
+        self, features: Values, labels: Indices, outputs: int, penalties: Iterable[float], *, balanced: bool
+    ) -> Iterator[Values]:
+        """Logistic regressions, each begun from the one before."""
+        from sklearn.exceptions import ConvergenceWarning  # slow to import, and only training needs it
+        from sklearn.linear_model import LogisticRegression
+
+        regression = LogisticRegression(class_weight="balanced" if balanced else None, warm_start=True, max_iter=200)
+        present = np.unique(labels)
+        for penalty in penalties:
+            head = np.zeros((outputs, features.shape[1] + 1))
+            head[:, -1], head[present] = _NEVER, 0
+            if len(present) > 1:
+                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges it
+                    regression.set_params(C=1 / penalty).fit(features, labels)
+                rows = np.column_stack([regression.coef_, regression.intercept_])
+                head[present] = np.concatenate([-rows, rows]) / 2 if len(rows) == 1 else rows
+            yield head
+
+    def learnable(self, labels: Indices, seen: Indices) -> Mask:
+        return np.isin(labels, seen)
+
+    def correct(self, logits: ArrayLike, labels: ArrayLike) -> Mask:
+        return (self.decide(logits) == np.asarray(labels)) & ~np.isnan(logits).any(axis=-1)
+
+    def diversity(self, logits: ArrayLike, labels: Indices, weights: Values) -> Values:
+        """The weighted mean over samples of |own vote - mean vote|^2 / 2, counted where the model is right."""
+        count, samples, classes = np.shape(logits)
+        # Scaled by M the votes are integers, so that equal diversities are exactly equal.
+        gaps = np.zeros((samples, classes), dtype=np.int64)
+        np.add.at(gaps, (np.arange(samples), self.decide(logits)), 1)
+        gaps[np.arange(samples), labels] -= count  # every right vote is the label's one-hot vector
+        totals = self.correct(logits, labels) @ ((gaps**2).sum(axis=1) * weights)
+        return totals.round(6) / (2 * count**2 * samples)
+
+    def wrong_where_broken(self, logits: ArrayLike, labels: Indices) -> Values:
+        scores = self.probabilities(logits)
+        broken = np.isnan(scores).any(axis=1)
+        scores[broken] = labels[broken, None] != np.arange(scores.shape[1])
+        return scores
+
+    def figure(self, metric: str, probabilities: ArrayLike, labels: ArrayLike) -> float:
+        truth = np.asarray(labels)
+        return METRICS[metric].of(self._rates(np.asarray(probabilities), truth, np.zeros_like(truth)))
+
+    def measure(
+        self, probabilities: ArrayLike, labels: ArrayLike, label_names: Sequence[str], groups: ArrayLike | None = None
+    ) -> Metrics:
+        scores, truth = np.asarray(probabilities, dtype=np.float64), np.asarray(labels, dtype=np.int64)
+        _check(scores, truth, len(label_names))
+        rates = self._rates(scores, truth, units(len(truth), groups))
+        return all_metrics(rates, label_names, grouped=groups is not None)
+
+    def measure_decisions(
+        self, probabilities: Values, decisions: Indices, labels: Indices, unit: Indices, shown: Mapping[int, str]
+    ) -> Decisions:
+        return decision_metrics(ClassRates(probabilities, decisions, labels, unit), shown)
+
+    def measure_sites(
+        self, probabilities: Values, labels: Indices, sites: Indices, unit: Indices, metric: SelectBy
+    ) -> SiteFigures:
+        counts = np.zeros((sites.max() + 1, probabilities.shape[1]))
+        np.add.at(counts, (sites, labels), 1)
+        odds = counts if metric == "accuracy" else counts / counts.sum(axis=0).clip(min=1)
+        alone = self.figure(metric_name(metric), (odds / odds.sum(axis=1, keepdims=True))[sites], labels)
+        within = within_sites(self._rates(probabilities, labels, unit), sites)
+        return SiteFigures(sites=len(counts), alone=alone, **within)
+
+    def gain(self, metric: SelectBy, pairs: Iterable[tuple[Values, Values]], labels: Indices, unit: Indices) -> Gain:
+        return class_gain(metric, [(self._rates(a, labels, unit), self._rates(b, labels, unit)) for a, b in pairs])
+
+    def _rates(self, probabilities: Values, labels: Indices, unit: Indices) -> ClassRates:
+        return ClassRates(probabilities, self.decide(probabilities), labels, unit)
+
+
+CLASSIFICATION = Classification()
+
+
+def _check(scores: Values, truth: Indices, classes: int) -> None:
+    if not truth.size:
+        raise SoupError("There are no labelled samples to score. Choose a split that has labels.")
+    if truth.ndim != 1 or scores.shape != (len(truth), classes):
+        raise ValueError(f"Probabilities of shape {scores.shape} do not fit {truth.shape} labels of {classes} classes.")
+    if truth.min() < 0 or truth.max() >= classes:
+        raise ValueError(f"Labels must lie from 0 to {classes - 1}. Leave unlabelled samples out.")
+    if not np.isfinite(scores).all():
+        raise SoupError("The model's outputs hold NaN or infinity. Check its weights and the images' intensity range.")
+    if scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1, atol=1e-3):
+        raise ValueError("Each row must be probabilities that sum to 1, not logits.")

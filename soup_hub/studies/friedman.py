@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import chi2, rankdata, studentized_range
+from scipy.stats import chi2, permutation_test, rankdata, studentized_range, tiecorrect
 
 ALPHA = 0.05
-BATCHES, BATCH_SIZE = 100, 1_000  # of permutations
+PERMUTATIONS = 100_000  # all of them, where there are no more
 SEED = 0
 
 
@@ -31,7 +31,8 @@ def friedman(scores: ArrayLike) -> Friedman:
     ranks = rankdata(-table, axis=1)
     centred = ranks - (methods + 1) / 2
     statistic = float(12 * blocks / (methods * (methods + 1)) * (centred.mean(axis=0) ** 2).sum())
-    spread = float((centred**2).mean()) * 12 / (methods**2 - 1)  # the ranks' variance, as a share of that without ties
+    # SciPy's friedmanchisquare gives only the corrected statistic, and refuses two methods.
+    spread = float(np.mean([tiecorrect(block) for block in ranks]))
     corrected = statistic / spread if spread else 0.0
     return Friedman(
         mean_ranks=tuple(ranks.mean(axis=0).tolist()),
@@ -48,10 +49,17 @@ def friedman(scores: ArrayLike) -> Friedman:
 
 def _permutation_p(ranks: NDArray[np.float64]) -> float:
     """Shuffle within blocks. Ranks are multiples of a half, so sums of squares compare exactly."""
-    rng = np.random.default_rng(SEED)
-    observed = (ranks.sum(axis=0) ** 2).sum()
-    copies = np.tile(ranks, (BATCH_SIZE, 1, 1))
-    extreme = sum(
-        int(((rng.permuted(copies, axis=2).sum(axis=1) ** 2).sum(axis=1) >= observed).sum()) for _ in range(BATCHES)
+
+    def squared_sums(*blocks: NDArray[np.float64], axis: int) -> NDArray[np.float64]:
+        return (np.sum(blocks, axis=0) ** 2).sum(axis=axis)
+
+    found = permutation_test(
+        ranks,
+        squared_sums,
+        permutation_type="pairings",
+        alternative="greater",
+        n_resamples=PERMUTATIONS,
+        batch=1_000,
+        rng=SEED,
     )
-    return (extreme + 1) / (BATCHES * BATCH_SIZE + 1)  # the observed order is one of the permutations
+    return float(found.pvalue)

@@ -35,7 +35,11 @@ def test_the_papers_8_strategies_in_6_blocks():
 def test_the_permutation_p_of_two_agreeing_blocks_is_one_in_six():
     found = friedman([[0.9, 0.8, 0.7], [0.6, 0.5, 0.4]])
     assert (found.mean_ranks, found.statistic) == ((1, 2, 3), 4)
-    assert found.p_permutation == pytest.approx(1 / 6, abs=0.005)
+    assert found.p_permutation == pytest.approx(1 / 6)
+
+
+def test_one_block_of_two_methods_shows_nothing():
+    assert friedman([[0.9, 0.8]]).p_permutation == 1
 
 
 def test_equal_scores_show_no_difference():

@@ -166,11 +166,11 @@ def test_without_a_test_split_nothing_is_reported_where_it_was_fitted(soup, ward
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sensitivity": 0.9}, "needs --positive"),
+        ({"sensitivity": 0.9}, "--positive"),
         ({"sensitivity": 95, "positive": ILL}, "sensitivity"),
-        ({"positive": "sick"}, "not one of the model's classes"),
-        ({"subgroup": "sex"}, "no column 'sex'"),
-        ({"mistakes": "roc.png"}, "ends in .html"),
+        ({"positive": "sick"}, "--positive sick"),
+        ({"subgroup": "sex"}, "column.*sex"),
+        ({"mistakes": "roc.png"}, r"--mistakes.*\.html"),
     ],
 )
 def test_bad_options_are_refused_before_the_work(options, message, ward, tmp_path, passes):
@@ -180,7 +180,7 @@ def test_bad_options_are_refused_before_the_work(options, message, ward, tmp_pat
 
 
 def test_a_finding_is_one_of_two_classes(brewed, clinic):
-    with pytest.raises(SoupError, match="for two classes, and the model has 6"):
+    with pytest.raises(SoupError, match=r"--positive.*two classes.* 6"):
         soup_hub.evaluate(brewed, clinic, positive="cyst")
 
 

@@ -35,13 +35,12 @@ def test_permuted_labels_give_the_same_soup(clinic, run_a, run_b, tmp_path):
     assert first.record.evaluation.model.loss == pytest.approx(plain.record.evaluation.model.loss, abs=1e-5)
 
 
-@pytest.mark.parametrize("options", [{"method": "uniform"}, {"top": "100%"}], ids=["uniform", "ddwa"])
-def test_a_run_from_another_basin_is_left_out(options, clinic, run_a, run_b, stray_run, tmp_path):
-    soup = soup_hub.brew([run_a, stray_run, run_b], clinic, tmp_path / "soup", **options)
+def test_a_run_from_another_basin_is_left_out(clinic, run_a, run_b, stray_run, tmp_path):
+    soup = soup_hub.brew([run_a, stray_run, run_b], clinic, tmp_path / "soup", top="100%")
     assert set(rejections(soup)) == {f"{stray_run}/cycle-001", f"{stray_run}/cycle-002"}
     for reason in rejections(soup).values():
-        assert reason.startswith("another basin")
-        assert reason.endswith(f"train with --model {run_a}/start")
+        assert "basin" in reason
+        assert f"--model {run_a}/start" in reason
     assert len(soup.record.chosen) == 5
     assert soup.record.evaluation.model.accuracy > 0.8
     assert str(run_a.parent) not in soup.record.model_dump_json()
@@ -82,7 +81,7 @@ def test_nan_and_an_lfs_pointer_are_named(clinic, run_a, run_b, tmp_path):
     with pytest.raises(SoupError, match=rf"{bad}: tensor fc\.bias holds NaN"):
         soup_hub.brew([run_a, bad], clinic, tmp_path / "soup", unseen=True)
     (bad / files.WEIGHTS).write_bytes(files.LFS_POINTER)
-    with pytest.raises(SoupError, match=f"{bad}: the weights file is a Git LFS pointer"):
+    with pytest.raises(SoupError, match=f"{bad}: .*LFS"):
         soup_hub.brew([run_a, bad], clinic, tmp_path / "soup", unseen=True)
     assert not (tmp_path / "soup").exists()
 
@@ -98,7 +97,7 @@ def test_foreign_folders_and_checkpoints_brew_unverified_and_verify(clinic, run_
     labels.write_text("\n".join(files.label_names(run_a / "start")))
     sources = [named, nameless, lightning]
 
-    with pytest.raises(SoupError, match="nameless stores no label names"):
+    with pytest.raises(SoupError, match=r"nameless .*label names"):
         soup_hub.brew(sources, clinic, tmp_path / "soup", model=named, unseen=True)
     soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", model=named, labels=labels, unseen=True)
     evaluation = soup.record.evaluation

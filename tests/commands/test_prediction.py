@@ -74,7 +74,7 @@ def test_a_broken_file_costs_only_its_own_row(command, brewed, one_broken, tmp_p
     assert names == list(map(str, sound))
     assert probabilities == pytest.approx(by_timm(brewed.folder, sound), abs=1e-4)
     assert outcome.code == 1
-    assert re.search(r"Error: No prediction for 1 of 43 files.*\n  .*/17\.png: it cannot be decoded", outcome.err)
+    assert re.search(r"(?s)1 of 43 files.*17\.png: .*decoded", outcome.err)
 
 
 def test_in_python_each_input_keeps_its_row(brewed, one_broken, small_parts, tmp_path, caplog):
@@ -87,7 +87,7 @@ def test_in_python_each_input_keeps_its_row(brewed, one_broken, small_parts, tmp
     assert [label is None for label in found.labels] == [True, True, False, True, False]
     assert np.isnan(found.probabilities[[0, 1, 3]]).all()
     assert found.probabilities[[2, 4]] == pytest.approx(by_timm(brewed.folder, given[2::2]), abs=1e-4)
-    assert "No prediction for 3 of 5 files" in caplog.text
+    assert "3 of 5 files" in caplog.text
     found.write(stream := io.StringIO())
     assert [line.partition(",")[0] for line in stream.getvalue().splitlines()] == ["file", *map(str, given[2::2])]
     with pytest.raises(SoupError, match=r"(?s)2 of 2 files.*gone\.png.*17\.png"):

@@ -6,6 +6,7 @@ import torch
 from soup_hub.methods.pool import Pool
 from soup_hub.models.averaging import START
 from soup_hub.scoring.criterion import Criterion
+from soup_hub.tasks.classification import CLASSIFICATION
 
 
 def pool_of(states, forward, labels, parameters, *, start=None, legs=None, select_by="accuracy", **options) -> Pool:
@@ -25,7 +26,7 @@ def pool_of(states, forward, labels, parameters, *, start=None, legs=None, selec
 
     return Pool(
         logits=np.stack([run(state) for state in states]),
-        criterion=Criterion(labels, select_by),
+        criterion=Criterion(CLASSIFICATION, labels, select_by),
         legs=tuple(legs or "a" * len(states)),
         parameters=tuple(parameters),
         read=read,
@@ -36,7 +37,7 @@ def pool_of(states, forward, labels, parameters, *, start=None, legs=None, selec
 
 
 def by_accuracy(labels):
-    return Criterion(np.asarray(labels), "accuracy")
+    return Criterion(CLASSIFICATION, np.asarray(labels), "accuracy")
 
 
 def margin_logits(margins: torch.Tensor) -> torch.Tensor:

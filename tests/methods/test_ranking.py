@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soup_hub.methods.ranking import best_single, diversity, pareto_fronts, rank
+from soup_hub.methods.ranking import best_single, pareto_fronts, rank
 from soup_hub.scoring.criterion import Criterion
+from soup_hub.tasks.classification import CLASSIFICATION
 from tests.methods.pools import by_accuracy
 
 # The DDWA paper's Tables 4 and 5, by snapshot. SCAN: accuracy and diversity. BreakHis: their ranks,
@@ -20,6 +21,10 @@ SCAN = {
     30: (0.855, 0.157),
 }
 BREAKHIS = {39: (1, 1), 42: (2, 2), 18: (4, 3), 15: (3, 4), 27: (6, 5), 57: (5, 7), 54: (9, 8), 24: (8, 9)}
+
+
+def diversity(logits, criterion):
+    return criterion.diversity(logits)
 
 
 def voting(votes, classes=2):
@@ -98,6 +103,6 @@ def test_the_best_single_is_the_most_accurate_then_the_lowest_in_loss():
 def test_a_rare_class_weighs_as_much_in_score_and_diversity():
     logits, labels = voting([[0, 0, 0, 0, 0], [0, 0, 1, 1, 1]]), np.array([0, 0, 0, 0, 1])
     assert best_single(logits, by_accuracy(labels)) == 0
-    found = rank(logits, Criterion(labels, "balanced-accuracy"))
+    found = rank(logits, Criterion(CLASSIFICATION, labels, "balanced-accuracy"))
     assert (found.order.tolist(), found.score.tolist()) == ([1, 0], [0.5, 0.75])
     assert found.diversity == pytest.approx([2 / 8 / 4, 1 / 2 / 4])  # a lone right vote is worth a quarter

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from soup_hub.scoring.barriers import DEFAULT_POINTS, barrier, check_walls, tolerance
+from soup_hub.scoring.barriers import DEFAULT_POINTS, barrier, basin_shape, tolerance
 
 G = [-0.5, 0, 0.5, 1, 1.5]
 
@@ -36,7 +36,7 @@ def test_tolerance_has_a_floor(errors):
 
 
 def test_a_flat_valley_with_steep_sides_is_a_basin():
-    found = check_walls(G, [2.0, 1.1, 0.8, 1.1, 1.5], [[1.2, 1.6], [1.3, 1.3]])
+    found = basin_shape(G, [2.0, 1.1, 0.8, 1.1, 1.5], [[1.2, 1.6], [1.3, 1.3]])
     assert (found.mean_loss, found.variation, found.epsilon) == pytest.approx((1, 0.4 / 3, 0.4 / 3))
     assert (*found.rise_past_edges, *found.rise_under_noise) == pytest.approx((1, 0.5, 0.4, 0.3))
     assert (found.flat_inside, found.rises_past_edges, found.rises_under_noise) == (True, True, True)
@@ -46,15 +46,15 @@ def test_a_flat_valley_with_steep_sides_is_a_basin():
     ("epsilon", "expected"), [(0.1, (False, True, True)), (0.2, (True, True, False)), (0.3, (True, False, False))]
 )
 def test_each_condition_is_held_against_a_given_epsilon(epsilon, expected):
-    found = check_walls(G, [2.0, 1.1, 0.8, 1.1, 1.5], [[1.2, 1.6], [1.3, 1.3]], epsilon)
+    found = basin_shape(G, [2.0, 1.1, 0.8, 1.1, 1.5], [[1.2, 1.6], [1.3, 1.3]], epsilon)
     assert (found.flat_inside, found.rises_past_edges, found.rises_under_noise) == expected
 
 
 def test_a_plain_is_no_basin():
-    found = check_walls(G, [1] * 5, [[1], [1]])
+    found = basin_shape(G, [1] * 5, [[1], [1]])
     assert (found.rises_past_edges, found.rises_under_noise) == (False, False)
 
 
 def test_an_edge_that_was_not_sampled_gives_no_verdict():
-    found = check_walls(G[1:], [1, 1, 1, 3], [[2], [2]])
+    found = basin_shape(G[1:], [1, 1, 1, 3], [[2], [2]])
     assert (found.rise_past_edges, found.rises_past_edges) == ((None, 2), None)

@@ -7,16 +7,15 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from soup_hub.scoring.assessment import measure
-from soup_hub.scoring.logits import probabilities
 from soup_hub.store.files import dump_record, parse_record
 from soup_hub.store.results import SPARSE, Metrics
 from soup_hub.store.soups import SoupRecord
+from soup_hub.tasks.classification import CLASSIFICATION
 
 
 @pytest.fixture
 def metrics():
-    return measure(np.eye(3)[[0, 0, 2, 1]], [0, 0, 2, 2], ["a", "b", "c"])
+    return CLASSIFICATION.measure(np.eye(3)[[0, 0, 2, 1]], [0, 0, 2, 2], ["a", "b", "c"])
 
 
 def test_a_dump_is_dense_unless_asked_and_both_forms_are_read(metrics):
@@ -51,9 +50,11 @@ def test_a_malformed_matrix_is_refused(metrics, fields):
 
 def test_many_classes_cost_no_more_than_their_probabilities():
     rng = np.random.default_rng(0)
-    scores, labels = probabilities(rng.normal(size=(300, 2000))), rng.integers(100, size=300)
+    scores, labels = CLASSIFICATION.probabilities(rng.normal(size=(300, 2000))), rng.integers(100, size=300)
     tracemalloc.start()
-    stored = measure(scores, labels, list(map(str, range(2000)))).model_dump_json(indent=1, context=SPARSE)
+    stored = CLASSIFICATION.measure(scores, labels, list(map(str, range(2000)))).model_dump_json(
+        indent=1, context=SPARSE
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < scores.nbytes

@@ -7,9 +7,10 @@ from sklearn.metrics import roc_auc_score
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.leaks import Scorable
+from soup_hub.metrics.curves import area_within
 from soup_hub.report import caveats
 from soup_hub.scoring.assessment import assess
-from soup_hub.scoring.sites import area_within, site_effect
+from soup_hub.scoring.site_effects import site_effect
 
 NORTH = np.arange(40) < 20
 ILL = (np.arange(40) % 20 < 17) == NORTH  # 85% in the north, 15% in the south

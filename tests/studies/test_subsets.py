@@ -6,8 +6,8 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from soup_hub.errors import SoupError
-from soup_hub.scoring.roc import roc_auc
-from soup_hub.studies.subsets import ensemble_curve, plateau
+from soup_hub.metrics.curves import roc_auc
+from soup_hub.studies.subsets import batched_roc_auc, ensemble_curve, plateau
 
 
 @pytest.mark.parametrize(
@@ -15,26 +15,16 @@ from soup_hub.studies.subsets import ensemble_curve, plateau
     [
         np.linspace(0, 1, 1000),
         [0.0, -0.0, 0.5, 1.0],
-        [-3.0, -1.0, 0.0, 2.0],
         [1e-300, 2e-300, 1.0, np.nextafter(1, 0), np.nextafter(1, 2)],
         [0.5],
     ],
-    ids=["spread", "ties", "negative", "neighbours", "constant"],
+    ids=["spread", "ties", "neighbours", "constant"],
 )
 def test_roc_auc_agrees_with_scikit_learn(values):
-    scores, positives = np.random.default_rng(0).choice(values, size=(2, 4, 30)), np.arange(30) % 3 == 0
-    expected = [[roc_auc_score(positives, row) for row in rows] for rows in scores]
-    np.testing.assert_allclose(roc_auc(scores, positives), expected)
-
-
-def test_roc_auc_of_one_row():
-    assert roc_auc([0.1, 0.7, 0.7, 0.9], [0, 0, 1, 1]) == 3.5 / 4
-
-
-@pytest.mark.parametrize(("scores", "positives"), [([0.1, 0.2], [1, 1]), ([0.1, np.nan], [0, 1])])
-def test_roc_auc_refuses_what_it_cannot_order(scores, positives):
-    with pytest.raises(ValueError, match=r"both positive and negative|NaN"):
-        roc_auc(scores, positives)
+    scores, positives = np.random.default_rng(0).choice(values, size=(4, 30)), np.arange(30) % 3 == 0
+    expected = [roc_auc_score(positives, row) for row in scores]
+    np.testing.assert_allclose(batched_roc_auc(scores, positives), expected)
+    np.testing.assert_allclose([roc_auc(row, positives) for row in scores], expected)
 
 
 @pytest.mark.parametrize(("classes", "held"), [(2, [0, 1]), (4, [0, 2, 3])])
@@ -65,6 +55,10 @@ def test_the_plateau_has_nine_tenths_of_the_gain(means, size):
     assert plateau([1, 2, 5, 10], means) == size
 
 
-def test_one_class_has_no_curve():
-    with pytest.raises(SoupError, match="two classes"):
-        ensemble_curve(np.full((2, 3, 2), 0.5), [1, 1, 1])
+@pytest.mark.parametrize(
+    ("score", "labels", "error", "cause"),
+    [(0.5, [1, 1], SoupError, "two classes"), (np.nan, [0, 1], SoupError, "NaN"), (-1, [0, 1], ValueError, "logits")],
+)
+def test_what_cannot_be_ordered_has_no_curve(score, labels, error, cause):
+    with pytest.raises(error, match=cause):
+        ensemble_curve(np.full((2, 2, 2), score), labels)

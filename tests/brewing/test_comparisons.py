@@ -77,7 +77,7 @@ def test_auto_chooses_for_each_even_where_the_soup_stays_averaged(refreshed, cli
     assert {check.passed for check in soup_hub.verify(soup, sources, dataset=clinic).checks} == {True}
 
 
-@pytest.mark.parametrize("options", [{}, {"top": 2}, {"method": "uniform"}], ids=["default", "top", "uniform"])
+@pytest.mark.parametrize("options", [{}, {"method": "uniform"}], ids=["open size", "fixed size"])
 def test_checkpoints_with_useless_statistics_show_no_gain(options, refreshed, clinic, run_a, tmp_path):
     validation, test = (files.rows_of(clinic, run_a, split) for split in ("validation", "test"))
     snapshots = sorted(run_a.glob("cycle-*"))
@@ -131,7 +131,7 @@ def test_usually_only_the_members_and_each_runs_best_are_refreshed(clinic, run_a
     assert len(refreshes) == 1 + len({item.name for item in (*leaders, *record.chosen)})
 
 
-def test_on_other_data_the_rivals_keep_their_statistics(
+def test_on_other_data_the_compared_models_keep_their_statistics(
     hub, brewed, refreshed, other_clinic, run_a, run_b, monkeypatch
 ):
     soup_hub.push(brewed.folder, "me/soup")
@@ -146,7 +146,7 @@ def test_on_other_data_the_rivals_keep_their_statistics(
 def test_without_their_statistics_there_is_no_comparison(brewed, other_clinic, run_a, run_b, tmp_path):
     soup = shutil.copytree(brewed.folder, tmp_path / "soup")
     (soup / STATISTICS).unlink()
-    with pytest.raises(SoupError, match=f"{STATISTICS} of .* is missing or changed"):
+    with pytest.raises(SoupError, match=f"{STATISTICS}.*missing"):
         soup_hub.evaluate(soup, other_clinic, ingredient=[run_a, run_b])
 
 

@@ -11,6 +11,7 @@ from soup_hub.data.inputs import EvalSet
 from soup_hub.data.leaks import Scorable, scorable
 from soup_hub.data.split_data import SplitData
 from soup_hub.methods import METHODS
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.models.averaging import State
 from soup_hub.models.building import load_with_timm
 from soup_hub.models.weights import file_digest, write_soup_model
@@ -22,16 +23,15 @@ from soup_hub.report.cards import read_card, write_soup_card
 from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.assessment import assess
+from soup_hub.scoring.clinical import decisions_on, figures_on
 from soup_hub.scoring.evaluator import ingredient_logits
-from soup_hub.scoring.logits import probabilities
-from soup_hub.scoring.metrics import figure, metric_name
 from soup_hub.scoring.passes import Scorer, measure_cost
-from soup_hub.scoring.thresholds import decisions_on, figures_on
 from soup_hub.store.base import versions
 from soup_hub.store.disk import atomic
 from soup_hub.store.files import CONFIG, SOUP_INDEX, dump_record
 from soup_hub.store.hashes import write_hashes
 from soup_hub.store.soups import BrewSettings, SoupRecord
+from soup_hub.tasks import task_of
 
 
 def write_soup(
@@ -45,7 +45,7 @@ def write_soup(
     kept: Kept,
 ) -> SoupRecord:
     folder, validation, origins = Path(options.output), choice.validation, choice.scored.origins
-    rivals = calibration.rivals
+    rivals = calibration.comparisons
     refreshed = choice.winner.refreshed or bool(rivals.refreshed)
     history = data.history("the validation split", origins, validation.draw if refreshed else None, choosing.cohort)
     part, inputs = choosing, validation.inputs
@@ -60,14 +60,14 @@ def write_soup(
 
     terms = choose_terms(options.license, choice.members, data.cohort)
     config = validation.config.model_copy(update={"license": terms.license})
-    by_size = probabilities(choice.scored.logits()[choice.ranking.order]).cumsum(axis=0)
+    by_size = task_of(config).probabilities(choice.scored.logits()[choice.ranking.order]).cumsum(axis=0)
 
     def write() -> SoupRecord:
         with atomic(folder) as draft:
             digest = write_soup_model(draft, config, weights, calibration.threshold)
             scorer = Scorer(config, alone=True)
             shipped = load_with_timm(draft).to(scorer.device)
-            soup = probabilities(scorer.run(shipped, inputs))
+            soup = task_of(config).probabilities(scorer.run(shipped, inputs))
             clinical = figures_on(
                 part.cohort,
                 soup,
@@ -101,7 +101,7 @@ def write_soup(
                 batchnorm="refresh" if choice.winner.refreshed else "average" if validation.has_batchnorm else "none",
                 trials=choice.trials,
                 ensemble_by_size=tuple(
-                    figure(metric_name(settings.select_by), each, validation.labels) for each in by_size
+                    task_of(config).figure(metric_name(settings.select_by), each, validation.labels) for each in by_size
                 ),
                 validation_samples=len(choosing.cohort),
                 validation_status=choosing.status,

@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from soup_hub.brewing.calibration import calibrate, check_threshold, with_temperature
+from soup_hub.brewing.calibration import calibrate, check_clinical, check_threshold, with_temperature
 from soup_hub.brewing.destinations import check_places, holding_output
 from soup_hub.brewing.gathering import Gathered, gather
 from soup_hub.brewing.kept_settings import Kept, keep
-from soup_hub.brewing.probes import against_probe
 from soup_hub.brewing.scores import score
 from soup_hub.brewing.screening import screen_basins, screen_duplicates, screen_leaks
-from soup_hub.brewing.selection import select, size_is_open
+from soup_hub.brewing.selection import against_probe, select, size_is_open
 from soup_hub.brewing.writing import write_soup
 from soup_hub.data.opening import open_cohort
 from soup_hub.data.split_data import open_split
@@ -28,7 +27,6 @@ from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_before_work, push_folder
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
-from soup_hub.scoring.thresholds import check_clinical
 from soup_hub.store.shown import Shown
 from soup_hub.store.soups import BrewSettings, Candidate, SoupRecord
 from soup_hub.studies.report_folder import read_figures

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from soup_hub.brewing.calibration import check_clinical
 from soup_hub.brewing.destinations import check_output, check_replacing
 from soup_hub.brewing.kept_settings import Kept, keep, soup_in
 from soup_hub.commands.brew import Soup, brew, brew_settings
@@ -29,7 +30,6 @@ from soup_hub.report.predictions import check_predictions_file, write_prediction
 from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
-from soup_hub.scoring.thresholds import check_clinical
 from soup_hub.sources.opening import open_model
 from soup_hub.store.disk import exclusive, write_bytes
 from soup_hub.store.files import FOLDS_INDEX, SOUP_FOLDER

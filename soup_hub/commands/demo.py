@@ -16,6 +16,7 @@ from soup_hub.options.keywords import takes
 from soup_hub.options.training import DemoOptions
 from soup_hub.store.disk import atomic
 from soup_hub.store.shown import Shown
+from soup_hub.tasks.classification import CLASSIFICATION
 
 log = logging.getLogger("soup_hub")
 
@@ -54,8 +55,9 @@ def demo(options: DemoOptions) -> Demo:
     files = sorted((data / "test").glob("*/*.png"))
     with torch.no_grad():
         outputs = model(torch.stack([transform(Image.open(file).convert("RGB")) for file in files]))
-    names = model.pretrained_cfg["label_names"]  # type: ignore[index]
-    right = [names[index] == file.parent.name for index, file in zip(outputs.argmax(1).tolist(), files, strict=True)]
+    names: list[str] = model.pretrained_cfg["label_names"]  # type: ignore[index, assignment]
+    answers = CLASSIFICATION.names(CLASSIFICATION.decide(outputs.numpy()), names)
+    right = [answer == file.parent.name for answer, file in zip(answers, files, strict=True)]
     return Demo(soup, sum(right) / len(right))
 
 

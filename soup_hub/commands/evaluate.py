@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.brewing.comparisons import Rivals, best_of, stored_rivals, treat
-from soup_hub.brewing.prevalence import assumed_by
+from soup_hub.brewing.calibration import assumed_by, check_clinical
+from soup_hub.brewing.comparisons import Comparisons, best_of, choose_statistics, stored_comparisons
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.data.leaks import Scorable, seen_rows, with_relatives
 from soup_hub.data.split_data import SplitData, open_split
 from soup_hub.errors import SoupError
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.options.data import DataOptions
 from soup_hub.options.evaluation import EvaluateOptions
 from soup_hub.options.keywords import several, takes
@@ -26,25 +27,18 @@ from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.predictions import check_predictions_file, write_predictions
 from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.assessment import assess
+from soup_hub.scoring.clinical import decisions_on, figures_on
 from soup_hub.scoring.ensembles import common_labels, joint_probabilities, model_logits, open_models
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
-from soup_hub.scoring.metrics import metric_name
-from soup_hub.scoring.thresholds import (
-    as_soup,
-    check_clinical,
-    decision_rule,
-    decisions_on,
-    figures_on,
-    pick_threshold,
-    positive_units,
-)
+from soup_hub.scoring.thresholds import as_soup, decision_rule, pick_threshold, positive_units
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients, rival_candidates
 from soup_hub.store.results import COMPARISONS, RIVALS, Difference, Evaluation, RivalName, Threshold
 from soup_hub.store.soups import SoupRecord
 from soup_hub.studies.report_folder import ReportFolder
+from soup_hub.tasks import task_of
 
 log = logging.getLogger("soup_hub")
 
@@ -116,7 +110,9 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
 
 
 def _probabilities(members: Sequence[Ingredient], cohort: Cohort, data: SplitData, options: EvaluateOptions) -> NDArray:
-    return joint_probabilities(model_logits(members, cohort, whole=data.cohort, cache=False), options.combine)
+    return joint_probabilities(
+        task_of(cohort), model_logits(members, cohort, whole=data.cohort, cache=False), options.combine
+    )
 
 
 def _threshold(
@@ -226,7 +222,9 @@ def _compared(
         return {}
     try:
         found = find_ingredients(soup, wanted, sources)
-        rivals = _treated_now(soup, record, found, whole) if record.old_verdict else stored_rivals(soup, record, found)
+        rivals = (
+            _treated_now(soup, record, found, whole) if record.old_verdict else stored_comparisons(soup, record, found)
+        )
         return rivals.probabilities(Evaluator(soup.config, scored, whole).measure) if rivals else {}
     except SoupError as error:
         if sources:
@@ -235,7 +233,9 @@ def _compared(
         return {}
 
 
-def _treated_now(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredient], whole: Cohort) -> Rivals | None:
+def _treated_now(
+    soup: Ingredient, record: SoupRecord, found: Sequence[Ingredient], whole: Cohort
+) -> Comparisons | None:
     """Format 1 gave the rivals no choice of statistics. Only the splits that the soup's came from may make it."""
     if all(whole.split(split).digest == record.data.digests.get(split) for split in ("train", "validation")):
         validation = Evaluator(
@@ -245,10 +245,10 @@ def _treated_now(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredien
             record.settings.batchnorm,
             select_by=record.settings.select_by,
         )
-        treated = [treat(item, validation.measure(item), validation) for item in found]
-        return Rivals(best_of(treated, validation), treated[1:])
+        treated = [choose_statistics(item, validation.measure(item), validation) for item in found]
+        return Comparisons(best_of(treated, validation), treated[1:])
     if record.batchnorm != "refresh":
-        return stored_rivals(soup, record, found)
+        return stored_comparisons(soup, record, found)
     log.warning(
         "The soup is scored without its ingredients: it has refreshed BatchNorm statistics, and soup_hub 0.1.0 kept "
         "none for them. Brew it again for a fair comparison on this data."

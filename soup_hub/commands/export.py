@@ -25,7 +25,7 @@ from soup_hub.options.exporting import ExportOptions
 from soup_hub.options.keywords import takes
 from soup_hub.processes import join, on_main
 from soup_hub.scoring.ensembles import common_labels, open_models
-from soup_hub.scoring.precision import true_float32
+from soup_hub.scoring.passes import true_float32
 from soup_hub.scoring.thresholds import decision_rule
 from soup_hub.sources.given import GivenSettings
 from soup_hub.store.config import ModelConfig

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from soup_hub.brewing.calibration import with_temperature
-from soup_hub.brewing.comparisons import STATISTIC_KEYS, Rival, holds_statistics, soup_file, stored_rivals
+from soup_hub.brewing.comparisons import STATISTIC_KEYS, ComparedModel, holds_statistics, soup_file, stored_comparisons
 from soup_hub.cross_validation.out_of_fold import pool_folds, predict_folds, suit_threshold
 from soup_hub.data.cutting import without_validation
 from soup_hub.data.leaks import scorable, seen_rows
@@ -29,9 +29,9 @@ from soup_hub.processes import join
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.parsing import decode_card
 from soup_hub.scoring.assessment import assess
+from soup_hub.scoring.clinical import figures_on
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import probabilities
-from soup_hub.scoring.thresholds import decision_rule, figures_on
+from soup_hub.scoring.thresholds import decision_rule
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import open_model
 from soup_hub.sources.pinned import READ_OTHERWISE, find_ingredients, fold_sources, rival_candidates
@@ -40,6 +40,7 @@ from soup_hub.store.files import CARD, CONFIG, FOLD_RUN, STATISTICS, WEIGHTS
 from soup_hub.store.results import COMPARISONS, SPARSE, Evaluation
 from soup_hub.store.shown import Shown
 from soup_hub.store.soups import Candidate, SoupRecord
+from soup_hub.tasks import task_of
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,8 @@ def _data_checks(
     yield Check("Data", True, f"the {card.samples} {card.split} samples are those that the card scored")
 
     evaluator, train = Evaluator(config, part.cohort, data.cohort), data.cohort.split("train")
-    rivals = stored_rivals(soup, record, found)
-    models = [Rival(soup, {key: state[key] for key in refreshed})] * bool(refreshed) + rivals.refreshed
+    rivals = stored_comparisons(soup, record, found)
+    models = [ComparedModel(soup, {key: state[key] for key in refreshed})] * bool(refreshed) + rivals.refreshed
     if models and train.digest != record.data.digests.get("train"):
         yield Check("BatchNorm statistics", None, "the train split is not the one that they were measured on")
     elif models:
@@ -171,7 +172,7 @@ def _data_checks(
         yield _check("BatchNorm statistics", "they agree with a new refresh to 1%", differing)
 
     compared = rivals.probabilities(lambda item, statistics: evaluator.run({**evaluator.read(item), **statistics}))
-    scores, clinical = probabilities(evaluator.run(state)), None
+    scores, clinical = task_of(config).probabilities(evaluator.run(state)), None
     if card.clinical:
         positive = card.clinical.positive if card.clinical.positive in part.cohort.label_names else None
         clinical = figures_on(part.cohort, scores, positive, decision_rule([soup]), picked_here=card.used_for_selection)
@@ -223,7 +224,7 @@ def _pooled_checks(
     yield Check("Data", True, f"the {card.samples} samples of the folds are those that the card scored")
     if refreshed:
         differing = _stale_statistics(
-            Rival(soup, {key: state[key] for key in refreshed}), Evaluator(config, cohort, cohort)
+            ComparedModel(soup, {key: state[key] for key in refreshed}), Evaluator(config, cohort, cohort)
         )
         yield _check("BatchNorm statistics", "they agree with a new refresh to 1%", differing)
 
@@ -239,7 +240,7 @@ def _pooled_checks(
     faults = []
     if record.has_caveats:
         learned = Evaluator(config, pooled.cohort, cohort)
-        pooled, check = suit_threshold(pooled, lambda: probabilities(learned.run(state)))
+        pooled, check = suit_threshold(pooled, lambda: task_of(config).probabilities(learned.run(state)))
         then, now = ({"threshold_check": each and each.model_dump()} for each in (stated.threshold_check, check))
         faults = _differing(then, now, card.samples)
     yield from _site_checks(card, pooled.evaluation)
@@ -253,7 +254,7 @@ def _pooled_checks(
         faults.append(f"the figures are {pooled.evaluation.status}, not {card.status}")
     if stated.test:
         part = scorable(cohort, "test", [history_of(soup.origin, cohort)])
-        scores = probabilities(Evaluator(config, part.cohort, cohort).run(state))
+        scores = task_of(config).probabilities(Evaluator(config, part.cohort, cohort).run(state))
         clinical = figures_on(part.cohort, scores, positive, aim, picked_here=False)
         measured = assess(
             part, scores, select_by=record.settings.select_by, clinical=clinical, whole=cohort, site_column=column
@@ -298,7 +299,7 @@ def _differing(recorded: dict, measured: dict, samples: int, skipped: Sequence[s
     ]
 
 
-def _stale_statistics(model: Rival, evaluator: Evaluator) -> list[str]:
+def _stale_statistics(model: ComparedModel, evaluator: Evaluator) -> list[str]:
     """They come from forward passes, whose last digits depend on the hardware."""
     stated, again = model.statistics, evaluator.statistics(evaluator.read(model.ingredient))
     return [

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from soup_hub.brewing.calibration import with_temperature
+from soup_hub.brewing.calibration import assumed_prevalence, with_temperature
 from soup_hub.brewing.destinations import carry_over
 from soup_hub.brewing.kept_settings import Kept
-from soup_hub.brewing.prevalence import assumed_prevalence
 from soup_hub.cross_validation.final_model import FinalModel
 from soup_hub.cross_validation.out_of_fold import Pooled, suit_threshold
 from soup_hub.cross_validation.planning import Plan
@@ -21,14 +20,14 @@ from soup_hub.options.keywords import several
 from soup_hub.publishing.terms import choose_terms
 from soup_hub.report.cards import read_card, write_soup_card
 from soup_hub.scoring.assessment import assess
-from soup_hub.scoring.logits import probabilities
+from soup_hub.scoring.clinical import figures_on
 from soup_hub.scoring.passes import Scorer, measure_cost
-from soup_hub.scoring.thresholds import figures_on
 from soup_hub.store.base import versions
 from soup_hub.store.disk import atomic
 from soup_hub.store.files import CONFIG, SOUP_INDEX, dump_record
 from soup_hub.store.hashes import write_hashes
 from soup_hub.store.soups import BrewSettings, Folds, SoupRecord
+from soup_hub.tasks import task_of
 
 
 def write_final(
@@ -45,7 +44,7 @@ def write_final(
     state = with_temperature(final.state, whole.config, pooled.temperature)
     learned = EvalSet(pooled.cohort, whole.config.preprocessing)
     pooled, check = suit_threshold(
-        pooled, lambda: probabilities(Scorer(whole.config, alone=True).logits(state, learned))
+        pooled, lambda: task_of(whole.config).probabilities(Scorer(whole.config, alone=True).logits(state, learned))
     )
     terms = choose_terms(options.license, members, plan.cohort)
     config = whole.config.model_copy(update={"license": terms.license})
@@ -58,7 +57,7 @@ def write_final(
         shipped = load_with_timm(draft).to(scorer.device)
         inputs, test = EvalSet(plan.test.cohort if plan.test else pooled.cohort, config.preprocessing), None
         if plan.test and clinical:
-            scores, subgroups = probabilities(scorer.run(shipped, inputs)), several(options.subgroup)
+            scores, subgroups = task_of(config).probabilities(scorer.run(shipped, inputs)), several(options.subgroup)
             figures = figures_on(
                 inputs.cohort, scores, clinical.positive, pooled.threshold, picked_here=False, subgroups=subgroups
             )

@@ -10,12 +10,11 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import precision_recall_curve, roc_curve
 
+from soup_hub.metrics.curves import average_precision, roc_auc
 from soup_hub.report.canvas import canvas, short_labels
 from soup_hub.report.numbers import decimal
-from soup_hub.scoring.average_precision import average_precision
-from soup_hub.scoring.logits import class_weights
-from soup_hub.scoring.roc import roc_auc
 from soup_hub.store.results import Finding
+from soup_hub.tasks.classification import CLASSIFICATION
 
 _MOST_CURVES = 10  # as many as there are distinct colours
 _BINS = 10
@@ -124,7 +123,7 @@ def reliability_figure(
     """Of the `positive` class, or else the predicted one. `balanced` probabilities get a curve on their own terms."""
     scores, truth = np.asarray(probabilities), np.asarray(labels)
     if positive is None:
-        stated, happened = scores.max(axis=1), scores.argmax(axis=1) == truth
+        stated, happened = scores.max(axis=1), CLASSIFICATION.correct(scores, truth)
         xlabel, ylabel = "Probability of the predicted class", "Share that is right"
     else:
         index = label_names.index(positive)
@@ -133,8 +132,8 @@ def reliability_figure(
     bins = np.linspace(0, 1, _BINS + 1)[1:-1].searchsorted(stated)
     counts = np.bincount(bins, minlength=_BINS)
     weightings = {"As scored": np.ones(len(truth))}
-    if balanced and np.ptp(class_weights(truth)):
-        weightings["With classes equally common,\nas the model assumes"] = class_weights(truth)
+    if balanced and np.ptp(CLASSIFICATION.balancing_weights(truth)):
+        weightings["With classes equally common,\nas the model assumes"] = CLASSIFICATION.balancing_weights(truth)
     with canvas(path, 5.6, 5.8) as figure:
         axes, below = figure.subplots(2, sharex=True, height_ratios=[4, 1])
         for label, weights in weightings.items():

@@ -7,10 +7,10 @@ import numpy as np
 from pandas import Categorical, DataFrame, factorize
 
 from soup_hub.errors import SoupError
+from soup_hub.metrics.class_metrics import METRICS
 from soup_hub.report.clinical_tables import by_rule, diagnosed
 from soup_hub.report.text import encodable, one_line
 from soup_hub.report.views import for_class, view_of
-from soup_hub.scoring.metrics import METRICS
 from soup_hub.store.results import RIVALS, Decisions, Evaluation, Finding, Interval, Rules
 from soup_hub.store.runs import RunRecord, Snapshot
 from soup_hub.store.soups import Candidate, Folds, SoupRecord

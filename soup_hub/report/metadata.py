@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from huggingface_hub import EvalResult, ModelCardData
 
+from soup_hub.metrics.class_metrics import METRICS
 from soup_hub.report.text import Verbatim
 from soup_hub.report.wording import metric_title
-from soup_hub.scoring.metrics import METRICS
 from soup_hub.store.files import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG
 from soup_hub.store.licenses import LISTED_LICENSES, as_license_name
 from soup_hub.store.results import OUT_OF_FOLD

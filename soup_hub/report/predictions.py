@@ -9,6 +9,7 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.report.text import write_csv
 from soup_hub.store.disk import real_path
+from soup_hub.tasks import task_of
 
 
 def check_predictions_file(file: Path, fix: str = "Choose another --predictions file.") -> None:
@@ -22,8 +23,12 @@ def check_predictions_file(file: Path, fix: str = "Choose another --predictions 
 
 def write_predictions(file: Path, cohort: Cohort, scores: NDArray, folds: NDArray | None = None) -> None:
     """`scores` are (N, C) probabilities, and `folds` (N,) names."""
-    names = np.array(cohort.label_names)
-    columns = [("file", cohort.names), ("label", names[cohort.labels]), ("predicted", names[scores.argmax(axis=1)])]
+    task, names = task_of(cohort), cohort.label_names
+    columns: list[tuple[str, NDArray | list[str]]] = [
+        ("file", cohort.names),
+        ("label", task.names(cohort.labels, names)),
+    ]
+    columns += [("predicted", task.names(task.decide(scores), names))]
     columns += [] if cohort.groups is None else [(cohort.group_column or "", cohort.groups)]
     columns += [] if folds is None else [("fold", folds)]
     rows = (

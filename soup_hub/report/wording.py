@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from soup_hub.metrics.class_metrics import METRICS, metric_name
 from soup_hub.options.shared import SelectBy
 from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
-from soup_hub.scoring.metrics import METRICS, metric_name
 from soup_hub.store.results import (
     OUT_OF_FOLD,
     Decisions,

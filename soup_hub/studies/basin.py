@@ -20,16 +20,16 @@ from soup_hub.report.study_figures import path_figure
 from soup_hub.report.templates import render
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table, split_caption
-from soup_hub.scoring.barriers import Walls, check_walls
+from soup_hub.scoring.barriers import BasinShape, basin_shape
 from soup_hub.scoring.ensembles import common_labels, open_models
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import loss
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.results import Scope
 from soup_hub.store.shown import Shown
 from soup_hub.studies.interpolation import POINT_COLUMNS, Interpolation, barrier_table, grid, interpolate
 from soup_hub.studies.report_folder import REPORT, ReportFolder, read_figures
+from soup_hub.tasks.classification import CLASSIFICATION
 
 log = logging.getLogger("soup_hub")
 
@@ -41,7 +41,7 @@ class Basin(Shown):
     b: str  # at g = 0
     scope: Scope
     path: Interpolation
-    walls: Walls
+    walls: BasinShape
     distance: float  # between the two models' parameters
     noise_deviation: float  # of the Gaussian noise on each parameter
     figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
@@ -86,7 +86,7 @@ def basin(options: BasinOptions) -> Basin:
     path = interpolate(evaluator, first, second, g, options.tau)
     deviation = options.noise * distance / math.sqrt(count)
     noisy = [_noisy_losses(evaluator, end, deviation, options, path.batchnorm == "refresh") for end in (second, first)]
-    walls = check_walls(g, [math.inf if value is None else value for value in path.loss], noisy)
+    walls = basin_shape(g, [math.inf if value is None else value for value in path.loss], noisy)
     result = Basin(folder.path, first.shown, second.shown, part.scope, path, walls, distance, deviation)
     on_main(lambda: _write(folder, result, options))
     return replace(result, figures=read_figures(folder.path))
@@ -109,11 +109,13 @@ def _noisy_losses(
         noisy = dict(state)
         for key in parameter_keys(evaluator.config):
             noisy[key] = state[key] + deviation * torch.randn(state[key].shape, generator=generator)
-        losses.append(loss(evaluator.run(evaluator.refreshed(noisy) if refreshed else noisy), evaluator.labels))
+        losses.append(
+            CLASSIFICATION.loss(evaluator.run(evaluator.refreshed(noisy) if refreshed else noisy), evaluator.labels)
+        )
     return losses
 
 
-def _wall_table(check: Walls) -> Table:
+def _wall_table(check: BasinShape) -> Table:
     holds = {True: "yes", False: "no", None: "not sampled: pass --beyond"}
     needed = f"at least {decimal(2 * check.epsilon)}"
     return ["Rise over the mean loss", "At B", "At A", "Needed", "Holds"], [

@@ -9,6 +9,7 @@ from soup_hub.studies.measurements import Pair
 from soup_hub.studies.members import CURVE_COLUMNS
 from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison
 from soup_hub.studies.summaries import COMPARED
+from soup_hub.tasks.classification import CLASSIFICATION
 
 Rows = Iterator[tuple[object, ...]]
 
@@ -110,7 +111,7 @@ def _choices(comparison: SoupComparison) -> Rows:
 def _predictions(comparison: SoupComparison) -> Rows:
     test, names = comparison.test, comparison.test.label_names
     for row in comparison.rows:
-        for seed, votes in zip(comparison.seeds, row.probabilities.argmax(axis=-1), strict=True):
+        for seed, votes in zip(comparison.seeds, CLASSIFICATION.decide(row.probabilities), strict=True):
             for sample, label, vote in zip(test.ids, test.labels, votes, strict=True):
                 yield row.strategy, seed, f"0x{sample:016x}", names[label], names[vote]
 

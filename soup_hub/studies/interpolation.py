@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from soup_hub.metrics.intervals import finite
 from soup_hub.options.frozen import Record
 from soup_hub.report.numbers import decimal
 from soup_hub.report.study_figures import Trace
 from soup_hub.report.wording import Table
 from soup_hub.scoring.barriers import DEFAULT_POINTS, Line, barrier, error_title, midpoint, tolerance
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.logits import correct, loss, probabilities
-from soup_hub.scoring.metrics import figure, finite
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.tasks.classification import CLASSIFICATION
 
 POINT_COLUMNS = ("g", "loss", "accuracy", "roc_auc", "batchnorm")
 
@@ -115,9 +115,14 @@ def interpolate(
     criterion = evaluator.criterion
     ends = [criterion.errors(line.logits(end, middle.refreshed)).mean() for end in (0, 1)]
     constant = 1 - np.bincount(labels, criterion.weights).max() / len(labels)  # always naming the commonest class
-    errors = np.array([~correct(each, labels) for each in logits])
-    losses = np.array([loss(each, labels) for each in logits])
-    areas = [figure("roc_auc", probabilities(each), labels) if np.isfinite(each).all() else np.nan for each in logits]
+    errors = np.array([~CLASSIFICATION.correct(each, labels) for each in logits])
+    losses = np.array([CLASSIFICATION.loss(each, labels) for each in logits])
+    areas = [
+        CLASSIFICATION.figure("roc_auc", CLASSIFICATION.probabilities(each), labels)
+        if np.isfinite(each).all()
+        else np.nan
+        for each in logits
+    ]
     return Interpolation(
         g=tuple(g),
         loss=tuple(map(finite, losses)),

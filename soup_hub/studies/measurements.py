@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from soup_hub.errors import SoupError
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import SelectBy
-from soup_hub.scoring.pooling import Samples
 from soup_hub.store.results import Scope
 from soup_hub.store.soups import Candidate, Cost
 from soup_hub.studies.interpolation import Interpolation
+from soup_hub.studies.samples import Samples
 
 Probabilities = tuple[tuple[float, ...], ...]  # (N, C)
 

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.brewing import Gathered, score_confirmed, select
-from soup_hub.brewing.comparisons import treat
+from soup_hub.brewing.comparisons import choose_statistics
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.leaks import Scorable
 from soup_hub.data.split_data import SplitData
+from soup_hub.metrics.intervals import finite
 from soup_hub.models.building import label_order
 from soup_hub.models.compatibility import mismatch
 from soup_hub.options.shared import BatchNorm, SelectBy
@@ -24,12 +25,11 @@ from soup_hub.report.wording import Table
 from soup_hub.scoring.barriers import Line, midpoint
 from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
-from soup_hub.scoring.logits import probabilities
-from soup_hub.scoring.metrics import figure, finite
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import RunRecord, Snapshot
 from soup_hub.studies.subsets import Curve, ensemble_curve
+from soup_hub.tasks.classification import CLASSIFICATION
 
 
 def snapshot_of(model: Ingredient) -> Snapshot | None:
@@ -115,7 +115,9 @@ def uniform_soup(
     logits = validation.scorer.logits(choice.fuse(), EvalSet(part.cohort, validation.config.preprocessing))
     kind = "refreshed" if choice.winner.refreshed else "averaged"
     treatment = f", with {kind} BatchNorm statistics" * validation.has_batchnorm
-    return probabilities(logits), f"The members share a basin. The soup is the mean of them all{treatment}."
+    return CLASSIFICATION.probabilities(
+        logits
+    ), f"The members share a basin. The soup is the mean of them all{treatment}."
 
 
 def member_probabilities(
@@ -124,18 +126,18 @@ def member_probabilities(
     """(M, N, C) on `part`, each model with a soup's choice of BatchNorm statistics; and a note if any is refreshed."""
     if batchnorm == "average":
         order = label_order(models[0].config, part.cohort.label_names)
-        return probabilities(model_logits(models, part.cohort, whole=data.cohort)[:, :, order]), []
+        return CLASSIFICATION.probabilities(model_logits(models, part.cohort, whole=data.cohort)[:, :, order]), []
     logits, refreshed = [], 0
     for config, alike in groupby(models, lambda model: model.config):
         validation, members = _validation(config, data, part, batchnorm, select_by), tuple(alike)
         scored = score_confirmed(Gathered(members), validation)
         inputs = EvalSet(part.cohort, validation.config.preprocessing)
         for model in members:
-            statistics = treat(model, scored.scores[model], validation).statistics
+            statistics = choose_statistics(model, scored.scores[model], validation).statistics
             logits.append(ingredient_logits(model, validation.scorer, inputs, statistics=statistics))
             refreshed += bool(statistics)
     note = f"BatchNorm statistics are refreshed for {refreshed} of the {len(models)} members, by a soup's rule."
-    return probabilities(np.stack(logits)), [note] if refreshed else []
+    return CLASSIFICATION.probabilities(np.stack(logits)), [note] if refreshed else []
 
 
 def _validation(
@@ -190,9 +192,9 @@ def measure_group(
     return Group(
         name,
         tuple(members),
-        tuple(figure("roc_auc", member, labels) for member in scores),
+        tuple(CLASSIFICATION.figure("roc_auc", member, labels) for member in scores),
         ensemble_curve(scores, labels, sizes, subsets, seed),
-        None if soup is None else finite(figure("roc_auc", soup, labels)),
+        None if soup is None else finite(CLASSIFICATION.figure("roc_auc", soup, labels)),
         tuple(notes),
     )
 

@@ -7,10 +7,9 @@ from statistics import fmean, stdev
 import numpy as np
 from numpy.typing import NDArray
 
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.options.shared import SelectBy
-from soup_hub.scoring.assessment import gain, measure
-from soup_hub.scoring.metrics import metric_name
-from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
+from soup_hub.scoring.assessment import pool_predictions
 from soup_hub.store.results import Difference, Metrics
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.friedman import Friedman, friedman
@@ -24,7 +23,9 @@ from soup_hub.studies.measurements import (
 )
 from soup_hub.studies.members import Group, measure_group
 from soup_hub.studies.plans import Ensembles
+from soup_hub.studies.samples import Samples, pool_samples
 from soup_hub.studies.subsets import DEFAULT_SIZES
+from soup_hub.tasks.classification import CLASSIFICATION
 
 
 @dataclass(frozen=True)
@@ -131,11 +132,13 @@ def _pool_soups(experiments: Sequence[tuple[Experiment, SoupMeasurements]]) -> S
     rows = [
         StrategyRow(
             name,
-            tuple(measure(seed, test.labels, test.label_names, groups) for seed in each),
+            tuple(CLASSIFICATION.measure(seed, test.labels, test.label_names, groups) for seed in each),
             each,
             tuple(len(measured.strategies[index].members) for _, measured in experiments),
             tuple(measured.strategies[index].refreshed for _, measured in experiments),
-            None if name == DDWA_SOUP else gain(scores[DDWA_SOUP], each, test.labels, groups, found.select_by),
+            None
+            if name == DDWA_SOUP
+            else CLASSIFICATION.difference(scores[DDWA_SOUP], each, test.labels, groups, found.select_by),
         )
         for index, (name, each) in enumerate(scores.items())
     ]

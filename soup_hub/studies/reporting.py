@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.report.canvas import short_labels
 from soup_hub.report.class_figures import confusion_figure
 from soup_hub.report.curve_figures import roc_figure
@@ -12,8 +13,7 @@ from soup_hub.report.study_figures import path_figure, rank_figure, soup_size_fi
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.report.wording import Table, score_name, split_caption
-from soup_hub.scoring.metrics import metric_name
-from soup_hub.scoring.pooling import least_trusted
+from soup_hub.scoring.assessment import least_trusted
 from soup_hub.studies import summaries
 from soup_hub.studies.csv_files import write_csv_files
 from soup_hub.studies.experiments import Setup

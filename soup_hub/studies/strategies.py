@@ -7,18 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.brewing import Choice, Scored, gather, score_confirmed, select
-from soup_hub.brewing.comparisons import best_of, treat
+from soup_hub.brewing.comparisons import best_of, choose_statistics
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.split_data import open_split
 from soup_hub.methods import METHODS
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import build
 from soup_hub.options.brewing import BrewOptions
+from soup_hub.scoring.criterion import Criterion
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
-from soup_hub.scoring.logits import Logits, combine, probabilities
-from soup_hub.scoring.metrics import figure, metric_name, selection_score
 from soup_hub.scoring.passes import measure_cost, memory_format
-from soup_hub.scoring.pooling import Samples
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.files import RUN_INDEX, parse_record
 from soup_hub.store.results import Scope
@@ -38,7 +37,10 @@ from soup_hub.studies.measurements import (
 )
 from soup_hub.studies.members import by_leg
 from soup_hub.studies.plans import Soups
+from soup_hub.studies.samples import Samples
 from soup_hub.studies.workspace import Workspace
+from soup_hub.tasks.classification import CLASSIFICATION
+from soup_hub.tasks.task import Logits
 
 
 def compare_strategies(experiment: Experiment, section: Soups, workspace: Workspace) -> SoupMeasurements:
@@ -114,7 +116,7 @@ class _Bench:
     def __init__(self, scored: Scored, validation: Evaluator, test: EvalSet, section: Soups) -> None:
         self._scored, self._validation, self._test, self._section = scored, validation, test, section
         self._uniform: dict[tuple[frozenset[Ingredient], bool], Logits] = {}
-        self._treated = {item: treat(item, scored.scores[item], validation) for item in scored.ingredients}
+        self._treated = {item: choose_statistics(item, scored.scores[item], validation) for item in scored.ingredients}
 
     def best(self, snapshots: Sequence[Ingredient]) -> Ingredient:
         return best_of([self._treated[item] for item in snapshots], self._validation).ingredient
@@ -139,7 +141,7 @@ class _Bench:
 
     def ensemble(self, name: str, members: Sequence[Ingredient]) -> Strategy:
         logits = np.stack([self._single(member) for member in members])
-        scores = combine(logits, self._section.combine if len(members) > 1 else "mean")
+        scores = CLASSIFICATION.combine(logits, self._section.combine if len(members) > 1 else "mean")
         return _strategy(name, members, any(self._treated[member].statistics for member in members), scores)
 
     def soup(self, name: str, choice: Choice) -> Strategy:
@@ -149,7 +151,7 @@ class _Bench:
             logits = self._mean_on_test(choice.members, choice.winner.refreshed, None)
         else:
             logits = self._validation.scorer.logits(choice.fuse(), self._test)
-        return _strategy(name, choice.members, choice.winner.refreshed, probabilities(logits))
+        return _strategy(name, choice.members, choice.winner.refreshed, CLASSIFICATION.probabilities(logits))
 
     def sized(self, members: Sequence[Ingredient], ddwa: Choice) -> SizedSoup:
         """A blend has the BatchNorm treatment of the chosen soup, and a lone snapshot its own."""
@@ -164,11 +166,13 @@ class _Bench:
         return SizedSoup(
             size=size,
             validation=validation,
-            test=selection_score(
-                self._mean_on_test(members, refreshed, state), self._test.cohort.labels, criterion.select_by
+            test=Criterion(criterion.task, self._test.cohort.labels, criterion.select_by).score(
+                self._mean_on_test(members, refreshed, state)
             ),
-            ensemble_validation=figure(
-                metric_name(criterion.select_by), combine(logits, self._section.combine), evaluator.labels
+            ensemble_validation=CLASSIFICATION.figure(
+                metric_name(criterion.select_by),
+                CLASSIFICATION.combine(logits, self._section.combine),
+                evaluator.labels,
             ),
         )
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from soup_hub.metrics.class_metrics import METRICS, metric_name
 from soup_hub.report.numbers import decimal, percent
 from soup_hub.report.wording import Table, change, change_unit, ranking_rows, score_name, span
-from soup_hub.scoring.metrics import METRICS, metric_name
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.measurements import DDWA_SOUP, SoupMeasurements
 from soup_hub.studies.plans import Soups

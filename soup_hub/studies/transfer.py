@@ -6,7 +6,6 @@ from dataclasses import replace
 from soup_hub.data.leaks import Scorable
 from soup_hub.data.split_data import open_split
 from soup_hub.scoring.evaluator import Evaluator
-from soup_hub.scoring.pooling import Samples
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import open_source
 from soup_hub.studies.experiments import Experiment
@@ -14,6 +13,7 @@ from soup_hub.studies.interpolation import grid, interpolate
 from soup_hub.studies.measurements import EnsembleMeasurements, GroupMeasurements, Pair, stored
 from soup_hub.studies.members import best_snapshot, independence, member_probabilities, snapshot_of, uniform_soup
 from soup_hub.studies.plans import Ensembles
+from soup_hub.studies.samples import Samples
 from soup_hub.studies.workspace import Workspace
 
 Leg = Sequence[Ingredient]

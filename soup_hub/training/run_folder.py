@@ -19,12 +19,12 @@ from soup_hub.models.weights import read_safetensors, write_model
 from soup_hub.publishing.relicensing import store_license
 from soup_hub.publishing.terms import Terms, terms_of
 from soup_hub.report.cards import read_card, run_card, write_card
-from soup_hub.scoring.logits import Logits
 from soup_hub.store.config import ModelConfig, dump_config, parse_config
 from soup_hub.store.disk import atomic, exclusive, model_folder, set_aside, sweep, write_bytes
 from soup_hub.store.files import CARD, CONFIG, GROUPS, LOGITS, RUN_INDEX, SAMPLES, WEIGHTS, dump_record, parse_record
 from soup_hub.store.hashes import read_hashes, write_hashes
 from soup_hub.store.runs import PROBE, RunRecord, Snapshot, TrainSettings
+from soup_hub.tasks.task import Logits
 from soup_hub.training.schedules import stages
 
 _RESUME = ".resume"

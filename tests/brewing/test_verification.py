@@ -6,7 +6,7 @@ import pytest
 
 import soup_hub
 from soup_hub.report.cards import write_soup_card
-from soup_hub.scoring import cache
+from soup_hub.scoring import evaluator
 from soup_hub.sources.opening import open_model
 from soup_hub.store.files import parse_record
 from soup_hub.store.soups import SoupRecord
@@ -74,8 +74,8 @@ def test_changed_statistics_of_an_ingredient(failed, copy, clinic):
 
 
 def test_no_cache_of_passes_is_used(failed, clinic, monkeypatch):
-    monkeypatch.delattr(cache, "load")
-    monkeypatch.delattr(cache, "store")
+    monkeypatch.delattr(evaluator, "load_cached")
+    monkeypatch.delattr(evaluator, "store_cached")
     assert failed("--dataset", clinic) == set()
 
 

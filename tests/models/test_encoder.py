@@ -9,7 +9,7 @@ from soup_hub.errors import SoupError
 from soup_hub.models import encoder
 from soup_hub.models.renaming import under_timm_names
 from soup_hub.store.config import ModelConfig, Preprocessing
-from soup_hub.training.objectives import ProjectedEncoder
+from soup_hub.tasks.contrastive import ProjectedEncoder
 
 
 def load_encoder(model, state):

@@ -5,9 +5,9 @@ from soup_hub.report import caveats
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.cards import soup_card
 from soup_hub.report.clinical_tables import reported_confusion
-from soup_hub.scoring.assessment import measure
 from soup_hub.scoring.clinical import clinical_figures
 from soup_hub.store.results import Threshold
+from soup_hub.tasks.classification import CLASSIFICATION
 from tests.report.samples import change, evaluation, model_config, soup_record
 
 NAMES = ("ill", "well", "other", "rest")
@@ -16,7 +16,7 @@ NAMES = ("ill", "well", "other", "rest")
 def scored(confusion):
     counts = np.array(confusion)
     labels, called = (np.repeat(each.ravel(), counts.ravel()) for each in np.indices(counts.shape))
-    return evaluation(model=measure(np.eye(len(counts))[called], labels, NAMES[: len(counts)]))
+    return evaluation(model=CLASSIFICATION.measure(np.eye(len(counts))[called], labels, NAMES[: len(counts)]))
 
 
 def at_threshold(found, positive="ill", **rule):
@@ -25,8 +25,8 @@ def at_threshold(found, positive="ill", **rule):
     own = np.repeat([0.6, 0.3, 0.1, 0.3, 0.1], [1, found - 1, 50 - found, 10, 40])
     scores, labels = np.column_stack([1 - own, own])[:, :: 2 * index - 1], np.repeat([index, 1 - index], 50)
     threshold = Threshold(**{"positive": positive, "value": 0.2, "sensitivity": 0.9, "positives": 200} | rule)
-    clinical = clinical_figures(scores, labels, NAMES[:2], threshold=threshold)
-    return evaluation(NAMES[:2], model=measure(scores, labels, NAMES[:2]), clinical=clinical)
+    clinical = clinical_figures(CLASSIFICATION, scores, labels, NAMES[:2], threshold=threshold)
+    return evaluation(NAMES[:2], model=CLASSIFICATION.measure(scores, labels, NAMES[:2]), clinical=clinical)
 
 
 def said(result):

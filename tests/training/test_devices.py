@@ -6,7 +6,7 @@ import torch
 from accelerate.state import AcceleratorState
 
 import soup_hub
-from soup_hub.scoring.precision import mixed
+from soup_hub.scoring.passes import mixed
 from soup_hub.training import settings
 from soup_hub.volumes import WideConv3d
 from tests.brewing.rivals import as_compared

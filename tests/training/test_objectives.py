@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import soup_hub.volumes  # noqa: F401
-from soup_hub.training.objectives import ProjectedEncoder, age_aware_loss
+from soup_hub.tasks.contrastive import ProjectedEncoder, age_aware_loss
 
 
 @pytest.fixture

@@ -16,12 +16,11 @@ import soup_hub
 from soup_hub.data.opening import open_cohort
 from soup_hub.options.training import TrainOptions
 from soup_hub.store.runs import Augmentation
+from soup_hub.tasks.classification import CLASSIFICATION
 from soup_hub.training import trials
 from soup_hub.training.base_model import open_base
-from soup_hub.training.objectives import Classification
-from soup_hub.training.optimiser import parameter_groups
+from soup_hub.training.optimiser import parameter_groups, sensitivity
 from soup_hub.training.probe import Labelled, fit_probe
-from soup_hub.training.rates import sensitivity
 from soup_hub.training.settings import resolve_settings
 from tests.digits import write_digits
 from tests.training.runs import brief_train, digests, load, weights
@@ -43,7 +42,9 @@ def test_the_probe_is_a_class_weighted_logistic_regression():
     random = np.random.default_rng(0)
     labels = random.choice([0, 1, 3], 400, p=[0.8, 0.15, 0.05])  # class 2 has no samples
     features = (random.normal(size=(400, 6)) + np.eye(6)[labels] * 2).astype(np.float32) * 50 + 7
-    probe = fit_probe(Labelled(features[:300], labels[:300]), Labelled(features[300:], labels[300:]), 4, balanced=True)
+    probe = fit_probe(
+        CLASSIFICATION, Labelled(features[:300], labels[:300]), Labelled(features[300:], labels[300:]), 4, balanced=True
+    )
     variance = features[:300].var(axis=0)
     scaled = (features - features[:300].mean(axis=0)) / np.sqrt(variance + 0.1 * variance.mean())
     reference = LogisticRegression(C=1 / probe.penalty, class_weight="balanced").fit(scaled[:300], labels[:300])
@@ -135,7 +136,7 @@ def test_the_default_decay_leaves_a_deep_models_stem_a_fair_rate(other, model, l
 
 def test_the_loss_is_adjusted_by_how_common_each_class_is():
     labels, rows = np.array([0, 0, 0, 1]), torch.tensor([3])
-    balanced, plain = (Classification.of(labels, 2, balanced=each) for each in (True, False))
+    balanced, plain = (CLASSIFICATION.objective(labels, 2, balanced=each) for each in (True, False))
     assert balanced.loss(torch.zeros(1, 2), rows) == pytest.approx(np.log(4))
     assert plain.loss(torch.zeros(1, 2), rows) == pytest.approx(np.log(2))
 
@@ -143,7 +144,9 @@ def test_the_loss_is_adjusted_by_how_common_each_class_is():
 def test_a_class_that_the_head_knows_and_the_data_lacks_is_not_trained_away():
     def push(**spared):
         outputs = torch.zeros(1, 3, requires_grad=True)
-        Classification.of(np.array([0, 1] * 50), 3, balanced=True, **spared).loss(outputs, torch.tensor([0])).backward()
+        CLASSIFICATION.objective(np.array([0, 1] * 50), 3, balanced=True, **spared).loss(
+            outputs, torch.tensor([0])
+        ).backward()
         return float(outputs.grad[0, 2])
 
     assert (push(), push(spared=[False, False, True])) == pytest.approx((1 / 3, 0), abs=1e-4)
@@ -207,7 +210,7 @@ def test_the_warm_up_ends_once_the_loss_has_levelled_off(finished, other, tmp_pa
 
 def test_label_smoothing_draws_outputs_towards_zero_whatever_the_shares():
     outputs = torch.zeros(1, 2, requires_grad=True)
-    Classification.of(np.array([0, 0, 0, 1]), 2, balanced=True, smoothing=0.1).loss(
+    CLASSIFICATION.objective(np.array([0, 0, 0, 1]), 2, balanced=True, smoothing=0.1).loss(
         outputs, torch.tensor([3])
     ).backward()
     assert outputs.grad[0].tolist() == pytest.approx([0.9 * 0.75, -0.9 * 0.75])

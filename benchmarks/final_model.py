@@ -22,8 +22,8 @@ from soup_hub.cli.memory import keep_freed_memory
 from soup_hub.data.open_data import read_cohort
 from soup_hub.options.data import DataOptions
 from soup_hub.scoring.ensembles import model_logits
-from soup_hub.scoring.logits import combine
 from soup_hub.sources.loading import open_model
+from soup_hub.tasks.classification import CLASSIFICATION
 
 ROLES = {"label_column": "label", "group_column": "unit"}
 
@@ -43,7 +43,7 @@ def measure(table, folder, given, seed):
     assert len(test) == result.test.samples + result.test.left_out
     return scores | {
         "mean fold": fmean(balanced_accuracy_score(test.labels, each.argmax(axis=1)) for each in logits),
-        "ensemble": balanced_accuracy_score(test.labels, combine(logits).argmax(axis=1)),
+        "ensemble": balanced_accuracy_score(test.labels, CLASSIFICATION.combine(logits).argmax(axis=1)),
         "pooled estimate": result.evaluation.model.balanced_accuracy,
     }
 

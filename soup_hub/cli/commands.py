@@ -22,6 +22,7 @@ from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
 from soup_hub.options.training import DemoOptions, TrainOptions
 
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+_Verbose = Annotated[bool, typer.Option("--verbose", help="Print all the tables that the short output leaves out.")]
 
 app = typer.Typer(
     help="Model soups for timm and the Hugging Face Hub: train snapshots, average the best, publish one model.",
@@ -42,46 +43,53 @@ def _printing() -> Any:
 
 
 @_command(DemoOptions)
-def demo(**keywords: Any) -> None:
-    _printing().show(soup_hub.demo(**keywords))
+def demo(verbose: _Verbose = False, **keywords: Any) -> None:
+    _printing().show(soup_hub.demo(**keywords), keywords, verbose)
 
 
 @_command(InspectOptions)
-def inspect(**keywords: Any) -> None:
-    _printing().show(soup_hub.inspect(**keywords))
+def inspect(verbose: _Verbose = False, **keywords: Any) -> None:
+    _printing().show(soup_hub.inspect(**keywords), keywords, verbose)
 
 
 @_command(TrainOptions)
-def train(**keywords: Any) -> None:
+def train(verbose: _Verbose = False, **keywords: Any) -> None:
     from huggingface_hub.utils import disable_progress_bars
 
     try:
         # The bars of uploads in the background would break up the training's own.
         with disable_progress_bars() if keywords.get("push_to_hub") else nullcontext():
-            _printing().show(soup_hub.train(**keywords))
+            _printing().show(soup_hub.train(**keywords), keywords, verbose)
     except KeyboardInterrupt:
         logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
         raise
 
 
 @_command(BrewOptions)
-def brew(**keywords: Any) -> None:
-    _printing().show(soup_hub.brew(**keywords))
+def brew(verbose: _Verbose = False, **keywords: Any) -> None:
+    _printing().show(soup_hub.brew(**keywords), keywords, verbose)
 
 
 @_command(CrossValidateOptions)
-def cross_validate(as_json: _Json = False, **keywords: Any) -> None:
+def cross_validate(as_json: _Json = False, verbose: _Verbose = False, **keywords: Any) -> None:
     try:
         result = soup_hub.cross_validate(**keywords)
     except KeyboardInterrupt:
         logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
         raise
-    (_printing().show_pooled_json if as_json else _printing().show)(result)
+    if as_json:
+        _printing().show_pooled_json(result)
+    else:
+        _printing().show(result, keywords, verbose)
 
 
 @_command(EvaluateOptions)
-def evaluate(as_json: _Json = False, **keywords: Any) -> None:
-    (_printing().show_json if as_json else _printing().show)(soup_hub.evaluate(**keywords))
+def evaluate(as_json: _Json = False, verbose: _Verbose = False, **keywords: Any) -> None:
+    evaluation = soup_hub.evaluate(**keywords)
+    if as_json:
+        _printing().show_json(evaluation)
+    else:
+        _printing().show(evaluation, keywords, verbose)
 
 
 @_command(PredictOptions)
@@ -107,25 +115,25 @@ def push(**keywords: Any) -> None:
 
 
 @_command(VerifyOptions)
-def verify(**keywords: Any) -> None:
+def verify(verbose: _Verbose = False, **keywords: Any) -> None:
     verification = soup_hub.verify(**keywords)
-    _printing().show(verification)
+    _printing().show(verification, keywords, verbose)
     raise typer.Exit(0 if verification.ok else 1)
 
 
 @_command(BasinOptions)
-def basin(**keywords: Any) -> None:
-    _printing().show(soup_hub.basin(**keywords))
+def basin(verbose: _Verbose = False, **keywords: Any) -> None:
+    _printing().show(soup_hub.basin(**keywords), keywords, verbose)
 
 
 @_command(EnsembleOptions)
-def ensemble(**keywords: Any) -> None:
-    _printing().show(soup_hub.ensemble(**keywords))
+def ensemble(verbose: _Verbose = False, **keywords: Any) -> None:
+    _printing().show(soup_hub.ensemble(**keywords), keywords, verbose)
 
 
 @_command(StudyOptions)
-def study(**keywords: Any) -> None:
-    _printing().show(soup_hub.study(**keywords))
+def study(verbose: _Verbose = False, **keywords: Any) -> None:
+    _printing().show(soup_hub.study(**keywords), keywords, verbose)
 
 
 def _is_model(text: str) -> bool:

@@ -1,47 +1,43 @@
 """Results on stdout."""
 
 import json
-import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from soup_hub.cli import is_main
 from soup_hub.report import caveats
+from soup_hub.report.result import Result
+from soup_hub.report.soup_description import describe_evaluation
+from soup_hub.report.terminal import as_lines
 from soup_hub.report.text import one_line
-from soup_hub.report.views import view_of
 from soup_hub.store.results import Evaluation
 
 if TYPE_CHECKING:
     from soup_hub.commands.cross_validate import CrossValidation
 
+_FILES = {"predictions": "The predictions are", "plots": "The plots are", "mistakes": "The mistakes are"}
+_NARROWEST = 40  # columns
 
-def say(text: str = "") -> None:
+
+def say(text: str) -> None:
     if is_main():
         print(one_line(text))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for title in header:
-        grid.add_column(title, overflow="fold")
-    for row in rows:
-        grid.add_row(*(one_line(str(value)) for value in row))
-    # Labels and repo names are text, not markup; and a pipe gets whole lines.
-    width = None if sys.stdout.isatty() else 1000
-    Console(markup=False, emoji=False, highlight=False, width=width, quiet=not is_main()).print(grid)
-    say()
-
-
-def show(result: object) -> None:
-    for block in view_of(result).body:
-        if isinstance(block, str):
-            say(block)
-        else:
-            table(*block)
+def show(result: Result | Evaluation, flags: Mapping[str, Any] = {}, verbose: bool = False) -> None:
+    """`flags` are the command's. They know the data, and the files that were asked for, which no result does."""
+    description = result.describe() if isinstance(result, Result) else describe_evaluation(result)
+    description = description.at(*(f"{what} in {flags[flag]}" for flag, what in _FILES.items() if flags.get(flag)))
+    if isinstance(result, Evaluation) and not flags.get("mistakes"):
+        description = replace(description, next_step="add --mistakes page.html to see the images that it gets wrong.")
+    if dataset := flags.get("dataset"):
+        command = description.next_step.replace("--dataset DATA", shlex.join(["--dataset", str(dataset)]))
+        description = replace(description, next_step=command)
+    for line in as_lines(description, max(_NARROWEST, shutil.get_terminal_size().columns), verbose=verbose):
+        say(line)
 
 
 def show_pooled_json(result: "CrossValidation") -> None:

@@ -1,18 +1,20 @@
 """The model cards of runs and soups. `repo` is where a card will be read, or None for its own folder."""
 
-from functools import partial
+import shlex
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from soup_hub.report import caveats, folds, statements, wording
+from soup_hub.errors import first_few
 from soup_hub.report import clinical_tables as clinical
+from soup_hub.report import statements, wording
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.metadata import run_metadata, soup_metadata
-from soup_hub.report.numbers import UNDEFINED
 from soup_hub.report.parsing import decode_card, encode_card
+from soup_hub.report.run_description import describe_run
 from soup_hub.report.snippet import data_flags, usage_snippet
+from soup_hub.report.soup_description import describe_soup
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.store.config import ModelConfig
@@ -20,7 +22,9 @@ from soup_hub.store.disk import write_bytes
 from soup_hub.store.files import CARD
 from soup_hub.store.results import Evaluation
 from soup_hub.store.runs import PROBE, RunRecord
-from soup_hub.store.soups import Candidate, SoupRecord
+from soup_hub.store.soups import SoupRecord
+
+_MOST_NAMED = 10  # classes
 
 
 def read_card(folder: Path) -> str:
@@ -38,7 +42,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
     snapshots = f"{repo}@" if repo else "./"
     latest = snapshots + (record.snapshots[-1].name if record.snapshots else "cycle-001")
     start = next((snapshots + each.name for each in record.snapshots if not each.cycle and each.name != PROBE), None)
-    flags = data_flags(record.data)
+    flags = shlex.join(data_flags(record.data))
     if encoder:
         train = f"--model {record.architecture} --encoder {latest} --dataset LABELLED_DATA"
     else:
@@ -52,8 +56,8 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
         repo=repo,
         encoder=encoder,
         latest=Verbatim(latest),  # neither a repo's name nor a SnapshotName holds markup
-        caveats=caveats.of_run(record),
-        by_image=wording.BY_IMAGE,
+        description=describe_run(record),
+        task=_task(config),
         snippet=usage_snippet(config, repo, encoder=encoder),
         brew_command=f"soup-hub brew {repo or '.'} {flags} --output {beside}soup",
         train_command=f"soup-hub train {train} --output {beside}next-run" if encoder or start else None,
@@ -63,50 +67,19 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
 
 def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, repo: str | None = None) -> str:
     """The README of a soup, with the user's additions to the `earlier` one."""
-    evaluation = record.evaluation
-    recipe = [*record.chosen, *([record.start] if record.start else [])]
-    verdict, _, comparison = wording.verdict_sentence(evaluation).partition(". ")
-    shared = partial(
-        render,
+    pinned = [*record.chosen, *filter(None, [record.start, record.probe])]
+    card = render(
+        "soup.md.jinja",
         metadata=soup_metadata(record, repo),
         record=record,
         config=config,
-        verdict=verdict.removesuffix("."),
-        comparison=comparison,
-        caveats=caveats.of_soup(record),
-        metrics=wording.metric_rows(evaluation),
-        differences=wording.difference_rows(evaluation),
-        classes=wording.class_rows(evaluation.model),
-        overall=clinical.overall_rows(evaluation),
-        findings=clinical.finding_tables(evaluation),
-        prevalence_note=clinical.PREVALENCE_NOTE,
-        noun=wording.group_noun(evaluation),
-        cost=wording.cost_rows(record),
+        description=describe_soup(record, card=True),
+        task=_task(config),
         snippet=usage_snippet(config, repo, threshold=record.threshold),
+        prevalence=statements.prevalence(record),
+        verify_command=f"soup-hub verify {repo or '.'}{' FOLDER' if repo and record.cross_validation else ''}",
         dataset_flag=f"--dataset {record.data.hub_id or 'DATA'}",
-    )
-    if made := record.cross_validation:
-        card = shared(
-            "cross-validation.md.jinja",
-            said=folds.of_card(record),
-            folds=folds.fold_rows(record),
-            recipe=folds.recipe_rows(record),
-            test_tables=folds.tested_tables(made),
-            verify_command=f"soup-hub verify {f'{repo} FOLDER' if repo else '.'}",
-        )
-        return keep_additions(card, earlier)
-    card = shared(
-        "soup.md.jinja",
-        said=statements.of_card(record),
-        metric=wording.score_name(record.settings.select_by),
-        title=wording.score_title(record.settings.select_by),
-        ingredients=wording.ingredient_rows(record),
-        ranked=_ranked(record),
-        rejected=[candidate for candidate in record.candidates if candidate.rejection is not None],
-        coefficient=wording.coefficient,
-        pin=_pin,
-        verify_command=f"soup-hub verify {repo or '.'}",
-        needs_sources=any(candidate.repo is None for candidate in (*recipe, *filter(None, [record.probe]))),
+        needs_sources=any(candidate.repo is None for candidate in pinned),
     )
     return keep_additions(card, earlier)
 
@@ -128,8 +101,9 @@ def write_soup_card(
         folder, record.evaluation, np.asarray(probabilities), np.asarray(labels), balanced=balanced
     )
     figures += () if record.cross_validation else _draw_selection(folder, record)
+    record = record.model_copy(update={"figures": figures})
     write_card(folder, soup_card(record, config, earlier))
-    return record.model_copy(update={"figures": figures})
+    return record
 
 
 def draw_evaluation(
@@ -163,7 +137,7 @@ def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
     diversity, size = (folder / name for name in names)
     selection = f"{record.settings.split} split, {record.validation_samples:,} samples, {record.validation_status}"
     metric = wording.score_title(record.settings.select_by)
-    points = [candidate for candidate in _ranked(record) if None not in (candidate.merit, candidate.diversity)]
+    points = [each for each in record.candidates if each.rejection is None and None not in (each.merit, each.diversity)]
     diversity_figure(
         diversity,
         scores=np.array([candidate.merit for candidate in points]),
@@ -185,11 +159,7 @@ def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
     return names
 
 
-def _ranked(record: SoupRecord) -> list[Candidate]:
-    return [candidate for candidate in record.candidates if candidate.rejection is None]
-
-
-def _pin(candidate: Candidate) -> str:
-    if candidate.repo and candidate.commit:  # both are validated, and hold no markup
-        return Verbatim(f"[`{candidate.commit[:10]}`](https://huggingface.co/{candidate.repo}/tree/{candidate.commit})")
-    return Verbatim(f"SHA-256 `{candidate.digest[:10]}`") if candidate.digest else UNDEFINED
+def _task(config: ModelConfig) -> str:
+    kind = "3D scans" if len(config.preprocessing.input_size) == 4 else "images"
+    names = f": {first_few(config.label_names, _MOST_NAMED)}" if config.label_names else ""
+    return f"sorts {kind} into {config.num_classes:,} classes{names}"

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from soup_hub.errors import first_few
+from soup_hub.report.description import Statement
 from soup_hub.report.numbers import percent, plural
-from soup_hub.report.statements import Statement, baseline
-from soup_hub.report.wording import estimate, group_noun, score, score_name, score_of
-from soup_hub.store.results import Evaluation
+from soup_hub.report.statements import baseline, scope
+from soup_hub.report.wording import BY_IMAGE, estimate, group_noun, score, score_name, score_of
+from soup_hub.store.results import Evaluation, Scope
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
 
@@ -22,10 +23,10 @@ def of_evaluation(evaluation: Evaluation) -> list[Statement]:
 
 def of_soup(record: SoupRecord) -> list[Statement]:
     """For a cross-validation: the pooled figures', then those of the final model itself."""
-    return [*of_evaluation(record.evaluation), *filter(None, [_carried_threshold(record)]), *of_final_test(record)]
+    return [*of_evaluation(record.evaluation), *filter(None, [_carried_threshold(record)]), *_of_final_test(record)]
 
 
-def of_final_test(record: SoupRecord) -> list[Statement]:
+def _of_final_test(record: SoupRecord) -> list[Statement]:
     pooled, made = of_evaluation(record.evaluation), record.cross_validation
     return [
         replace(each, alert=f"In the test of these weights: {each.alert}")
@@ -43,6 +44,16 @@ def of_run(record: RunRecord) -> list[Statement]:
         "also give the score within sites."
     )
     return [Statement("the site", text, ("site",), "The site predicts the label.")]
+
+
+def of_scope(scored: Scope) -> list[Statement]:
+    """The sentence on what was scored, if it holds a reason to doubt the figures."""
+    flaws = scored.status != "clean", scored.group_column is None, scored.used_for_selection, scored.missing_classes
+    return [scope(scored)] if any(flaws) else []
+
+
+def by_image(group_column: str | None) -> list[str]:
+    return [] if group_column else [f"The data is split by image. {BY_IMAGE}"]
 
 
 def as_json(caveats: list[Statement]) -> list[dict[str, str]]:

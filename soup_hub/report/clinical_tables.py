@@ -1,4 +1,4 @@
-"""The clinical figures as tables, for a card and the terminal alike."""
+"""The clinical figures as tables."""
 
 from collections.abc import Iterator
 

@@ -1,20 +1,17 @@
-"""What a card and the terminal both say about a cross-validation."""
+"""The sentences and tables of a cross-validation."""
 
 from statistics import fmean, stdev
 
-from soup_hub.report import clinical_tables as clinical
-from soup_hub.report import statements
+from soup_hub.report.description import Statement
 from soup_hub.report.numbers import UNDEFINED, plural
-from soup_hub.report.statements import Statement
 from soup_hub.report.wording import (
     Table,
     coefficient,
     group_noun,
-    metric_rows,
     score,
     score_name,
+    score_sentence,
     score_title,
-    verdict_sentence,
 )
 from soup_hub.store.runs import PROBE
 from soup_hub.store.soups import Folds, SoupRecord
@@ -23,7 +20,7 @@ _WAYS = {"retrain": "one more run on all samples", "average": "the average of th
 
 
 def fold_rows(record: SoupRecord, *, named: bool = False) -> Table:
-    """Sites are `named` only for the terminal."""
+    """Sites are `named` except on a card."""
     made, metric = _folds(record), record.evaluation.select_by
     counts = ["Samples", f"{group_noun(record.evaluation).capitalize()}s", "Classes", "Ingredients"]
     return ["Site" if made.by_site else "Fold", *counts, score_title(metric), "Best single", "Linear probe"], [
@@ -43,14 +40,6 @@ def recipe_rows(record: SoupRecord) -> Table:
     return ["No.", "Ingredient", "Coefficient"], [
         [str(number), item.name, coefficient(item)] for number, item in enumerate(record.chosen, 1)
     ]
-
-
-def tested_tables(made: Folds) -> list[Table]:
-    """The figures of the final model itself."""
-    if made.test is None:
-        return []
-    tables = [metric_rows(made.test), clinical.overall_rows(made.test), *clinical.finding_tables(made.test)]
-    return [table for table in tables if table[1]]
 
 
 def procedure(record: SoupRecord) -> Statement:
@@ -100,7 +89,7 @@ def test(record: SoupRecord) -> Statement | None:
         return None
     text = (
         f"These weights were tested on {plural(tested.samples, 'sample')} in no fold ({tested.status}). "
-        f"{verdict_sentence(tested)}"
+        f"{score_sentence(tested)}"
     )
     return Statement("the test", text, ("tested", tested.status))
 
@@ -114,12 +103,6 @@ def temperature(record: SoupRecord) -> Statement | None:
         text = f"A temperature of {record.temperature:g}, from the out-of-fold predictions, is folded into the head."
     text += " In the pooled figures, each fold has the temperature that the other folds give by the same rule."
     return Statement("the temperature", text, ("temperature",))
-
-
-def of_card(record: SoupRecord) -> dict[str, Statement | None]:
-    """A soup's statements, and those that only a cross-validation has."""
-    own = (procedure, final, spread, test, temperature)
-    return statements.of_card(record) | {each.__name__: each(record) for each in own}
 
 
 def _folds(record: SoupRecord) -> Folds:

@@ -1,14 +1,21 @@
-"""A table of one row a sample. It holds file names and patients, so it stays local."""
+"""Tables of one row a sample. They hold file names and patients, so they stay local."""
 
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
+from soup_hub.report.description import Description
+from soup_hub.report.numbers import decimal, plural
 from soup_hub.report.text import write_csv
 from soup_hub.store.disk import real_path
+from soup_hub.store.results import Threshold
+
+_PREVIEW = 10  # predictions, and classes beside them
 
 
 def check_predictions_file(file: Path, fix: str = "Choose another --predictions file.") -> None:
@@ -31,3 +38,29 @@ def write_predictions(file: Path, cohort: Cohort, scores: NDArray, folds: NDArra
         for row in np.argsort(cohort.names)
     )
     write_csv(file, [*(title for title, _ in columns), *cohort.label_names], rows)
+
+
+def describe_predictions(
+    header: Sequence[str],
+    rows: Iterable[tuple[str, str | None, NDArray]],
+    count: int,
+    failures: Mapping[str, str],
+    rule: Threshold | None,
+) -> Description:
+    """`header` is that of the CSV. A row is a file, its label if it has one, and its probabilities."""
+    noun, _, *classes = header
+    titles = classes if len(classes) <= _PREVIEW else ["Highest probability"]
+    first = [
+        [file, label, *map(decimal, row if len(row) <= _PREVIEW else [row.max()])]
+        if label is not None
+        else [file, "no prediction", *[""] * len(titles)]
+        for file, label, row in islice(rows, _PREVIEW)
+    ]
+    causes = first_few((f"{file} ({cause})" for file, cause in failures.items()), 3)
+    decided = f"{rule.positive} where its probability is at least {rule.value!r}" if rule else "the arg max"
+    return Description(
+        f"Predictions for {plural(count, noun)}",
+        [f"The label is {decided}."],
+        [f"No prediction for {plural(len(failures), noun)}: {causes}."] * bool(failures),
+        [([noun, "label", *titles], first), *[f"These are the first {_PREVIEW}."] * (count > _PREVIEW)],
+    )

@@ -1,7 +1,5 @@
 """The code and the commands that a card tells its reader to run."""
 
-import shlex
-
 from soup_hub.data.patients import FROM_FILE_NAME
 from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
@@ -34,7 +32,7 @@ def usage_snippet(
     )
 
 
-def data_flags(data: DataRecord) -> str:
+def data_flags(data: DataRecord) -> list[str]:
     """The flags that read the data and cut it as it was cut here, which matters where the hashes were not pushed."""
     flags = ["--dataset", data.hub_id or "DATA"]
     if data.config_name:
@@ -47,4 +45,4 @@ def data_flags(data: DataRecord) -> str:
         flags += ["--group-column", data.group_column or "none"]
     if data.split.seed:
         flags += ["--split-seed", str(data.split.seed)]
-    return shlex.join(flags)
+    return flags

@@ -1,28 +1,103 @@
-"""Sentences that a card and the terminal share, and that `verify` looks for on a card."""
+"""The sentences about an evaluation, a soup and a data set."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from soup_hub.errors import first_few
 from soup_hub.report.clinical_tables import diagnosed
+from soup_hub.report.description import Statement
 from soup_hub.report.numbers import percent, plural
-from soup_hub.report.wording import estimate, group_noun, score, score_name
-from soup_hub.store.results import Decisions, Evaluation, Threshold
+from soup_hub.report.wording import (
+    estimate,
+    group_noun,
+    score,
+    score_name,
+    score_sentence,
+    split_sentence,
+    verdict_sentence,
+)
+from soup_hub.store.results import Decisions, Evaluation, Scope, Threshold
+from soup_hub.store.sites import SiteEffect
 from soup_hub.store.soups import SoupRecord
 
 _MOST_NAMED = 10  # classes
 
 
-@dataclass(frozen=True)
-class Statement:
-    """It may be reworded, as long as one paragraph keeps its figures, in order, and its `words`."""
+def headline(evaluation: Evaluation) -> Statement:
+    """How good the model is, and what that is to be set against."""
+    model, metric = evaluation.model, evaluation.select_by
+    others, chance = [], percent(model.baseline.balanced_accuracy)
+    if metric == "balanced-accuracy":
+        others.append(f"Guessing gives {chance}.")
+    else:
+        others.append(f"Balanced accuracy is {estimate(model, 'balanced_accuracy')}, where guessing gives {chance}.")
+    if metric != "roc-auc" and model.roc_auc is not None:
+        others.append(f"ROC-AUC is {estimate(model, 'roc_auc', as_percent=False)}.")
+    if evaluation.clinical and evaluation.clinical.threshold:
+        others.insert(0, "That is without the threshold.")
+    return Statement("the score", " ".join(others), (f"{score_name(metric)} is",), score_sentence(evaluation))
 
-    topic: str
-    text: str
-    words: tuple[str, ...] = ()
-    alert: str = ""  # goes before the text, and moves it into the headline
 
-    def __str__(self) -> str:
-        return f"{self.alert} {self.text}".strip()
+def comparison(evaluation: Evaluation) -> Statement | None:
+    text = verdict_sentence(evaluation)
+    return Statement("the verdict", text, ("single",)) if text else None
+
+
+def scope(scored: Scope) -> Statement:
+    words = scored.split, *([] if scored.group_column else ["by image"]), *scored.missing_classes
+    return Statement("the scored samples", split_sentence(scored), words)
+
+
+def weakest_class(evaluation: Evaluation) -> Statement | None:
+    """A mean hides it. With a finding, or a class that is never found, another sentence tells it."""
+    model, clinical = evaluation.model, evaluation.clinical
+    found = [row for row in model.classes if row.recall is not None]
+    if model.never_found or (clinical and clinical.positive is not None) or len({row.recall for row in found}) < 2:
+        return None
+    row = min(found, key=lambda row: row.recall or 0)
+    text = f"The class found least often is {row.label}: {percent(row.recall)} of {plural(row.samples, 'sample')}."
+    return Statement("the weakest class", text, (row.label,))
+
+
+def recipe(record: SoupRecord) -> Statement | None:
+    if record.probe_won:
+        return None
+    usable = sum(item.rejection is None for item in record.candidates)
+    if len(record.chosen) > 1:
+        text = f"The soup averages {len(record.chosen)} of {usable} ingredients ({record.method_title})."
+        return Statement("the recipe", text)
+    if (only := record.chosen[0].name) != record.best_single:
+        why = f"{only}, although the best single ingredient on validation is {record.best_single}"
+    elif usable == 1:
+        why = "the best single ingredient: no other was usable"
+    elif record.settings.top:
+        why = "the best single ingredient, because of --top"
+    elif any(trial.size > 1 for trial in record.trials):
+        why = "the best single ingredient: it won on validation and was shipped"
+    else:
+        why = "the best single ingredient: no other was chosen"
+    return Statement("the recipe", f"This is a soup of one, {why}.", ("one",))
+
+
+def selection(record: SoupRecord) -> Statement | None:
+    """Without a test split, the sentence on what was scored says this."""
+    if record.evaluation.used_for_selection:
+        return None
+    text = (
+        f"The soup was chosen by these scores, on {plural(record.validation_samples, 'sample')} of the "
+        f"{record.settings.split} split ({record.validation_status}), so they are optimistic."
+    )
+    return Statement("the ingredients' scores", text, (record.settings.split,))
+
+
+def old_intervals(record: SoupRecord) -> Statement | None:
+    if not record.old_verdict:
+        return None
+    text = "soup_hub 0.1.0 made the intervals and verdict the old way, which can be too narrow where a class is rare."
+    if record.batchnorm == "refresh":
+        text += (
+            " Only the soup had a refresh of its BatchNorm statistics, so a gain may be due to it, not to averaging."
+        )
+    return Statement("its old intervals", f"{text} Brew again for new ones.", ("0.1.0",))
 
 
 def baseline(evaluation: Evaluation) -> Statement:
@@ -138,15 +213,19 @@ def temperature(record: SoupRecord) -> Statement | None:
     return Statement("the temperature", text, ("temperature",))
 
 
-def of_card(record: SoupRecord) -> dict[str, Statement | None]:
-    """By the names that the card's template knows them by. Format 1 has no record of the prevalence."""
-    evaluation, constant = record.evaluation, baseline(record.evaluation)
-    return {
-        "probe": probe(record),
-        "baseline": None if constant.alert else constant,  # then it is a caveat
-        "prevalence": None if record.old_verdict else prevalence(record),
-        "finding": finding(evaluation),
-        "diagnoses": diagnoses(evaluation),
-        "threshold": threshold(record.threshold, bool(evaluation.clinical and evaluation.clinical.by_fold)),
-        "temperature": temperature(record),
-    }
+def copy_sets(title: str, sets: Sequence[Sequence[str]]) -> str:
+    if not sets:
+        return f"{title}: none."
+    examples = first_few((" = ".join(names[:3]) + " = ..." * (len(names) > 3) for names in sets), 3)
+    return f"{title}: {sum(map(len, sets)):,} files in {plural(len(sets), 'set')}: {examples}."
+
+
+def site_effect_found(site: SiteEffect | None) -> str:
+    if site is None:
+        return "Sites: no column with several was found. --site-column names one."
+    text = (
+        f"Sites: {site.column!r} {'predicts' if site.predicts_label else 'is not shown to predict'} the label. Alone "
+        f"it gives a balanced accuracy of {percent(site.balanced_accuracy)}, where chance is {percent(site.chance)} "
+        f"(p = {site.p:.2g})."
+    )
+    return text + " A model may learn the site instead of the class. --test-sites holds one out." * site.predicts_label

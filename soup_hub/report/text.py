@@ -30,6 +30,17 @@ class Verbatim(str):
     """Markdown that is already safe, which a template inserts as it is."""
 
 
+class Link(str):
+    """Text that a card links to a URL, which must hold no markup."""
+
+    url: str
+
+    def __new__(cls, text: str, url: str) -> "Link":
+        link = super().__new__(cls, text)
+        link.url = url
+        return link
+
+
 def one_line(text: str) -> str:
     return _CONTROLS.sub(" ", encodable(text))
 

@@ -1,9 +1,10 @@
-"""What a card and the terminal both say about an evaluation, in plain text."""
+"""An evaluation's figures in words and in tables, as plain text."""
 
 from collections.abc import Iterable
 
 from soup_hub.options.shared import SelectBy
 from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
+from soup_hub.report.text import Link
 from soup_hub.scoring.metrics import METRICS, metric_name
 from soup_hub.store.results import (
     OUT_OF_FOLD,
@@ -19,31 +20,36 @@ from soup_hub.store.soups import Candidate, SoupRecord
 
 Table = tuple[list[str], list[list[str]]]  # header, rows
 
-_RIVALS = {"best_single": "Best single", "ensemble": "Ensemble", "probe": "Linear probe"}
+_COMPARED = {"best_single": "Best single", "ensemble": "Ensemble", "probe": "Linear probe"}
 BY_IMAGE = "If a patient gave several images, the figures may be too high and too certain for new patients."
 UNRECORDED = "Some earlier training of these weights has no record, so it may have included validation or test samples."
 
 
-def verdict_sentence(evaluation: Evaluation) -> str:
-    """Whether the soup beats its best single ingredient. Without one, the model's score."""
-    difference, model, metric = evaluation.versus_best_single, evaluation.model, evaluation.select_by
-    no_interval = f"it would mislead with only {_units(evaluation)} (it takes ten)"
+def score_sentence(evaluation: Evaluation) -> str:
+    """The model's score. It is never quoted without its interval, or without what is wrong with it."""
+    model, metric = evaluation.model, evaluation.select_by
+    stated = f"{score_title(metric)} is {score_of(model, metric)}"
+    if interval := model.intervals.get(metric_name(metric)):
+        ends = f"{score(interval.low, metric)} to {score(interval.high, metric)}"
+        return f"{stated} (95% interval {ends}){_caveat(evaluation)}."
+    reason = f"it would mislead with only {_units(evaluation)} (it takes ten)"
+    return f"{stated}{_caveat(evaluation)}, with no interval: {reason}."
+
+
+def verdict_sentence(evaluation: Evaluation) -> str | None:
+    """Whether the soup beats its best single ingredient, if it has one."""
+    difference, metric = evaluation.versus_best_single, evaluation.select_by
     if difference is None or evaluation.best_single is None:
-        stated = f"{score_title(metric)} is {score_of(model, metric)}"
-        if interval := model.intervals.get(metric_name(metric)):
-            return f"{stated} (95% interval {score(interval.low, metric)} to {score(interval.high, metric)})."
-        return f"{stated}, with no interval: {no_interval}."
-    comparison = (
-        f"The soup's {score_name(metric)} is {score_of(model, metric)} and its best single ingredient's is "
-        f"{score_of(evaluation.best_single, metric)}, a difference of {change(difference.value, metric)}"
-        + " points"
-        * _in_points(metric)
-    )
-    if difference.interval is None or difference.verdict is None:
-        if model.intervals:
-            return f"No verdict. {comparison}. That is from its card; an interval needs the ingredients."
-        return f"No verdict. {comparison}. There is no interval, because {no_interval}."
-    return f"Verdict: {difference.verdict}{_caveat(evaluation)}. {comparison} (95% interval {span(difference)})."
+        return None
+    scores = " against ".join(score_of(each, metric) for each in (evaluation.model, evaluation.best_single))
+    gap = f"{scores}, or {change(difference.value, metric)}{' points' if _in_points(metric) else ''}"
+    if difference.interval and difference.verdict:
+        verdict = f"{difference.verdict}{_caveat(evaluation)} ({gap}; 95% interval {span(difference)})."
+    elif evaluation.model.intervals:
+        verdict = f"no verdict ({gap}). That is from its card; an interval needs the ingredients."
+    else:
+        verdict = f"no verdict ({gap}), as there is no interval."
+    return f"Compared with its best single ingredient: {verdict}"
 
 
 def score_title(metric: SelectBy) -> str:
@@ -101,18 +107,21 @@ def split_sentence(scope: Scope) -> str:
     return " ".join(sentences)
 
 
-def metric_rows(evaluation: Evaluation) -> Table:
-    """The model, and a soup's rivals, side by side with 95% intervals in brackets."""
-    rivals = {title: getattr(evaluation, name) for name, title in _RIVALS.items()}
-    columns = {"Soup" if any(rivals.values()) else "Model": evaluation.model}
-    columns |= {title: metrics for title, metrics in rivals.items() if metrics}
+def metric_rows(evaluation: Evaluation, *, recall: bool = False) -> Table:
+    """The model, and what a soup is compared with, side by side with 95% intervals in brackets.
+
+    The mean `recall` repeats the balanced accuracy, and only earlier cards have it.
+    """
+    compared = {title: getattr(evaluation, name) for name, title in _COMPARED.items()}
+    columns = {"Soup" if any(compared.values()) else "Model": evaluation.model}
+    columns |= {title: metrics for title, metrics in compared.items() if metrics}
     rows = [
         [
             metric_title(name, evaluation),
             *(estimate(metrics, name, METRICS[name].percent) for metrics in columns.values()),
         ]
         for name in METRICS
-        if name != "group_accuracy" or evaluation.model.group_accuracy is not None
+        if (name != "recall" or recall) and (name != "group_accuracy" or evaluation.model.group_accuracy is not None)
     ]
     extras = dict.fromkeys(name for metrics in columns.values() for name in metrics.extra)
     rows += [[name, *(decimal(metrics.extra.get(name)) for metrics in columns.values())] for name in extras]
@@ -143,7 +152,7 @@ def difference_rows(evaluation: Evaluation) -> Table:
     metric = evaluation.select_by
     rows = [
         [f"Soup minus {title.lower()}", change(found.value, metric), span(found), found.verdict or "no verdict"]
-        for name, title in _RIVALS.items()
+        for name, title in _COMPARED.items()
         if (found := getattr(evaluation, f"versus_{name}"))
     ]
     return [f"Paired difference in {score_name(metric)}", change_unit(metric), "95% interval", "Verdict"], rows
@@ -164,7 +173,7 @@ def ranking_rows(candidates: Iterable[Candidate], title: str, metric: SelectBy) 
         [
             item.name,
             decimal(item.merit),
-            f"{item.diversity:.4f}",
+            decimal(item.diversity, 4),
             *map(str, (item.merit_rank, item.diversity_rank)),
             str((item.merit_rank or 0) + (item.diversity_rank or 0)),
             str(item.front),
@@ -174,20 +183,23 @@ def ranking_rows(candidates: Iterable[Candidate], title: str, metric: SelectBy) 
     ]
 
 
-def ingredient_rows(record: SoupRecord) -> Table:
-    """A card's ranking, with the coefficients of those in the soup."""
+def ingredient_rows(record: SoupRecord, usable: Iterable[Candidate]) -> Table:
+    """The recipe: the `usable` candidates by rank, then any probe, and the shared start if the soup draws on it."""
     metric = record.settings.select_by
-    title = score_title(metric)
-    header = ["Rank", "Ingredient", title, "Diversity", f"{title} rank", "Diversity rank", "Rank sum", "Front"]
-    rows = []
-    for item in record.candidates:
-        if item.rejection is None:
-            both = item.merit_rank + item.diversity_rank if item.merit_rank and item.diversity_rank else None
-            places = item.rank, item.merit_rank, item.diversity_rank, both, item.front
-            rank, *ranks = (UNDEFINED if place is None else str(place) for place in places)
-            figures = [score(item.merit, metric), decimal(item.diversity, 4)]
-            rows.append([rank, item.name, *figures, *ranks, coefficient(item)])
-    return [*header, "Coefficient"], rows
+    ranked = [
+        *((str(item.rank or UNDEFINED), item) for item in usable),
+        ("Probe", record.probe),
+        ("Start", record.start),
+    ]
+    return ["Rank", "Ingredient", score_title(metric), "Pinned to", "Coefficient"], [
+        [rank, item.name, score(item.merit, metric), _pin(item), coefficient(item)] for rank, item in ranked if item
+    ]
+
+
+def _pin(candidate: Candidate) -> str:
+    if candidate.repo and candidate.commit:  # both are validated, and hold no markup
+        return Link(candidate.commit[:10], f"https://huggingface.co/{candidate.repo}/tree/{candidate.commit}")
+    return f"SHA-256 {candidate.digest[:10]}" if candidate.digest else UNDEFINED
 
 
 def coefficient(candidate: Candidate) -> str:

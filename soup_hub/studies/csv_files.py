@@ -1,9 +1,13 @@
-"""A study's numbers as CSV files, unrounded."""
+"""A study's numbers as CSV files and DataFrames, unrounded."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from pandas import DataFrame
+
+from soup_hub.report.frames import Frames
 from soup_hub.report.text import write_csv
+from soup_hub.report.wording import Table
 from soup_hub.studies.interpolation import POINT_COLUMNS
 from soup_hub.studies.measurements import Pair
 from soup_hub.studies.members import CURVE_COLUMNS
@@ -26,6 +30,17 @@ def write_csv_files(
 ) -> None:
     for name, header, rows in csv_tables(soups, ensembles, test):
         write_csv(folder / f"{name}.csv", header, rows)
+
+
+def study_frames(
+    soups: Sequence[SoupComparison], ensembles: Sequence[EnsembleComparison], test: RankTest | None, work: Table
+) -> Frames:
+    for name, header, rows in csv_tables(soups, ensembles, test):
+        yield name, DataFrame(rows, columns=header)
+    frame = DataFrame(work[1], columns=[title.lower() for title in work[0]])
+    counts = frame.columns[1:-1]
+    frame[counts] = frame[counts].replace(",", "", regex=True).astype(int)
+    yield "work", frame
 
 
 def csv_tables(

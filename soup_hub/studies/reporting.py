@@ -1,12 +1,14 @@
 """A study's report: its figures, and the text around them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from soup_hub.report import caveats
 from soup_hub.report.canvas import short_labels
 from soup_hub.report.class_figures import confusion_figure
 from soup_hub.report.curve_figures import roc_figure
+from soup_hub.report.description import Block, Description
 from soup_hub.report.numbers import plural
 from soup_hub.report.study_figures import path_figure, rank_figure, soup_size_figure, strategy_figure
 from soup_hub.report.templates import render
@@ -33,6 +35,28 @@ class _Part:
     settings: list[str]
     tables: dict[str, Table] = field(default_factory=dict)
     figures: dict[str, Verbatim] = field(default_factory=dict)
+
+
+def describe_study(
+    folder: Path,
+    experiments: int,
+    tables: Sequence[tuple[str, Table]],
+    comparisons: Sequence[SoupComparison | EnsembleComparison],
+    figures: Mapping[str, bytes],
+) -> Description:
+    title = f"Study of {plural(experiments, 'experiment')}"
+    summary: list[Block] = [block for headed in tables for block in headed]
+    if not comparisons:
+        return Description(title, ["Dry run: nothing was trained."], summary=summary)
+    # The worst comes first, since a repr shows only the first few.
+    ranked = sorted(comparisons, key=lambda each: ("leaked", "unverified", "clean").index(each.test.scope.status))
+    warnings = [
+        f"{each.dataset}, {each.architecture}: {doubt}"
+        for each in ranked
+        for doubt in caveats.of_scope(each.test.scope)
+    ]
+    description = Description(title, warnings=warnings, summary=summary, status=ranked[0].test.scope.status)
+    return description.at(f"The report is {folder / REPORT}", pictures=figures)
 
 
 def write_report(

@@ -18,7 +18,8 @@ COMMANDS = {entry.callback.__name__: entry.callback for entry in app.registered_
 def test_flags_are_the_functions_keywords(name):
     flags = dict(inspect.signature(COMMANDS[name]).parameters)
     function = inspect.signature(getattr(soup_hub, name)).parameters
-    flags.pop("as_json", None)  # it changes only how the result is shown
+    for shown in ("as_json", "verbose"):  # they change only how the result is shown
+        flags.pop(shown, None)
     assert set(flags) == set(function)
     for flag in flags.keys() & function.keys():  # a flag may be required where its keyword is not
         assert flags[flag].default in (None, inspect.Parameter.empty, function[flag].default), flag
@@ -98,16 +99,22 @@ def test_a_newer_format_is_refused_by_name(name, newest, command, brewed, clinic
     assert f"{name} has format_version {newest + 1}; this soup_hub reads {newest}. Upgrade soup_hub." in outcome.err
 
 
-def test_brew_prints_the_ranking_and_each_rejection(command, clinic, run_a, tmp_path):
-    again = f"{run_a}@cycle-001"
-    outcome = command("brew", run_a, again, "--dataset", clinic, "--output", tmp_path / "soup", "--top", 2)
-    header, _, *rows = (line.split() for line in outcome.out.splitlines()[:5])
-    assert header[:4] == ["Ingredient", "Balanced", "accuracy", "Diversity"]
-    assert {row[0] for row in rows} == {f"{run_a}/cycle-00{n}" for n in (1, 2, 3)}
-    assert [row[-1] == "yes" for row in rows] == [True, True, False]
-    assert all(int(row[3]) + int(row[4]) == int(row[5]) for row in rows)
-    assert f"Rejected {run_a}/cycle-001: duplicate of {run_a}/cycle-001" in outcome.out
-    assert "DDWA: 2 of 3 ingredients" in outcome.out
+def test_brew_is_short_and_names_each_rejection(command, clinic, run_a, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    (tmp_path / "a").symlink_to(run_a)
+    lines = command("brew", "a", "a@cycle-001", "--dataset", clinic, "--top", 2).out.splitlines()
+    assert len(lines) <= 25
+    assert max(map(len, lines)) <= 80
+    assert all(text in " ".join(lines) for text in ("95% interval", "2 of 3", "Rejected a/cycle-001: duplicate"))
+    assert lines[-1] == "Next: soup-hub predict soup IMAGES"
+
+
+def test_verbose_adds_the_tables(command, brewed, clinic, tmp_path):
+    line = "evaluate", brewed.folder, "--dataset", clinic, "--predictions", tmp_path / "p.csv"
+    short, long = command(*line).out, command(*line, "--verbose").out
+    assert ("Calibration error" in short, "Calibration error" in long) == (False, True)
+    assert str(tmp_path / "p.csv") in short
 
 
 @pytest.mark.parametrize(
@@ -133,4 +140,5 @@ def test_the_reading_is_printed_and_stored(flags, column, command, tmp_path):
     outcome = command("train", *training, "--dataset", table.parent, "--output", tmp_path / "run", *flags)
     assert outcome.code == 0
     assert ("Patients: from the column 'lesion_id' (20 groups" in outcome.err) == bool(column)
+    assert f"Next: soup-hub brew {tmp_path / 'run'} --dataset {table.parent} " in outcome.out
     assert soup_hub.evaluate(tmp_path / "run", table.parent).group_column == column

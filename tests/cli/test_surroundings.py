@@ -23,6 +23,8 @@ for line in sys.argv[1:]:
         main(line.split("|"))
     except SystemExit as stop:
         assert stop.code == 0, line
+    if line.startswith("train"):  # it writes a card at each snapshot, which has no figure
+        assert "matplotlib" not in sys.modules
 """
 METRIC = """
 import datasets
@@ -51,6 +53,12 @@ def run(data, tmp_path_factory):
     return brief_train(data, tmp_path_factory.mktemp("run")).folder
 
 
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    for name in ("draw_evaluation", "_draw_selection"):
+        monkeypatch.setattr(f"soup_hub.report.cards.{name}", lambda *_, **__: ())
+
+
 @pytest.fixture
 def on_cp1252(monkeypatch):
     """The bytes that a command which succeeds puts on stdout."""
@@ -65,7 +73,7 @@ def on_cp1252(monkeypatch):
 
 
 def test_letters_that_the_terminal_lacks_are_escaped_but_never_in_csv(on_cp1252, data, run):
-    assert rb"\u826f\u6027" in on_cp1252("evaluate", run, "--dataset", data)
+    assert rb"\u826f\u6027" in on_cp1252("evaluate", run, "--dataset", data, "--verbose")
     header, *rows = csv.reader(io.StringIO(on_cp1252("predict", run, data).decode("utf-8")))
     assert set(header[2:]) == set(LABELS) >= {row[1] for row in rows}
     assert [row[0].count(r"caf\xe9-scan") for row in rows] == [1] * 80
@@ -84,7 +92,7 @@ def test_names_that_are_not_utf_8(on_cp1252, command, data, run, tmp_path):
     assert (place / "a.csv").read_text(encoding="utf-8").count(r"caf\xe9-scan") == 80
     assert rb"caf\xe9" in on_cp1252("ensemble", link, "--dataset", data, "--output", place / "report")
     assert r"caf\xe9" in (place / "report" / "members.csv").read_text(encoding="utf-8")
-    assert rb"caf\xe9" in on_cp1252("brew", link, "--dataset", data, "--output", tmp_path / "soup")
+    assert rb"caf\xe9" in on_cp1252("brew", link, "--dataset", data, "--output", tmp_path / "soup", "--verbose")
     for line in (brief_command(data, place / "run"), ["brew", run, "--dataset", data, "--output", place / "soup"]):
         assert "its path is not valid UTF-8" in command(*line).err
 

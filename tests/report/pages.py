@@ -6,7 +6,7 @@ import io
 from bs4 import BeautifulSoup
 from PIL import Image
 
-OURS = {"div", "p", "b", "table", "thead", "tbody", "tr", "th", "td", "img"}
+OURS = {"div", "p", "b", "table", "thead", "tbody", "tr", "th", "td", "img", "details", "summary"}
 
 
 def page(result):

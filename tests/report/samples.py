@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 from markdown_it import MarkdownIt
 
+import soup_hub.report.result  # noqa: F401  (as a command does)
 from soup_hub.options.data import SplitSpec
 from soup_hub.store.config import ModelConfig, Preprocessing, parse_config
 from soup_hub.store.files import parse_record
 from soup_hub.store.results import ClassMetrics, Difference, Evaluation, Interval, Metrics
 from soup_hub.store.runs import Augmentation, DataRecord, RunRecord, Snapshot, TrainSettings
-from soup_hub.store.soups import BrewSettings, Candidate, Cost, SoupRecord, Trial
+from soup_hub.store.soups import BrewSettings, Candidate, Cost, Fold, Folds, SoupRecord, Trial
 
 LABELS = ("benign", "in situ", "invasive")
 HOSTILE = (
@@ -198,6 +199,14 @@ def soup_record(labels=LABELS, **fields):
         versions={"soup_hub": "0.1.0", "timm": "1.0.32"},
     )
     return change(base, **fields)
+
+
+def cross_validated_record():
+    counts = {"digest": "a" * 64, "ingredients": 2, "samples": 100, "groups": 7, "classes": 3, "accuracy": 0.9}
+    folds = [Fold(**counts, score=score, best_single=0.8, probe=None, site=f"<{score}>") for score in (0.7, 0.9)]
+    test = evaluation(status="unverified", model=metrics(0.6))
+    made = Folds(by_site=True, folds=folds, final="average", collapsed=["retrain"], untrained=0, test=test)
+    return soup_record(cross_validation=made, evaluation=evaluation(split="out-of-fold"))
 
 
 def run_record(**fields):

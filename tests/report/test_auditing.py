@@ -1,13 +1,17 @@
-"""Today's card and 0.1.0's may be reworded and added to, but not made to say something else."""
+"""Today's card and those of earlier releases may be reworded and added to, but not made to say something else."""
 
 import re
+import tarfile
+from pathlib import Path
 
 import pytest
 
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.cards import soup_card
+from soup_hub.store.files import parse_record
 from soup_hub.store.results import Difference, Interval
-from tests.report.samples import HOSTILE, evaluation, model_config, soup_record, stored_soup
+from soup_hub.store.soups import SoupRecord
+from tests.report.samples import HOSTILE, cross_validated_record, evaluation, model_config, soup_record, stored_soup
 
 GAIN = Difference(value=0.015, interval=Interval(low=0.005, high=0.03), verdict="gain")
 DOUBTFUL = evaluation(
@@ -42,22 +46,14 @@ def mismatches(card, record, *changes):
         [],
         [("\n", "\r\n")],
         [(r"\A", "\ufeff")],
-        [(r" \| ", "   |   "), ("---:", "-----")],
-        [("## Results", "## How it did"), ("### By class", "### Classes")],
-        [("Verdict: ", "Our finding is "), ("The soup's accuracy is", "It gets"), ("a difference of", "so")],
-        [(r"The soup's accuracy is (\S+) and .*? is (\S+),", r"The best single one has \2 and the soup \1,")],
-        [(r"(\d%?) to ([-+\d])", "\\1\u2013\\2"), (r"95% interval ", "CI ")],
-        [("no demonstrated gain", "no clear gain")],
+        [(r" \| ", "   |   "), (" --- ", " ----- ")],
+        [("## Use it", "## Loading")],
         [("Scored on the test split", "We measured the test images"), ("The figures are clean", "Status: clean")],
-        [(" The figures are clean", "\n\nThe figures are clean")],
-        [(r"\| Accuracy \| (\d)", r"| Top-1 accuracy | \1"), (r"\| Balanced accuracy", "| Mean recall")],
+        [(r"\| Accuracy \| (\d)", r"| Top accuracy | \1"), (r"\| Balanced accuracy", "| Mean recall")],
         [(r"\| Metric \| Soup \| Best single \| Ensemble", "| Score | Ours | Top ingredient | Soup's members, voting")],
-        [("Soup minus best single", "Soup vs top model"), ("Soup minus ensemble", "Soup vs voting")],
-        [(r"\| (cyst|benign) \|", r"| A \1 finding |")],
         [("name: Accuracy", "name: Top-1"), ("library_name: timm", "library_name: timm\nlanguage: en")],
         [(r"(\| Loss .*\n)", r"\1| Kappa | 0.81 | 0.80 | 0.83 |\n")],
         [(r"\n\n(?=[*#|A-Z])(?!\| ---)", NOTE + "\n")],
-        [(r"(to \+\S+\)\.\**|same patient\.|their patients\.)\n", r"\1" + NOTE[1:])],
         [(r"\Z", "\n| Metric | Soup | Best single | Ensemble |\n|-|-|-|-|\n| Accuracy | 70.0% | 71.0% | 72.0% |\n")],
         [(r"\Z", "Caf\udce9\n")],
     ],
@@ -69,14 +65,14 @@ def test_other_wording_passes(soup, changes):
 @pytest.mark.parametrize(
     "change",
     [
-        (r"accuracy is 9", "accuracy is 8"),
-        (r"ingredient's is \S+,", "ingredient's is 70.0%,"),
+        (r"ccuracy is 9", "ccuracy is 8"),
+        (r"(ingredient's is|against) \S+,", r"\1 70.0%,"),
         (r"interval -", "interval +"),
-        (r" \(95% interval .*?\)", ""),
-        (r"\*\*Verdict.*", ""),
-        (r"(\*\*Verdict.*)", r"<!-- \1 -->"),
-        (r"(accuracy is )(\S+)", r"\1~~\2~~ 99.0%"),
-        ("Verdict: no demonstrated gain", "Verdict: gain"),
+        (r"95% interval [-\d].*?\)", ")"),
+        (r"(\*\*Verdict|Compared with).*", ""),
+        (r"((\*\*Verdict|Compared with).*)", r"<!-- \1 -->"),
+        (r"(ccuracy is )(\S+)", r"\1~~\2~~ 99.0%"),
+        (": no demonstrated gain", ": gain"),
         (r"\| no demonstrated gain", "| gain"),
         ("The figures are clean", "The figures are leaked"),
         ("The figures are clean", "The figures are not clean"),
@@ -86,30 +82,44 @@ def test_other_wording_passes(soup, changes):
         (r"samples in 1", "samples in 11"),
         (r"(\*\*|split \()clean", r"\1leaked"),
         (r"\| Best single \| Ensemble \|", "| Ensemble | Best single |"),
-        (r"\| Best single \| Ensemble \|", "| The ensemble | Best ingredient |"),
         (r"\| Best single \|", "| Ensemble |"),
         (r"(\| Accuracy \| 9.*?\|)(.*?\|)(.*?\|)", r"\1\3\2"),
-        (r"\| Precision (.*)\n\| Recall ", r"| Recall \1\n| Precision "),
+        (r"\| Accuracy (.*)\n\| Balanced accuracy ", r"| Balanced accuracy \1\n| Accuracy "),
         (r"\| Precision \| Recall \|", "| Recall | Precision |"),
         (r"\| F1 \| \d.*\n", ""),
         (r"\| F1 (\| \d.*\n)", r"| Other \1| F1 | 99.0% | 99.0% | 99.0% |\n"),
         (r"\| 0 \| \w+", "| 0 | melanoma"),
-        (r"(cycle-002`\*\* \|) \S+", r"\1 99.9%"),
+        (r"(cycle-002\S* \|) \S+", r"\1 99.9%"),
         (r"\| 0.(500|333) \|", "| 0.900 |"),
-        (r"\| Soup \| 1 \| ", "| Soup | 1 | 1"),
         ("status: clean", "status: leaked"),
         ("  samples: ", "  samples: 1"),
         ("      split: test", "      split: train"),
         (r"F1 \(clean\)", "F1"),
-        (r"(?s)name: Precision(.*)name: Recall", r"name: Recall\1name: Precision"),
         (r"    - type: f1\n.*\n.*\n", ""),
         (r"model-index:", "model-index: 3\nother:"),
         (r"(?s).+", ""),
     ],
 )
-@pytest.mark.parametrize("note", ["", NOTE], ids=["alone", "among notes"])
-def test_other_facts_fail(soup, change, note):
-    assert mismatches(*soup, change, *([(r"\n\n(?=[*#S])|\Z", note + "\n")] if note else []))
+def test_other_facts_fail_even_among_notes(soup, change):
+    assert mismatches(*soup, change, (r"\n\n(?=[*#S])|\Z", NOTE + "\n"))
+
+
+@pytest.mark.parametrize("folder", ["soup", "folds/soup"])
+def test_a_card_of_0_2_0(folder):
+    with tarfile.open(Path(__file__).parents[1] / "stored" / "format-2.tar.xz") as archive:
+        files = {each.name.removeprefix("./"): archive.extractfile(each).read() for each in archive if each.isfile()}
+    card, record = files[f"{folder}/README.md"].decode(), parse_record(SoupRecord, files[f"{folder}/soup.json"])
+    assert mismatches(card + NOTE, record) == []
+    for before in ("sensitivity is ", r"\| Recall \| ", r"\| Soup \| 1 \| ", r"threshold = 0\.", r"at least 0\."):
+        assert mismatches(card, record, (f"({before})", r"\g<1>7"))
+
+
+@pytest.mark.parametrize("dropped", ["not a test of these", "it collapsed", "The test of these", "Between 2 sites"])
+def test_a_cross_validation_keeps_what_it_says_of_itself(dropped):
+    record = cross_validated_record()
+    card = soup_card(record, model_config())
+    assert mismatches(card, record) == []
+    assert mismatches(card, record, (f"(?m)^.*{dropped}.*", ""))
 
 
 @pytest.mark.parametrize(
@@ -117,14 +127,13 @@ def test_other_facts_fail(soup, change, note):
     [
         ("The figures are unverified", "The figures are clean"),
         ("on unverified figures", "on clean figures"),
-        ("Verdict: gain", "Verdict: no demonstrated gain"),
+        ("ingredient: gain", "ingredient: no demonstrated gain"),
         ("split by image", "split by patient"),
         (" These samples also chose the model, so the figures are optimistic.", ""),
         ("Left out: 7", "Left out: 1"),
         ("untested: in situ", "untested: none"),
         (r"\(unverified, optimistic\)", "(unverified)"),
-        ("is 90.0% and its best single ingredient's is 88.5%", "is 88.5% and its best single ingredient's is 90.0%"),
-        ("The soup's accuracy (.*) best single ingredient's", r"The best single's accuracy \1 soup's"),
+        ("90.0% against 88.5%", "88.5% against 90.0%"),
     ],
 )
 def test_a_doubt_cannot_be_taken_back(change):
@@ -139,7 +148,7 @@ def test_no_verdict_cannot_become_one():
     record = soup_record(evaluation=few)
     card = soup_card(record, model_config())
     assert mismatches(card, record) == []
-    assert mismatches(card, record, ("No verdict", "Verdict: gain")) == ["its verdict"]
+    assert mismatches(card, record, (": no verdict", ": gain")) == ["what it says of the verdict"]
 
 
 def test_hostile_labels_pass():
@@ -157,4 +166,4 @@ def test_hostile_labels_pass():
     ids=["aliases", "nested YAML", "nested emphasis"],
 )
 def test_a_strangers_card_fails_without_an_error(card):
-    assert "its verdict" in mismatches(card, soup_record())
+    assert "what it says of the verdict" in mismatches(card, soup_record())

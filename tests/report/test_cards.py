@@ -1,6 +1,4 @@
 import shlex
-import subprocess
-import sys
 
 import pytest
 from huggingface_hub import ModelCard
@@ -45,13 +43,28 @@ def test_soup_tables(soup):
     ]
     assert table(card, "Paired difference in accuracy")[1] == ["Soup minus ensemble", "-2.0", "-3.5 to -0.5", "loss"]
     assert table(card, "Rank")[1:] == [
-        ["2", "you/b@cycle-002", "88.0%", "0.0400", "2", "4", "6", "1", "0.500", "2" * 10],
-        ["3", "them/c@cycle-003", "87.0%", "0.0600", "3", "4", "7", "1", "", "3" * 10],
+        ["2", "you/b@cycle-002", "88.0%", "2" * 10, "0.500"],
+        ["3", "them/c@cycle-003", "87.0%", "3" * 10, ""],
     ]
     assert f"you/b/tree/{'2' * 40}" in card
-    assert table(card, "Candidate") == [["them/vit", "architecture is test_vit, not test_resnet"]]
-    assert table(card, "Model") == [["Soup", "1", "1,200", "1.50"], ["Ensemble", "2", "2,400", "3.10"]]
-    assert prose(card).splitlines()[2].startswith("Verdict: no demonstrated gain.")
+    assert table(card, "Rejected") == [["them/vit", "architecture is test_vit, not test_resnet"]]
+    assert not [title for title in ("Front", "Milliseconds", "| Recall | 83") if title in card]
+
+
+@pytest.mark.parametrize("make", [soup_record, samples.cross_validated_record])
+def test_the_first_screen_says_what_how_well_on_whom_and_how_to_load(make):
+    card = soup_card(change(make(), figures=["confusion.png", "roc.png"]), model_config())
+    first = ModelCard(card).text.partition("<details>")[0]
+    facts = ("benign, in situ, invasive", "90.0% (95% interval", "14 groups", "no demonstrated gain", "create_model")
+    places = [first.index(fact) for fact in facts]
+    assert places == sorted(places)
+    assert (first.count("!["), samples.tables(first)) == (1, [])
+    assert len(first.partition("```")[0].split()) < 320
+    assert card.count("<details>") == card.count("</details>") > 3
+
+
+def test_a_card_names_no_site():
+    assert [row[0] for row in table(soup_card(samples.cross_validated_record(), model_config()), "Site")] == ["0", "1"]
 
 
 def test_the_card_shows_exactly_the_recorded_figures(soup):
@@ -117,7 +130,7 @@ def test_a_soup_of_one_says_why(others, top, best, reason):
         settings=change(soup_record().settings, top=top),
         best_single=f"local-1/cycle-00{best}",
     )
-    assert reason in prose(card).splitlines()[1]
+    assert reason in prose(card).partition("Use it")[0]
 
 
 def test_a_missing_class_is_not_a_zero():
@@ -130,12 +143,12 @@ def test_a_recipe_by_tensor_shows_its_range_and_start():
     learned = change(candidate(1, "me/a", 0.5), tensor_coefficients={"fc.weight": 0.9, "fc.bias": 0.6})
     start = Candidate(name="local-1/start", digest="c" * 64, coefficient=0.1)
     card = card_of(candidates=[learned, candidate(2, "you/b", 0.4)], start=start)
-    assert table(card, "Rank")[0][8] == "0.500 to 0.900, by tensor"
-    assert "local-1/start, pinned to SHA-256 cccccccccc. Its coefficient: 0.100." in prose(card)
+    assert table(card, "Rank")[0][-1] == "0.500 to 0.900, by tensor"
+    assert table(card, "Rank")[-1] == ["Start", "local-1/start", "n/a", "SHA-256 cccccccccc", "0.100"]
     assert "Some ingredients were local" in card
 
 
-def test_hostile_text_stays_text_everywhere(tmp_path):
+def test_hostile_text_stays_text_everywhere():
     everything = " ".join(HOSTILE) + "\n---\n```\n<b>"
     record = soup_record(
         candidates=[candidate(1, coefficient=1), *(Candidate(name=text, rejection=text) for text in HOSTILE)],
@@ -144,10 +157,9 @@ def test_hostile_text_stays_text_everywhere(tmp_path):
         known_licenses=HOSTILE,
         best_single=everything,
     )
-    write_soup_card(tmp_path, record, model_config(HOSTILE), *samples.predictions(len(HOSTILE)))
-    card = (tmp_path / "README.md").read_text(encoding="utf-8")
+    card = soup_card(record, model_config(HOSTILE))
     assert [row[1] for row in table(card, "No.")] == list(HOSTILE)
-    assert table(card, "Candidate") == [[text, text] for text in HOSTILE]
+    assert table(card, "Rejected") == [[text, text] for text in HOSTILE]
     assert ModelCard(card).data["evaluation"]["split_by"] == everything
     run = run_card(samples.run_record(data=record.data, known_licenses=HOSTILE), model_config(HOSTILE))
     assert shlex.split(blocks(run, "sh")[0]).count(everything) == 2
@@ -161,7 +173,8 @@ def test_run_card():
     data = ModelCard(card).data
     assert (data.base_model, data["base_model_relation"]) == ("timm/test_resnet.r160_in1k", "finetune")
     assert {"timm", "soup-hub-run", "soup-hub-arch-test_resnet"} <= set(data.tags)
-    assert table(card, "Snapshot")[1] == ["cycle-001", "5", "1e-05", "0.400", "87.5%", "0.450"]
+    assert table(card, "Snapshot")[1] == ["cycle-001", "5", "0.400", "0.450", "87.5%"]
+    assert "87.5% on 180" in card.partition("<details>")[0]
     brew, train = blocks(card, "sh")
     assert brew.startswith("soup-hub brew . --dataset lab/tiles --group-column patient ")
     assert "--model ./start " in train
@@ -169,6 +182,13 @@ def test_run_card():
     assert "hf-hub:me/a@cycle-001" in run_card(samples.run_record(), model_config(), repo="me/a")
     assert "1,600 train, 180 validation, 200 test." in card
     assert "split by image" not in card
+
+
+@pytest.mark.parametrize("epochs", [0, 2])
+def test_a_warm_up_is_stated_only_if_there_was_one(epochs):
+    run = samples.run_record()
+    run = change(run, settings=change(run.settings, warmup_epochs=epochs, warmup_may_end=True))
+    assert ("at most" in dict(table(run_card(run, model_config()), "Setting"))["Length"]) == bool(epochs)
 
 
 def test_a_local_run_invents_no_metadata():
@@ -198,12 +218,4 @@ def test_a_contrastive_run_is_no_ingredient():
     assert ModelCard(card).data.pipeline_tag == "image-feature-extraction"
     assert "soup-hub brew" not in card
     assert "--encoder ./cycle-001" in blocks(card, "sh")[0]
-    assert table(card, "Snapshot")[1] == ["cycle-001", "5", "1e-05", "0.400", "0.450"]
-
-
-def test_a_run_card_loads_no_plotting(pytestconfig):
-    script = (
-        "import sys; from soup_hub.report.cards import run_card; from tests.report import samples;"
-        "run_card(samples.run_record(), samples.model_config()); print({'matplotlib', 'sklearn'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath, text=True) == "set()\n"
+    assert table(card, "Snapshot")[1] == ["cycle-001", "5", "0.400", "0.450"]

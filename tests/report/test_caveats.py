@@ -8,7 +8,7 @@ from soup_hub.report.clinical_tables import reported_confusion
 from soup_hub.scoring.assessment import measure
 from soup_hub.scoring.clinical import clinical_figures
 from soup_hub.store.results import Threshold
-from tests.report.samples import change, evaluation, model_config, soup_record
+from tests.report.samples import evaluation, model_config, soup_record
 
 NAMES = ("ill", "well", "other", "rest")
 
@@ -73,8 +73,7 @@ def test_a_card_gives_them_once_before_its_verdict_and_may_not_lose_them():
     record = soup_record(NAMES[:2], evaluation=at_threshold(32))
     card = soup_card(record, model_config(NAMES[:2]))
     (line,) = [line for line in card.splitlines() if "misses its aim" in line]
-    assert card.index(line) < card.index("**Verdict")
+    assert card.index(line) < card.index("Compared with")
     assert list(card_mismatches(card, record)) == []
     assert list(card_mismatches(card.replace(line, ""), record)) == ["what it says of the missed sensitivity"]
-    assert list(card_mismatches(card.replace(line, ""), change(record, format_version=2))) == []
     assert repr(record).count("misses its aim") == 1

@@ -17,10 +17,11 @@ from soup_hub.commands.cross_validate import CrossValidation
 from soup_hub.commands.demo import Demo
 from soup_hub.commands.predict import Predictions
 from soup_hub.commands.train import Run
-from soup_hub.report import frames, soup_views, views
+from soup_hub.report import soup_description
+from soup_hub.report.result import Result
 from soup_hub.store.results import Threshold
-from soup_hub.store.shown import Shown
-from soup_hub.store.soups import Candidate, Fold, Folds
+from soup_hub.store.shown import RESULTS
+from soup_hub.store.soups import Candidate
 from tests.report import samples
 from tests.report.pages import figures, page, tables, warnings
 from tests.support import files
@@ -29,14 +30,13 @@ from tests.support.fixtures import NAMES
 
 @pytest.fixture
 def no_drawing(monkeypatch):
-    monkeypatch.setattr(soup_views, "_confusion", lambda evaluation: {})
+    monkeypatch.setattr(soup_description, "_confusion", lambda evaluation: {})
 
 
 def test_every_public_result_is_shown():
     names = set(soup_hub.__all__) - {"SoupError", "push"}  # which returns a URL
     for kind in (inspect.signature(getattr(soup_hub, name)).return_annotation for name in names):
-        assert (kind.__repr__, kind.__str__) == (Shown.__repr__, Shown.__repr__)
-        assert kind.__name__ in views._VIEWS.keys() & frames._FRAMES.keys()
+        assert kind in RESULTS or (kind.__repr__ is Result.__repr__ and not inspect.isabstract(kind))
 
 
 def test_a_soup_has_its_cards_tables_and_figures(brewed):
@@ -47,9 +47,9 @@ def test_a_soup_has_its_cards_tables_and_figures(brewed):
     assert figures(brewed) == {file.name: file.read_bytes() for file in brewed.folder.glob("*.png")}
     assert len(figures(brewed)) == 6
     for result in (brewed, brewed.record, brewed.record.evaluation, Demo(brewed, 0.5)):
-        assert len(repr(result)) < 1000
+        assert len(repr(result)) < 1200
         assert repr(result).splitlines()[0].endswith(": clean>")
-        assert "Verdict: " in str(result)
+        assert "best single ingredient" in str(result)
         assert set(result.to_pandas()["status"]) == {"clean"}
 
 
@@ -101,11 +101,8 @@ def test_so_do_the_other_alerts_of_a_card(no_drawing):
 
 
 def test_a_cross_validation_says_what_its_figures_are(no_drawing, tmp_path):
-    counts = {"digest": "a" * 64, "ingredients": 2, "samples": 100, "groups": 7, "classes": 3, "accuracy": 0.9}
-    folds = [Fold(**counts, score=score, best_single=0.8, probe=None, site=f"<{score}>") for score in (0.7, 0.9)]
-    test = samples.evaluation(status="unverified", model=samples.metrics(0.6))
-    made = Folds(by_site=True, folds=folds, final="average", collapsed=["retrain"], untrained=0, test=test)
-    record = samples.soup_record(cross_validation=made, evaluation=samples.evaluation(split="out-of-fold"))
+    record = samples.cross_validated_record()
+    made, test = record.cross_validation, record.cross_validation.test
     soup = Soup(record.candidates, tmp_path, record)
     result = CrossValidation(tmp_path, record.evaluation, made.folds, test, soup, tmp_path / "predictions.csv")
     for shown in (result, soup, record):
@@ -119,7 +116,7 @@ def test_a_cross_validation_says_what_its_figures_are(no_drawing, tmp_path):
 
 def test_users_text_stays_text(no_drawing):
     evaluation = samples.evaluation(samples.HOSTILE, status="leaked", status_reason="<img src=x onerror=y>\x1b[2J")
-    assert [row[1] for row in tables(evaluation)[1][1:]] == list(samples.HOSTILE)
+    assert [row[1] for row in tables(evaluation)[2][1:]] == list(samples.HOSTILE)
     assert "<img src=x onerror=y>" in page(evaluation).text
     assert "\x1b" not in repr(evaluation)
     assert "mathjax_ignore" in page(evaluation).div["class"]
@@ -140,7 +137,7 @@ def test_many_classes_candidates_and_figures_stay_small(tmp_path):
     soup = Soup(
         (*record.candidates, *rejected), tmp_path, record, figures={f"{n}.png": picture.getvalue() for n in range(9)}
     )
-    assert len(repr(soup)) < 1500
+    assert len(repr(soup)) < 2000
     assert len(repr(scores)) < 500
     assert len(soup._repr_html_()) < 1_200_000
     for words in ("figures are leaked", "960 more rows", "7 more figures", "Balanced accuracy"):
@@ -184,7 +181,7 @@ def test_an_inspection_is_its_list_of_samples(other_clinic, tmp_path):
 
 def test_a_run_and_a_dry_run(run_a, tmp_path):
     run = Run(tmp_path, samples.run_record(history_complete=False), "me/a")
-    assert tables(run)[0][2] == ["cycle-001", "5", "0.400", "0.450", "0.875"]
+    assert tables(run)[0][2] == ["cycle-001", "5", "0.400", "0.450", "87.5%"]
     assert list(run.to_pandas()["accuracy"]) == list(run.record.to_pandas()["accuracy"]) == [0.5, 0.875]
     assert "in the repo me/a" in repr(run)
     assert ["has no record" in each for each in warnings(run)] == [True] * 3

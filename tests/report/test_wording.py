@@ -1,6 +1,6 @@
 import pytest
 
-from soup_hub.report.wording import difference_rows, metric_rows, split_sentence, verdict_sentence
+from soup_hub.report.wording import difference_rows, metric_rows, score_sentence, split_sentence, verdict_sentence
 from soup_hub.store.results import Difference, Interval
 from tests.report.samples import evaluation, metrics
 
@@ -8,27 +8,24 @@ ALONE = {"best_single": None, "ensemble": None, "versus_best_single": None, "ver
 GAIN = Difference(value=0.015, interval=Interval(low=0.005, high=0.03), verdict="gain")
 
 
-def test_the_verdict_leads_and_gives_its_figures():
-    assert verdict_sentence(evaluation()) == (
-        "Verdict: no demonstrated gain. The soup's accuracy is 90.0% and its best single ingredient's is 88.5%, "
-        "a difference of +1.5 points (95% interval -1.0 to +4.0)."
-    )
+def test_the_verdict_gives_its_figures():
+    facts = ("no demonstrated gain", "90.0%", "88.5%", "+1.5", "-1.0 to +4.0")
+    places = [verdict_sentence(evaluation()).index(fact) for fact in facts]
+    assert places == sorted(places)
 
 
+@pytest.mark.parametrize("sentence", [score_sentence, verdict_sentence])
 @pytest.mark.parametrize(
-    ("fields", "opening"),
+    ("fields", "doubt"),
     [
-        ({}, "Verdict: gain. "),
-        ({"status": "leaked"}, "Verdict: gain, on leaked figures. "),
-        ({"used_for_selection": True}, "Verdict: gain, on the samples that chose the soup. "),
-        (
-            {"status": "unverified", "used_for_selection": True},
-            "Verdict: gain, on unverified figures from the samples that chose the soup. ",
-        ),
+        ({"status": "leaked"}, "leaked"),
+        ({"status": "unverified"}, "unverified"),
+        ({"used_for_selection": True}, "chose"),
     ],
 )
-def test_a_gain_is_never_quoted_without_its_caveat(fields, opening):
-    assert verdict_sentence(evaluation(versus_best_single=GAIN, **fields)).startswith(opening)
+def test_neither_a_score_nor_a_gain_is_quoted_without_its_caveat(sentence, fields, doubt):
+    assert doubt in sentence(evaluation(versus_best_single=GAIN, **fields))
+    assert doubt not in sentence(evaluation(versus_best_single=GAIN))
 
 
 def test_few_groups_give_no_verdict_and_say_why():
@@ -37,15 +34,15 @@ def test_few_groups_give_no_verdict_and_say_why():
         model=metrics(0.9, intervals={}),
         versus_best_single=Difference(value=0.015, interval=None, verdict=None),
     )
-    assert verdict_sentence(few).startswith("No verdict. ")
-    assert "4 groups by patient" in verdict_sentence(few)
+    assert "no verdict" in verdict_sentence(few)
+    assert "4 groups by patient" in score_sentence(few)
     assert difference_rows(few)[1][0] == ["Soup minus best single", "+1.5", "n/a", "no verdict"]
 
 
 def test_a_difference_from_an_old_card_does_not_blame_the_sample():
     old = verdict_sentence(evaluation(versus_best_single=Difference(value=0.015, interval=None, verdict=None)))
-    assert old.startswith("No verdict. ")
-    assert "it takes ten" not in old
+    assert "no verdict" in old
+    assert "needs the ingredients" in old
 
 
 def test_a_lone_model_has_one_column_and_no_verdict():
@@ -54,7 +51,9 @@ def test_a_lone_model_has_one_column_and_no_verdict():
     assert header == ["Metric", "Model"]
     assert (dict(rows)["ROC-AUC"], dict(rows)["mcc"]) == ("n/a", "0.700")
     assert not any("averaged by" in title for title in dict(rows))
-    assert verdict_sentence(alone) == "Accuracy is 90.0% (95% interval 85.0% to 94.0%)."
+    assert "Recall" not in dict(rows)
+    assert verdict_sentence(alone) is None
+    assert all(figure in score_sentence(alone) for figure in ("90.0%", "85.0% to 94.0%"))
 
 
 def test_slides_are_not_called_patients():

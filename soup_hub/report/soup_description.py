@@ -1,0 +1,254 @@
+"""What an evaluation says, and the soups and cross-validations that hold one."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from soup_hub.report import caveats, folds, statements, wording
+from soup_hub.report import clinical_tables as clinical
+from soup_hub.report.description import Block, Description, Figure, Section, Sentence, Statement, present
+from soup_hub.report.numbers import plural
+from soup_hub.store.results import Evaluation, Scope
+from soup_hub.store.soups import Candidate, Folds, SoupRecord
+
+_REJECTIONS = 3  # that are named outside their table
+_CURVES = (
+    Figure("roc.png", "ROC curves"),
+    Figure("precision-recall.png", "Precision against recall"),
+    Figure("reliability.png", "Reliability diagram"),
+)
+_SELECTION = (Figure("diversity.png", "Score against diversity"), Figure("soup-size.png", "Score against soup size"))
+_BATCHNORM = {
+    "average": "BatchNorm statistics are averaged like the weights.",
+    "refresh": "BatchNorm statistics were refreshed: measured again on training data, after averaging.",
+}
+
+
+def describe_scope(title: str, scope: Scope, headline: Sequence[Sentence]) -> Description:
+    """The sentence on what was scored follows the headline, and is a warning if it holds a reason for doubt."""
+    doubts = caveats.of_scope(scope)
+    return Description(title, [*headline, *([] if doubts else [statements.scope(scope)])], doubts, status=scope.status)
+
+
+def describe_evaluation(evaluation: Evaluation) -> Description:
+    subgroups = present(*clinical.subgroup_tables(evaluation))
+    return replace(
+        _scored("Evaluation", evaluation, caveats.of_evaluation(evaluation)),
+        sections=[
+            _results("Results", evaluation, _intervals(evaluation, "training seeds")),
+            _classes(evaluation),
+            *[Section("Subgroups", subgroups)] * bool(subgroups),
+        ],
+    )
+
+
+def describe_soup(record: SoupRecord, candidates: Sequence[Candidate] = (), *, card: bool = False) -> Description:
+    """`candidates` are the record's, under the names that the user typed.
+
+    A `card` may be published, so it names no site or subgroup. It also leaves out the ranks and the timings.
+    """
+    evaluation, made = record.evaluation, record.cross_validation
+    title = f"{'Cross-validated soup' if made else 'Soup'} of {record.architecture}"
+    scored = _scored(title, evaluation, caveats.of_soup(record))
+    own = _cross_validated(record, made, card) if made else _brewed(record, candidates or record.candidates, card)
+    unrecorded = [] if record.history_complete or evaluation.status == "unverified" else [wording.UNRECORDED]
+    old = _said(statements.old_intervals(record))
+    temperature = (folds if made else statements).temperature(record)
+    intervals = None if old else _intervals(evaluation, "training seeds" + ", or the cut into folds" * bool(made))
+    sections = [
+        _results("Results", evaluation, *_comparators(record, candidates), temperature, intervals),
+        _classes(evaluation, *(each for each in _CURVES if each.file in record.figures)),
+        *own.sections,
+    ]
+    if not card:
+        subgroups = present(*clinical.subgroup_tables(evaluation))
+        cost = present(wording.cost_rows(record), f"Forward time in float32, measured on {record.cost.device}.")
+        sections += [*[Section("Subgroups", subgroups)] * bool(subgroups), Section("Inference cost", cost)]
+    return replace(
+        scored,
+        warnings=[*own.warnings, *scored.warnings, *old, *unrecorded],
+        summary=[*scored.summary, *own.summary],
+        sections=sections,
+    )
+
+
+def describe_dry_run(candidates: Sequence[Candidate]) -> Description:
+    rows = [[item.name, (item.commit or "local")[:10]] for item in candidates if item.rejection is None]
+    return Description(
+        f"Dry run, {len(rows):,} of {plural(len(candidates), 'candidate')} would be scored",
+        warnings=["Dry run: basins and weights are checked only in a real brew."],
+        summary=[(["Would be scored", "Commit"], rows), *_rejections(candidates)],
+    )
+
+
+def _scored(title: str, evaluation: Evaluation, against: Sequence[Statement]) -> Description:
+    facts = (statements.headline, statements.finding, statements.weakest_class, statements.diagnoses)
+    scoped = describe_scope(title, evaluation, _said(*(each(evaluation) for each in facts)))
+    return replace(
+        scoped,
+        warnings=[*against, *scoped.warnings],
+        summary=_said(statements.comparison(evaluation)),
+        pictures=lambda: _confusion(evaluation),
+    )
+
+
+def _results(title: str, evaluation: Evaluation, *notes: Block | None) -> Section:
+    baseline, column = statements.baseline(evaluation), evaluation.group_column
+    by_group = column and evaluation.model.group_accuracy is not None
+    blocks = present(
+        wording.metric_rows(evaluation),
+        wording.difference_rows(evaluation),
+        *notes,
+        None if baseline.alert else baseline,  # then it is a warning
+        "The decision here is the arg max, the class with the highest probability. Precision, F1 and ROC-AUC are means "
+        "over the classes present, and balanced accuracy is their mean recall.",
+        f"Image accuracy, averaged by {column}, counts each one equally. It is not a share of right diagnoses."
+        if by_group
+        else None,
+    )
+    return Section(title, blocks)
+
+
+def _intervals(evaluation: Evaluation, uncovered: str) -> str | None:
+    if not evaluation.model.intervals:
+        return None
+    column = evaluation.group_column
+    counted = f"count patients (groups by {column}), not images" if column else "treat images as independent"
+    rule = " A gain or a loss needs an interval that excludes zero." if evaluation.versus_best_single else ""
+    return f"Brackets hold 95% intervals. They {counted}, and do not cover other hospitals or {uncovered}.{rule}"
+
+
+def _classes(evaluation: Evaluation, *figures: Figure) -> Section:
+    blocks = present(wording.class_rows(evaluation.model))
+    if found := evaluation.clinical:
+        noun = wording.group_noun(evaluation)
+        blocks += present(
+            "That table is by the arg max." if found.threshold else None,
+            clinical.overall_rows(evaluation),
+            *clinical.finding_tables(evaluation),
+            statements.threshold(found.threshold, found.by_fold),
+            f"A diagnosis comes from the mean probabilities of a {noun}'s images, by the same rule as an image."
+            if clinical.diagnosed(evaluation)
+            else None,
+            clinical.PREVALENCE_NOTE,
+        )
+    return Section("By class, and clinical figures" if found else "By class", [*blocks, *figures])
+
+
+def _comparators(record: SoupRecord, candidates: Sequence[Candidate]) -> Iterator[Sentence]:
+    """What each column of the results is."""
+    evaluation = record.evaluation
+    if record.cross_validation:
+        yield (
+            "Soup is each fold's soup, on the samples that the fold held out. Best single is the snapshot that did "
+            "best on that fold's validation split, and Ensemble averages the outputs of that soup's ingredients."
+        )
+    else:
+        refreshed = {item.name for item in record.candidates if item.refreshed}
+        how = ", with refreshed BatchNorm statistics" if record.best_single in refreshed else ""
+        typed = {stored.name: item.name for stored, item in zip(record.candidates, candidates, strict=False)}
+        best = typed.get(record.best_single, record.best_single)
+        yield f"Best single is the ingredient that did best on validation, {best}{how}."
+        count = sum(item.refreshed for item in record.chosen)
+        how = f" Refreshed BatchNorm statistics: {count} of {len(record.chosen)}." if refreshed else ""
+        yield f"Ensemble runs each of the soup's ingredients and averages their outputs.{how}"
+        if refreshed and record.settings.batchnorm == "auto":
+            yield "Validation decided for the soup and for each of these, by one rule, whether it is refreshed."
+    if evaluation.probe:
+        same = " Here the soup and the ensemble are this one model." if record.probe_won else ""
+        yield f"Linear probe is the base model, unchanged, under a head that was fitted on its features.{same}"
+    yield "The soup was scored from its saved files, in float32."
+
+
+def _brewed(record: SoupRecord, candidates: Sequence[Candidate], card: bool) -> Description:
+    """What only a brewed soup says."""
+    usable = [item for item in candidates if item.rejection is None]
+    rejected = [[item.name, item.rejection] for item in candidates if item.rejection is not None]
+    probe, named = statements.probe(record), [] if card else _rejections(candidates)
+    if len(named) > _REJECTIONS:
+        named[_REJECTIONS:] = [f"Rejected {len(named) - _REJECTIONS:,} more."]
+    recipe = present(
+        *_method(record),
+        wording.ingredient_rows(record, usable),
+        "The coefficient is the share in the average. A model without one is not in the soup.",
+        statements.selection(record),
+        "These scores are with each ingredient's own BatchNorm statistics."
+        if any(item.refreshed for item in usable)
+        else None,
+        None if record.probe_won else probe,
+        (["Rejected", "Reason"], rejected),
+        *(each for each in _SELECTION if each.file in record.figures),
+    )
+    ranking: list[Block] = [
+        wording.ranking_rows(usable, "Ingredient", record.settings.select_by),
+        "Diversity is high for a model that is right where the others are wrong. The first front holds the models "
+        "that no other beats on both score and diversity.",
+    ]
+    return Description(
+        "",
+        warnings=_said(probe) if record.probe_won else [],
+        summary=[*_said(statements.recipe(record)), *named],
+        sections=[Section("Recipe", recipe), *[Section("Ranking", ranking)] * (not card)],
+    )
+
+
+def _rejections(candidates: Sequence[Candidate]) -> list[str]:
+    return [f"Rejected {item.name}: {item.rejection}" for item in candidates if item.rejection is not None]
+
+
+def _method(record: SoupRecord) -> list[Block]:
+    settings = record.settings
+    flags = f"--method {settings.method} --select-by {settings.select_by}"
+    flags += f" --top {settings.top}" if settings.top else ""
+    return present(
+        f"Method: {record.method_title} ({flags}). Reference: {record.method_reference.rstrip('.')}.",
+        "Its soup lost to the linear probe, so nothing was averaged."
+        if record.probe_won
+        else _BATCHNORM.get(record.batchnorm),
+    )
+
+
+def _cross_validated(record: SoupRecord, made: Folds, card: bool) -> Description:
+    """What only a cross-validation says."""
+    final = folds.final(record)
+    recipe = present(
+        "In each fold, a run was trained and its snapshots were brewed, on a validation split of its own. The final "
+        "model is the weighted average below.",
+        *_method(record),
+        folds.recipe_rows(record),
+        "It was checked only for collapse: on the samples that it learned, it does not do clearly worse than the "
+        "folds did without them."
+        if made.final != "fold"
+        else None,
+    )
+    sections = [Section(f"By {'site' if made.by_site else 'fold'}", [folds.fold_rows(record, named=not card)])]
+    warnings = [folds.procedure(record), *[final] * bool(final.alert)]
+    if tested := made.test:
+        doubts = caveats.of_scope(tested)
+        warnings += [replace(each, alert="The test of these weights:") for each in doubts]
+        tables = wording.metric_rows(tested), clinical.overall_rows(tested), *clinical.finding_tables(tested)
+        sections.append(
+            Section("Test of these weights", present(None if doubts else statements.scope(tested), *tables))
+        )
+    return Description(
+        "",
+        warnings=warnings,
+        summary=_said(folds.spread(record), None if final.alert else final, folds.test(record)),
+        sections=[*sections, Section("Recipe", recipe)],
+    )
+
+
+def _confusion(evaluation: Evaluation) -> dict[str, bytes]:
+    """The one figure that needs no probabilities, which a record does not keep."""
+    from soup_hub.report.class_figures import confusion_figure  # the terminal needs no Matplotlib
+
+    names, caption = [row.label for row in evaluation.model.classes], wording.decision_caption(evaluation, "\n")
+    with tempfile.TemporaryDirectory(prefix="soup_hub-") as folder:
+        file = Path(folder, "confusion.png")
+        confusion_figure(file, clinical.reported_confusion(evaluation), names, f"Confusion matrix\n{caption}")
+        return {file.name: file.read_bytes()}
+
+
+def _said(*found: Statement | None) -> list[Statement]:
+    return [each for each in found if each]

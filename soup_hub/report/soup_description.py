@@ -88,7 +88,7 @@ def _scored(title: str, evaluation: Evaluation, against: Sequence[Statement]) ->
     return replace(
         scoped,
         warnings=[*against, *scoped.warnings],
-        summary=_said(statements.comparison(evaluation)),
+        summary=_said(statements.comparison(evaluation), statements.loss_to_probe(evaluation)),
         pictures=lambda: _confusion(evaluation),
     )
 

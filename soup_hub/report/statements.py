@@ -11,6 +11,7 @@ from soup_hub.report.wording import (
     group_noun,
     score,
     score_name,
+    score_of,
     score_sentence,
     split_sentence,
     verdict_sentence,
@@ -40,6 +41,15 @@ def headline(evaluation: Evaluation) -> Statement:
 def comparison(evaluation: Evaluation) -> Statement | None:
     text = verdict_sentence(evaluation)
     return Statement("the verdict", text, ("single",)) if text else None
+
+
+def loss_to_probe(evaluation: Evaluation) -> Statement | None:
+    """Then the fine-tuning did harm, which the comparison with its own snapshots does not show."""
+    difference, metric = evaluation.versus_probe, evaluation.select_by
+    if difference is None or difference.verdict != "loss" or evaluation.probe is None:
+        return None
+    text = f"The linear probe on the base model does better, with {score_of(evaluation.probe, metric)}."
+    return Statement("the probe's score", text, ("probe", "better"))
 
 
 def scope(scored: Scope) -> Statement:

@@ -5,7 +5,7 @@ from soup_hub.report.description import Description
 from soup_hub.report.soup_description import describe_soup
 from soup_hub.report.terminal import as_lines
 from soup_hub.store.soups import Candidate
-from tests.report.samples import HOSTILE, cross_validated_record, evaluation, soup_record
+from tests.report.samples import HOSTILE, change, cross_validated_record, evaluation, metrics, soup_record
 
 DOUBTFUL = soup_record(
     evaluation=evaluation(HOSTILE, status="leaked", missing_classes=("rare",)), history_complete=False
@@ -31,6 +31,12 @@ def test_the_long_form_fits_and_loses_no_figure(record, width):
     assert max(map(cell_len, lines)) <= width
     cells = [cell for block in description.blocks() if isinstance(block, tuple) for row in block[1] for cell in row]
     assert {word for cell in cells for word in cell.split() if "%" in word} <= set(" ".join(lines).split())
+
+
+@pytest.mark.parametrize("verdict", ["loss", "no demonstrated gain"])
+def test_a_loss_to_the_probe_needs_no_verbose(verdict):
+    scored = evaluation(probe=metrics(0.97), versus_probe=change(evaluation().versus_ensemble, verdict=verdict))
+    assert ("97.0%" in " ".join(as_lines(describe_soup(soup_record(evaluation=scored)), 80))) == (verdict == "loss")
 
 
 def test_many_rejections_and_rows_are_counted_until_asked_for():

@@ -12,6 +12,7 @@ os.environ.update(
     ACCELERATE_MIXED_PRECISION="no",  # or results would depend on the hardware
     ORT_DISABLE_TELEMETRY="1",
     OMP_NUM_THREADS="1",
+    COLUMNS="1000",  # so that no sentence is wrapped
 )
 os.environ.pop("HF_TOKEN", None)
 

@@ -26,10 +26,13 @@ from soup_hub.options.brewing import BrewOptions
 from soup_hub.options.keywords import several, takes
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_before_work, push_folder
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames, ingredient_frame, soup_frames
+from soup_hub.report.result import Result
+from soup_hub.report.soup_description import describe_dry_run, describe_soup
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.scoring.thresholds import check_clinical
-from soup_hub.store.shown import Shown
 from soup_hub.store.soups import BrewSettings, Candidate, SoupRecord
 from soup_hub.studies.report_folder import read_figures
 
@@ -37,7 +40,7 @@ log = logging.getLogger("soup_hub")
 
 
 @dataclass(frozen=True, repr=False)
-class Soup(Shown):
+class Soup(Result):
     """What a brew made. It can be passed wherever a MODEL is expected. A dry run has only candidates."""
 
     candidates: tuple[Candidate, ...]  # named as the user typed them, which the record's are not
@@ -50,6 +53,19 @@ class Soup(Shown):
         if self.folder is None:
             raise SoupError("A dry run makes no soup.")
         return os.fspath(self.folder)
+
+    def describe(self) -> Description:
+        if self.record is None:
+            return describe_dry_run(self.candidates)
+        place = f"The soup and its card are in {self.folder}" + (f" and at {self.url}" if self.url else "")
+        description = describe_soup(self.record, self.candidates).at(place, pictures=self.figures)
+        return description.then("predict", self.folder, "IMAGES")
+
+    def frames(self) -> Frames:
+        if self.record is None:
+            yield "ingredients", ingredient_frame(self.candidates)
+        else:
+            yield from soup_frames(self.record, self.candidates)
 
 
 @takes(BrewOptions)

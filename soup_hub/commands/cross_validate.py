@@ -24,8 +24,11 @@ from soup_hub.options.keywords import several, takes
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_before_work, check_publishable, push_folder
 from soup_hub.publishing.terms import check_vouched, terms_of
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames
 from soup_hub.report.mistakes import is_page, outdated, write_mistakes
 from soup_hub.report.predictions import check_predictions_file, write_predictions
+from soup_hub.report.result import Result
 from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
@@ -35,7 +38,6 @@ from soup_hub.store.disk import exclusive, write_bytes
 from soup_hub.store.files import FOLDS_INDEX, SOUP_FOLDER
 from soup_hub.store.results import Evaluation
 from soup_hub.store.runs import RunRecord
-from soup_hub.store.shown import Shown
 from soup_hub.store.soups import Fold
 from soup_hub.studies.report_folder import read_figures
 from soup_hub.training.run_folder import RunFolder
@@ -46,7 +48,7 @@ log = logging.getLogger("soup_hub")
 
 
 @dataclass(frozen=True, repr=False)
-class CrossValidation(Shown):
+class CrossValidation(Result):
     """It can be passed wherever a MODEL is expected, and then stands for the final model."""
 
     folder: Path
@@ -58,6 +60,12 @@ class CrossValidation(Shown):
 
     def __fspath__(self) -> str:
         return os.fspath(self.soup)
+
+    def describe(self) -> Description:
+        return self.soup.describe().at(f"Each sample's prediction is in {self.predictions}")
+
+    def frames(self) -> Frames:
+        return self.soup.frames()
 
 
 @takes(CrossValidateOptions)

@@ -14,8 +14,10 @@ from soup_hub.commands.brew import Soup, brew
 from soup_hub.commands.train import train
 from soup_hub.options.keywords import takes
 from soup_hub.options.training import DemoOptions
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames
+from soup_hub.report.result import Result
 from soup_hub.store.disk import atomic
-from soup_hub.store.shown import Shown
 
 log = logging.getLogger("soup_hub")
 
@@ -23,9 +25,16 @@ MODEL = "test_resnet.r160_in1k"  # 1.9 MB
 
 
 @dataclass(frozen=True, repr=False)
-class Demo(Shown):
+class Demo(Result):
     soup: Soup
     reloaded_accuracy: float
+
+    def describe(self) -> Description:
+        reloaded = f"Reloaded with plain timm.create_model, it scores {self.reloaded_accuracy:.1%} on the test images."
+        return self.soup.describe().at(reloaded)
+
+    def frames(self) -> Frames:
+        return self.soup.frames()
 
 
 @takes(DemoOptions)

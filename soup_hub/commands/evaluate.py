@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import soup_hub.report.result  # noqa: F401  (gives an Evaluation its repr and its frames)
 from soup_hub.brewing.comparisons import Rivals, best_of, stored_rivals, treat
 from soup_hub.brewing.prevalence import assumed_by
 from soup_hub.data.cohort import Cohort

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 import timm
 import torch
+from pandas import DataFrame
 from PIL import Image
 from torch import nn
 
@@ -24,6 +25,9 @@ from soup_hub.models.weights import write_model
 from soup_hub.options.exporting import ExportOptions
 from soup_hub.options.keywords import takes
 from soup_hub.processes import join, on_main
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames, text_column
+from soup_hub.report.result import Result
 from soup_hub.scoring.ensembles import common_labels, open_models
 from soup_hub.scoring.precision import true_float32
 from soup_hub.scoring.thresholds import decision_rule
@@ -31,7 +35,6 @@ from soup_hub.sources.given import GivenSettings
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.disk import atomic, real_path
 from soup_hub.store.results import Threshold
-from soup_hub.store.shown import Shown
 
 log = logging.getLogger("soup_hub")
 
@@ -52,12 +55,21 @@ class Target(Protocol):
 
 
 @dataclass(frozen=True, repr=False)
-class Export(Shown):
+class Export(Result):
     folder: Path
     files: tuple[Path, ...]
     difference: float  # the largest between its logits and timm's, in the check
     threshold: Threshold | None = None  # the soup's; None: the arg max decides
     warnings: tuple[str, ...] = ()
+
+    def describe(self) -> Description:
+        lines = [f"On the images of its check, its logits are within {self.difference:.1g} of timm's."]
+        if self.threshold and not self.warnings:
+            lines.append("Its metadata holds the soup's threshold, which the program that runs it has to apply.")
+        return Description("Export", lines, self.warnings).at(f"Wrote {' and '.join(map(str, self.files))}")
+
+    def frames(self) -> Frames:
+        yield "files", DataFrame({"file": text_column(map(str, self.files)), "difference": self.difference})
 
 
 @takes(ExportOptions)

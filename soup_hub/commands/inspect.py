@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import DataFrame, factorize
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import distinct
@@ -21,11 +22,16 @@ from soup_hub.data.text import read_text
 from soup_hub.errors import SoupError
 from soup_hub.options.data import InspectOptions
 from soup_hub.options.keywords import takes
+from soup_hub.report import caveats
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames, text_column
+from soup_hub.report.numbers import plural
+from soup_hub.report.result import Result
+from soup_hub.report.statements import copy_sets, site_effect_found
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table
 from soup_hub.scoring.sites import site_effect
 from soup_hub.store.config import Preprocessing
-from soup_hub.store.shown import Shown
 from soup_hub.store.sites import SiteEffect
 from soup_hub.training.input_grid import settle_grid
 
@@ -33,7 +39,7 @@ _HEADER = ["file", "label", "group", "split", "copies"]
 
 
 @dataclass(frozen=True, repr=False)
-class Inspection(Shown):
+class Inspection(Result):
     cohort: Cohort
     reading: tuple[str, ...]
     notes: tuple[str, ...]  # what was skipped, or taken to be the same
@@ -58,6 +64,27 @@ class Inspection(Shown):
             [name, *(count(mask & (cohort.splits == split)) for split in splits)]
             for name, mask in [*rows.items(), ("All", np.ones(len(cohort), dtype=bool))]
         ]
+
+    def describe(self) -> Description:
+        warnings, findings = caveats.by_image(self.cohort.group_column), [copy_sets("Near-copies", self.copies)]
+        (warnings if self.disagreeing else findings).append(copy_sets("Copies whose labels disagree", self.disagreeing))
+        (warnings if self.site and self.site.predicts_label else findings).append(site_effect_found(self.site))
+        warnings += [
+            f"Never scored: {plural(count, 'sample')} of the {split} split, whose copy or patient is in train."
+            for split, count in self.left_out.items()
+            if count
+        ]
+        title = f"Inspection of {plural(len(self.cohort), 'sample')}"
+        step = "soup-hub train --model MODEL --dataset DATA --output run  # and the same data flags"
+        return Description(title, self.reading, [*warnings, *self.notes], [self.table, *findings], next_step=step)
+
+    def frames(self) -> Frames:
+        cohort = self.cohort
+        assert cohort.copies is not None
+        order = np.argsort(cohort.names)
+        columns = {"file": cohort.names, "label": cohort.label_texts, "group": cohort.groups, "split": cohort.splits}
+        texts = {name: None if each is None else text_column(each[order].tolist()) for name, each in columns.items()}
+        yield "samples", DataFrame(texts | {"copies": factorize(cohort.copies[order])[0] + 1})
 
 
 @takes(InspectOptions)

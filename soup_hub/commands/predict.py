@@ -8,6 +8,7 @@ from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import DataFrame
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import id_key
@@ -19,6 +20,10 @@ from soup_hub.options.prediction import PredictOptions
 from soup_hub.options.shared import Rule
 from soup_hub.processes import join
 from soup_hub.progress import bar
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames, text_column
+from soup_hub.report.predictions import describe_predictions
+from soup_hub.report.result import Result
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.decisions import decide, pool_patients
 from soup_hub.scoring.ensembles import Members, common_labels, joint_probabilities, open_models
@@ -26,7 +31,6 @@ from soup_hub.scoring.logits import Logits
 from soup_hub.scoring.thresholds import decision_rule
 from soup_hub.sources.given import GivenSettings
 from soup_hub.store.results import Threshold
-from soup_hub.store.shown import Shown
 
 log = logging.getLogger("soup_hub")
 
@@ -34,7 +38,7 @@ PART_IMAGES, PART_VOLUMES = 1024, 64  # decoded at a time
 
 
 @dataclass(frozen=True, repr=False)
-class Predictions(Shown):
+class Predictions(Result):
     """Row n is always input n. One that could not be read has NaN for probabilities, and None for a label."""
 
     files: tuple[str, ...]
@@ -63,6 +67,21 @@ class Predictions(Shown):
     def write(self, stream: TextIO) -> None:
         """CSV: file, label, then one probability per class."""
         write_csv(stream, self.header, self.rows)
+
+    def describe(self) -> Description:
+        rows = zip(self.files, self.labels, self.probabilities, strict=True)
+        return describe_predictions(self.header, rows, len(self.files), self.failures, self.threshold)
+
+    def frames(self) -> Frames:
+        """A class that is named like another column gets its name in `p(...)`."""
+        key = self.header[0]
+        names = [f"p({name})" if name in (key, "label", "failure", "warnings") else name for name in self.label_names]
+        frame = DataFrame(self.probabilities, columns=names, copy=True)
+        frame.insert(0, key, text_column(self.files))
+        frame.insert(1, "label", self.labels)
+        if self.failures:
+            frame["failure"] = text_column(self.failures.get(file) for file in self.files)
+        yield "predictions", frame
 
 
 @takes(PredictOptions)

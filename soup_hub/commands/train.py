@@ -20,8 +20,12 @@ from soup_hub.options.training import TrainOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import BackgroundPusher, check_before_work, check_publishable
 from soup_hub.publishing.terms import terms_of
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames, run_frames
+from soup_hub.report.result import Result
+from soup_hub.report.run_description import describe_run
+from soup_hub.report.snippet import data_flags
 from soup_hub.store.runs import RunRecord
-from soup_hub.store.shown import Shown
 from soup_hub.training.base_model import open_base
 from soup_hub.training.loop import Diverged
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
@@ -35,7 +39,7 @@ log = logging.getLogger("soup_hub")
 
 
 @dataclass(frozen=True, repr=False)
-class Run(Shown):
+class Run(Result):
     """A finished run. It can be passed wherever a SOURCE is expected."""
 
     folder: Path
@@ -44,6 +48,17 @@ class Run(Shown):
 
     def __fspath__(self) -> str:
         return str(self.folder)
+
+    def describe(self) -> Description:
+        place = f"The run is in {self.folder}" + (f" and in the repo {self.repo}" if self.repo else "")
+        description = describe_run(self.record).at(place)
+        if self.record.settings.objective == "contrastive":
+            encoder = ["--model", self.record.architecture, "--encoder", f"{self.folder}@last"]
+            return description.then("train", *encoder, "--dataset", "LABELLED_DATA", "--output", "next-run")
+        return description.then("brew", self.folder, *data_flags(self.record.data), "--output", "soup")
+
+    def frames(self) -> Frames:
+        return run_frames(self.record)
 
 
 @takes(TrainOptions)

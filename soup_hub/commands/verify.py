@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pandas import DataFrame
 
 from soup_hub.brewing.calibration import with_temperature
 from soup_hub.brewing.comparisons import STATISTIC_KEYS, Rival, holds_statistics, soup_file, stored_rivals
@@ -27,7 +28,10 @@ from soup_hub.options.keywords import keywords_of, several, takes
 from soup_hub.options.shared import Source
 from soup_hub.processes import join
 from soup_hub.report.auditing import card_mismatches
+from soup_hub.report.description import Description, Section
+from soup_hub.report.frames import Frames
 from soup_hub.report.parsing import decode_card
+from soup_hub.report.result import Result
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.logits import probabilities
@@ -38,7 +42,6 @@ from soup_hub.sources.pinned import READ_OTHERWISE, find_ingredients, fold_sourc
 from soup_hub.store.config import IntensityScale, ModelConfig
 from soup_hub.store.files import CARD, CONFIG, FOLD_RUN, STATISTICS, WEIGHTS
 from soup_hub.store.results import COMPARISONS, SPARSE, Evaluation
-from soup_hub.store.shown import Shown
 from soup_hub.store.soups import Candidate, SoupRecord
 
 
@@ -50,7 +53,7 @@ class Check:
 
 
 @dataclass(frozen=True, repr=False)
-class Verification(Shown):
+class Verification(Result):
     checks: tuple[Check, ...]
 
     @property
@@ -59,6 +62,27 @@ class Verification(Shown):
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def describe(self) -> Description:
+        outcomes = {True: "ok", False: "FAILED", None: "not checked"}
+        rows = [[check.name, outcomes[check.passed], check.detail] for check in self.checks]
+        failed = {check.name for check in self.checks if check.passed is False}
+        if failed == {"Data"}:
+            verdict = "The soup matches its recipe, but this is NOT the data that its card scored. Check --dataset."
+        elif failed and failed <= {"Data", "Card", "Figures"}:
+            verdict = "The weights match their recipe, but the card's figures are NOT confirmed."
+        else:
+            verdict = "The soup does NOT match its recipe." if failed else "The soup matches its recipe."
+        return Description(
+            f"Verification, {'passed' if self.ok else 'FAILED'}",
+            [verdict, f"Passed: {', '.join(check.name for check in self.checks if check.passed) or 'nothing'}."],
+            [f"{name}, {outcome}: {detail}" for name, outcome, detail in rows if outcome != "ok"],
+            sections=[Section("Checks", [(["Check", "Result", "Detail"], rows)])],
+        )
+
+    def frames(self) -> Frames:
+        rows = [(check.name, check.passed, check.detail) for check in self.checks]
+        yield "checks", DataFrame(rows, columns=["check", "passed", "detail"]).astype({"passed": "boolean"})
 
 
 @takes(VerifyOptions)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
+from pandas import DataFrame
 
 from soup_hub.commands.evaluate import unseen_part
 from soup_hub.errors import SoupError
@@ -15,7 +16,11 @@ from soup_hub.models.compatibility import mismatch
 from soup_hub.options.keywords import takes
 from soup_hub.options.studies import BasinOptions
 from soup_hub.processes import join, on_main
+from soup_hub.report.description import Description, Section
+from soup_hub.report.frames import Frames
 from soup_hub.report.numbers import decimal, percent
+from soup_hub.report.result import Result
+from soup_hub.report.soup_description import describe_scope
 from soup_hub.report.study_figures import path_figure
 from soup_hub.report.templates import render
 from soup_hub.report.text import write_csv
@@ -27,7 +32,6 @@ from soup_hub.scoring.logits import loss
 from soup_hub.sources.given import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.results import Scope
-from soup_hub.store.shown import Shown
 from soup_hub.studies.interpolation import POINT_COLUMNS, Interpolation, barrier_table, grid, interpolate
 from soup_hub.studies.report_folder import REPORT, ReportFolder, read_figures
 
@@ -35,7 +39,7 @@ log = logging.getLogger("soup_hub")
 
 
 @dataclass(frozen=True, repr=False)
-class Basin(Shown):
+class Basin(Result):
     folder: Path
     a: str  # at g = 1
     b: str  # at g = 0
@@ -63,6 +67,14 @@ class Basin(Shown):
             [f"{g:.3f}{ends.get(g, '')}", decimal(cost), percent(rate), decimal(auc)] for g, cost, rate, auc in points
         ]
         return ["g", "Loss", "Accuracy", "ROC-AUC"], rows
+
+    def describe(self) -> Description:
+        scoped = describe_scope(f"Basin of {self.a} and {self.b}", self.scope, [self.path.verdict])
+        description = replace(scoped, summary=[self.barrier_table], sections=[Section("Points", [self.point_table])])
+        return description.at(f"The report is {self.folder / REPORT}", pictures=self.figures)
+
+    def frames(self) -> Frames:
+        yield "path", DataFrame(self.path.rows, columns=POINT_COLUMNS)
 
 
 @takes(BasinOptions)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from pandas import DataFrame
 
 from soup_hub.commands.evaluate import unseen_part
 from soup_hub.errors import SoupError
@@ -13,7 +14,11 @@ from soup_hub.options.keywords import several, takes
 from soup_hub.options.shared import Source
 from soup_hub.options.studies import EnsembleOptions, Members
 from soup_hub.processes import join, on_main
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames, text_column
 from soup_hub.report.numbers import decimal
+from soup_hub.report.result import Result
+from soup_hub.report.soup_description import describe_scope
 from soup_hub.report.templates import render
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table, split_caption
@@ -22,7 +27,6 @@ from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import open_source
 from soup_hub.sources.review import review
 from soup_hub.store.results import Scope
-from soup_hub.store.shown import Shown
 from soup_hub.studies.members import (
     CURVE_COLUMNS,
     Group,
@@ -43,7 +47,7 @@ _UNNAMED = "ensemble"
 
 
 @dataclass(frozen=True, repr=False)
-class EnsembleCurves(Shown):
+class EnsembleCurves(Result):
     folder: Path
     scope: Scope
     groups: tuple[Group, ...]
@@ -52,6 +56,18 @@ class EnsembleCurves(Shown):
     @property
     def curve_table(self) -> Table:
         return curve_table(self.groups)
+
+    def describe(self) -> Description:
+        notes = [f"{group.name}: {' '.join(group.notes)}" for group in self.groups]
+        description = replace(describe_scope("Ensemble curves", self.scope, notes), summary=[self.curve_table])
+        return description.at(f"The report is {self.folder / REPORT}", pictures=self.figures)
+
+    def frames(self) -> Frames:
+        yield "curves", DataFrame([row for group in self.groups for row in group.rows], columns=CURVE_COLUMNS)
+        rows = [
+            (g.name, *each) for g in self.groups for each in zip(text_column(g.members), g.member_roc_auc, strict=True)
+        ]
+        yield "members", DataFrame(rows, columns=["group", "member", "roc_auc"])
 
 
 @takes(EnsembleOptions)

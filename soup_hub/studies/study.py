@@ -8,9 +8,12 @@ from pathlib import Path
 from soup_hub.options.keywords import takes
 from soup_hub.options.studies import StudyOptions
 from soup_hub.processes import join, on_main
+from soup_hub.report.description import Description
+from soup_hub.report.frames import Frames
+from soup_hub.report.result import Result
 from soup_hub.report.wording import Table, split_caption
-from soup_hub.store.shown import Shown
 from soup_hub.studies import summaries
+from soup_hub.studies.csv_files import study_frames
 from soup_hub.studies.experiments import Experiment, check_runnable, expand, naming
 from soup_hub.studies.interpolation import barrier_table
 from soup_hub.studies.measurements import Measurements
@@ -18,7 +21,7 @@ from soup_hub.studies.members import curve_table
 from soup_hub.studies.plans import Soups, read_plan
 from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison, pool_experiments, rank_test
 from soup_hub.studies.report_folder import ReportFolder, read_figures
-from soup_hub.studies.reporting import write_report
+from soup_hub.studies.reporting import describe_study, write_report
 from soup_hub.studies.strategies import compare_strategies
 from soup_hub.studies.transfer import compare_starts
 from soup_hub.studies.workspace import RESULTS, RUNS, Workspace
@@ -27,7 +30,7 @@ log = logging.getLogger("soup_hub")
 
 
 @dataclass(frozen=True, repr=False)
-class Study(Shown):
+class Study(Result):
     """A dry run has only `work`."""
 
     folder: Path
@@ -52,6 +55,12 @@ class Study(Shown):
             if comparison.pairs:
                 parts.append(("Barriers", barrier_table([(pair.name, pair.path) for pair in comparison.pairs])))
         return parts or [("The plan is valid.", self.work)]
+
+    def describe(self) -> Description:
+        return describe_study(self.folder, len(self.work[1]), self.summary, self.comparisons, self.figures)
+
+    def frames(self) -> Frames:
+        return study_frames(self.soups, self.ensembles, self.ranks, self.work)
 
 
 @takes(StudyOptions)

@@ -142,7 +142,7 @@ def test_evaluate_uses_the_stored_threshold_or_picks_one_on_other_samples(comman
         each.at_threshold.right for each in stated.subgroups
     ]
     outputs = ["--plots", tmp_path / "out", "--mistakes", tmp_path / "out" / "page.html"]
-    shown = command("evaluate", soup.folder, *flags, "--sensitivity", 0.9, *outputs).out
+    shown = command("evaluate", soup.folder, *flags, "--sensitivity", 0.9, *outputs, "--verbose").out
     assert all(text in shown for text in (f"at least {stated.threshold.value}.", "Ullevaal", "depend on prevalence"))
     assert {"roc.png", "reliability.png", "page.html"} <= files.contents(tmp_path / "out").keys()
     assert soup_hub.evaluate(soup, data, split="validation").clinical.by_fold

@@ -43,7 +43,7 @@ def test_a_ruined_fine_tuning_loses_to_the_probe(won, ruined, clinic):
     assert record.soup_score < 0.67
     assert record.evaluation.model.balanced_accuracy == pytest.approx(scored(ruined / "probe", clinic, test))
     assert record.evaluation.versus_probe.value == 0 < 0.25 < record.evaluation.versus_best_single.value
-    assert card.index("The linear probe won") < card.index("Verdict") < card.index("equally common")
+    assert card.index("The linear probe won") < card.index("Compared with") < card.index("equally common")
     assert {check.passed for check in soup_hub.verify(won, ruined, dataset=clinic).checks} == {True}
     for claim in (r"\*\*The linear probe won.*?\*\*", r"(?<=probe's balanced accuracy is )\d+", "equally"):
         assert list(card_mismatches(re.sub(claim, "1", card), record))
@@ -81,8 +81,8 @@ def test_what_was_asked_for_is_shipped_beside_the_probe(command, ruined, clinic,
     assert difference["value"] == pytest.approx(ours - probes)
 
     commonest = np.unique([row["label"] for row in test], return_counts=True)[1].max() / len(test)
-    for text in (shown, card[: card.index("## Results")]):
-        assert re.search(rf"Never found: .*\(0 of .* has an accuracy of {commonest:.1%} .*\s+\**Verdict", text)
+    for text in (shown, card[: card.index("## Use it")]):
+        assert re.search(rf"Never found: .*\(0 of .* has an accuracy of {commonest:.1%} .*\s+Compared with", text)
     assert soup_hub.verify(soup, ruined)
     (soup / "README.md").write_text(re.sub(r"\*\*Never found.*?\*\*", "", card))
     assert not soup_hub.verify(soup, ruined)

@@ -23,7 +23,7 @@ def copy(brewed, tmp_path):
 def failed(command, copy, run_a, run_b):
     def verify(*flags):
         outcome = command("verify", copy, run_a, run_b, *flags)
-        names = {line.partition("FAILED")[0].strip() for line in outcome.out.splitlines() if "FAILED" in line}
+        names = {line[9:].partition(",")[0] for line in outcome.out.splitlines() if ", FAILED:" in line}
         assert outcome.code == bool(names), outcome.err
         return names
 
@@ -108,7 +108,7 @@ def test_a_changed_config(change, check, failed, copy):
         ("| cyst | ", "| cyst | 1"),
         ("| Soup minus ensemble | ", "| Soup minus ensemble | 1"),
         ("| Best single | Ensemble |", "| Ensemble | Best single |"),
-        ("balanced accuracy is ", "balanced accuracy is 1"),
+        ("Balanced accuracy is ", "Balanced accuracy is 1"),
         ("The figures are clean", "The figures are unverified"),
         ("Scored on the test split", "Scored on an external cohort"),
         (" value: ", " value: 1"),

@@ -54,7 +54,7 @@ def test_an_unseen_cohort_is_scored_whole_and_side_by_side(command, brewed, othe
     assert (both.ensemble.accuracy, both.ensemble.loss) == pytest.approx(expected, abs=1e-4)
     assert both.versus_best_single.value == pytest.approx(both.model.accuracy - both.best_single.accuracy)
     shown = command("evaluate", brewed.folder, "--dataset", other_clinic, "--ingredient", run_a, "--ingredient", run_b)
-    assert all(text in shown.out for text in ("Best single", "Ensemble", "on unverified figures"))
+    assert all(text in shown.out for text in ("best single ingredient", "on unverified figures"))
 
 
 def test_the_cards_comparison_is_not_reused_for_other_predictions(brewed, clinic, tmp_path):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import soup_hub.report.result  # noqa: F401  (gives an Evaluation its repr and its frames)
 from soup_hub.brewing.calibration import assumed_by, check_clinical
 from soup_hub.brewing.comparisons import Comparisons, best_of, choose_statistics, stored_comparisons
 from soup_hub.data.cohort import Cohort

@@ -124,12 +124,10 @@ def prepare(
         check_scale(cohort, config.preprocessing.intensity_scale)
         _check_runs(config, settings)
     history = data.history("this run", base.origins, train, None)
-    return Job(
-        base, settings, config, data, train, validation, _objective(base, config, settings, cohort, train), history
-    )
+    return Job(base, settings, config, data, train, validation, _objective(config, settings, train), history)
 
 
-def _objective(base: Base, config: ModelConfig, settings: TrainSettings, whole: Cohort, train: Cohort) -> Objective:
+def _objective(config: ModelConfig, settings: TrainSettings, train: Cohort) -> Objective:
     if settings.age_column is not None:
         return Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
     return task_of(config).objective(

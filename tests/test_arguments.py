@@ -1,6 +1,7 @@
 import inspect
 import io
 import logging
+import re
 import sys
 from pathlib import Path
 
@@ -11,8 +12,8 @@ import torch
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.options.checking import checked
 from soup_hub.options.keywords import keywords_of
+from soup_hub.options.studies import EnsembleOptions
 from soup_hub.options.training import TrainOptions
 from soup_hub.progress import bar
 
@@ -82,29 +83,47 @@ def test_nor_does_any_data_set(name, run_a, brewed, tmp_path):
         ("lr", torch.tensor(0.5), (0.5,)),
         ("test_sites", pd.Series(["a", "b"]).unique(), ("a", "b")),
         ("stratify", (name for name in "ab"), ("a", "b")),
+        ("output", "caf\udce9", "caf\udce9"),  # a name that is not UTF-8
+        ("site_column", np.str_("site"), "site"),
+        ("image_size", (np.int64(8), 8), 8),
         ("dihedral", np.False_, False),
         ("model_args", {"img_size": (np.int64(8), 8)}, {"img_size": [8, 8]}),
     ],
 )
 def test_the_values_of_a_notebook_become_plain_ones(name, given, expected):
     (keyword,) = (each for each in keywords_of(TrainOptions) if each.name == name)
-    assert repr(checked(given, keyword.hint, name)) == repr(expected)
+    assert repr(keyword.checked(given)) == repr(expected)
 
 
 @pytest.mark.parametrize(
-    ("keywords", "message"),
+    ("keywords", "place", "cause"),
     [
-        ({"sources": ["a", 5]}, "sources[1]: Input should be text, a path, a torch module or a dict, not int."),
-        ({"labels": {"a", "b"}}, "labels: A set has no order, so pass a list."),
-        ({"labels": {"a": 0}}, "labels: Input should be text, a path or a list, not dict."),
-        ({"split_seed": 2**63}, "split_seed: The number is too large."),
-        ({"method": None}, "method: Input should be text, not NoneType."),
+        ({"sources": ["a", 5]}, "sources[1]", "text, a path, a torch module or a dict, not int"),
+        ({"sources": ["a\0"]}, "sources[0]", "null bytes"),
+        ({"group": {"ours": ["a", None]}}, "group['ours'][1]", "not NoneType"),
+        ({"labels": {"a", "b"}}, "labels", "no order"),
+        ({"labels": {"a": 0}}, "labels", "text, a path or a list, not dict"),
+        ({"sizes": [2, 0]}, "sizes[1]", "greater than 0"),
+        ({"split_seed": 2**63}, "split_seed", "too large"),
+        ({"split": None}, "split", "text, not NoneType"),
+        ({"split": b"test"}, "split", "bytes"),
+        ({"members": "worst"}, "members", "'auto', 'best', 'last' or 'all'"),
+        ({"tau": float("inf")}, "tau", "finite"),
     ],
 )
-def test_the_message_says_what_is_taken(keywords, message):
-    with pytest.raises(SoupError) as error:
-        soup_hub.brew(**keywords)
-    assert str(error.value) == f"Invalid option: {message}"
+def test_the_message_names_the_place_and_says_what_is_taken(keywords, place, cause):
+    with pytest.raises(SoupError, match=f"{re.escape(place)}: .*{cause}"):
+        soup_hub.ensemble(**keywords)
+
+
+def test_objects_arrive_untouched_under_the_names_of_their_places():
+    state, module = {"steps": torch.tensor(3)}, torch.nn.Sequential(torch.nn.Identity())
+    keywords = {each.name: each for each in keywords_of(EnsembleOptions)}
+    (alone,) = keywords["sources"].checked(module)
+    (grouped,) = keywords["group"].checked({"ours": iter([state])})["ours"]
+    assert (alone.name, grouped.name) == ("sources", "group['ours'][0]")
+    assert alone.value is module
+    assert grouped.value is state
 
 
 class KernelStream(io.StringIO):

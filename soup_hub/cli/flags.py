@@ -9,14 +9,15 @@ from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
+from soup_hub.cli.memory import import_command
 from soup_hub.options.keywords import Keyword, keywords_of
-from soup_hub.training.recipes import RECIPES
 
 
 def with_flags(options: Callable[..., Any], command: Callable[..., None]) -> Callable[..., None]:
     """`command` gets the flags that were given as `**keywords`. A parameter of its own replaces or adds a flag."""
 
     def run(**flags: Any) -> None:
+        import_command(command.__name__)
         command(**{name: _PARSERS.get(name, lambda x: x)(value) for name, value in flags.items() if value is not None})
 
     own = {name: each for name, each in inspect.signature(command).parameters.items() if each.kind != each.VAR_KEYWORD}
@@ -38,8 +39,7 @@ def _flag(keyword: Keyword) -> inspect.Parameter:
         flag = typer.Argument(help=help.text, metavar=help.metavar)
     else:
         names = [f"--{keyword.name.replace('_', '-')}"] if default is False else []  # without a --no- form
-        value = RECIPES["default"].get(keyword.name) if help.default == "the recipe's" else None
-        shown = default is not False if value is None else f"{value} in the default recipe"
+        shown = default is not False
         flag = typer.Option(
             *names, help=keyword.description, show_default=shown, rich_help_panel=help.panel, metavar=help.metavar
         )

@@ -1,22 +1,25 @@
-"""The options of `brew` and `verify`."""
+"""The options of `brew`, `verify` and `cross-validate`."""
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Literal
 
-from soup_hub.options.checkpoints import CheckpointOptions
-from soup_hub.options.data import DataOptions, ReadingOptions
-from soup_hub.options.findings import ClinicalOptions
-from soup_hub.options.forgetting import KeepingOptions
+from pydantic import Field
+
+from soup_hub.options.data import DataOptions, ReadingOptions, SiteOptions
 from soup_hub.options.hub import HubOptions
 from soup_hub.options.keywords import Help
 from soup_hub.options.shared import (
     TAU,
     BatchNormChoice,
+    CheckpointOptions,
+    ClinicalOptions,
     Dataset,
     ExtraMetrics,
     KeepLeaked,
+    SelectBy,
     SelectByChoice,
+    Several,
     Share,
     Source,
     Sources,
@@ -25,8 +28,26 @@ from soup_hub.options.shared import (
     data_help,
     method_help,
 )
+from soup_hub.options.training import RunOptions
+
+FOLDS = 5
 
 _search = partial(Help, panel="Finding repos")
+_folds = partial(Help, panel="Folds")
+
+Setting = Literal["license", "positive", "sensitivity", "data"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepingOptions:
+    """What a new soup does not take over from the one that it replaces."""
+
+    forget: Annotated[
+        Several[Setting],
+        Help(
+            "Drop the replaced soup's license, positive or sensitivity. With data, its data may differ.", metavar="WHAT"
+        ),
+    ] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +56,8 @@ class MethodOptions:
 
     method: Annotated[str, method_help("ddwa, uniform, greedy, hierarchical, learned or model-stock.")] = "ddwa"
     top: Annotated[
-        int | str | None, method_help("Use this many, or this share.", "chosen on validation", metavar="N|P%")
+        Annotated[int | str, Field(union_mode="left_to_right")] | None,
+        method_help("Use this many, or this share.", "chosen on validation", metavar="N|P%"),
     ] = None
     ranking: Annotated[Literal["nds", "rank-sum"], method_help("Pareto fronts first, or the rank sum alone.")] = "nds"
     batchnorm: BatchNormChoice = "auto"
@@ -74,3 +96,26 @@ class VerifyOptions(ReadingOptions):
     sources: Annotated[Sources, argument_help("Its local ingredients, or the folder of its cross-validation.")] = ()
     _: KW_ONLY
     dataset: Dataset = None
+
+
+@dataclass(frozen=True)
+class CrossValidateOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOptions, SiteOptions, RunOptions):
+    """Train and brew in folds, pool the held-out predictions, and make one model from all patients."""
+
+    model: Annotated[Source, Help("A timm name, or a snapshot to leave from, such as me/a@start.")]
+    dataset: Dataset
+    output: Annotated[Source, Help("The folder for the folds and the final model. The same command resumes it.")]
+    _: KW_ONLY
+    folds: Annotated[
+        Annotated[int, Field(ge=3)] | None, _folds("How many folds of whole patients, with even classes.", str(FOLDS))
+    ] = None
+    by_site: Annotated[bool, _folds("Leave out one site at a time instead.")] = False
+    final: Annotated[
+        Literal["retrain", "average"],
+        _folds("The final model: one more run on all patients, or the average of the folds' soups."),
+    ] = "retrain"
+    select_by: Annotated[
+        SelectBy | None,
+        Help("The metric that chooses and judges. Under all but accuracy, classes weigh alike.", "balanced-accuracy"),
+    ] = None
+    metric: ExtraMetrics = ()

@@ -1,23 +1,29 @@
-"""The one check of every argument of every public function: it must be what its annotation says."""
+"""The one check of every argument of every public function: pydantic's, against its annotation."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Protocol, Union, get_args, get_origin
+from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, PlainValidator, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from soup_hub.errors import SoupError
 
-_NOUNS: dict[Any, str] = {os.PathLike: "a path", Mapping: "a dict", Iterable: "a list"}
+# pydantic's faults that say "this is another type", and what to call the type that was wanted.
+_WANTED = {
+    **dict.fromkeys(["is_instance_of", "sequence_str", "list_type"], "a list"),
+    "string_type": "text",
+    "dict_type": "a dict",
+    "int_type": "a whole number",
+    "float_type": "a number",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Named:
-    """An object under the name of its place, such as `sources[2]`. It is what `Annotated[type, Named]` arrives as."""
+    """A model or an image in memory, under the name of its place, such as `sources[2]`."""
 
     name: str
     value: Any = field(repr=False)
@@ -29,87 +35,86 @@ def is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not whole and getattr(value, "ndim", 1) == 1
 
 
-def alternatives(hint: Any) -> tuple[list[Any], bool]:
-    """The types that one value may have, besides None; and whether a `Sequence` of such values is taken too."""
-    members = [each for each in _members(hint) if each is not NoneType]
-    single = [each for each in members if get_origin(each) is not Sequence]
-    return single, single != members
+def plain(value: Any) -> Any:
+    """NumPy's and torch's numbers as Python's own, and whatever lists values as a list, so that it is read once."""
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(value, set | frozenset):
+        raise PydanticCustomError("set", "A set has no order, so pass a list")
+    if isinstance(value, bytes | bytearray):  # pydantic would decode them
+        raise PydanticCustomError("bytes", "Decode or open these bytes first")
+    if isinstance(value, int) and value.bit_length() > 63:  # where NumPy and torch overflow
+        raise PydanticCustomError("overflow", "The number is too large")
+    return [plain(item) for item in value] if is_list(value) else value
+
+
+def text_or_path(value: Any) -> Any:
+    """It stays as it was given, since only text may name a repo."""
+    if not isinstance(value, str | os.PathLike):
+        raise PydanticCustomError("wanted", "text, a path")
+    path = value if isinstance(value, str) else value.__fspath__()
+    if not isinstance(path, str) or "\0" in path:
+        raise PydanticCustomError("path", "A path should be text without null bytes")
+    return value
+
+
+def instance(kind: type, noun: str, *, named: bool = True) -> PlainValidator:
+    """Takes such an object without looking into it."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, Named) and isinstance(value.value, kind):
+            return value
+        if isinstance(value, type) or not isinstance(value, kind):
+            raise PydanticCustomError("wanted", "{noun}", {"noun": noun})
+        return Named("", value) if named else value
+
+    return PlainValidator(check)
 
 
 def checked(value: Any, hint: Any, name: str) -> Any:
-    """With plain values as Python's own, and repeatable ones as tuples, so that a generator is read once."""
-    if value is None and NoneType in _members(hint):
-        return None
-    kinds, repeatable = alternatives(hint)
-    if repeatable and is_list(value):
-        return _each(value, kinds, name)
-    return (_one(value, kinds, name),) if repeatable else _one(value, kinds, name)
-
-
-def _members(hint: Any) -> tuple[Any, ...]:
-    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-
-
-def _each(values: Iterable[Any], kinds: Sequence[Any], name: str) -> tuple[Any, ...]:
-    if isinstance(values, set | frozenset):
-        raise _invalid(name, "A set has no order, so pass a list")
-    return tuple(_one(value, kinds, f"{name}[{index}]") for index, value in enumerate(values))
-
-
-def _one(value: Any, kinds: Sequence[Any], name: str) -> Any:
-    if isinstance(value, str | os.PathLike) and os.PathLike[str] in kinds:
-        path = value if isinstance(value, str) else value.__fspath__()
-        if not isinstance(path, str) or "\0" in path:
-            raise _invalid(name, "A path should be text without null bytes")
-        return value  # as it was given: only text may name a repo
-    if isinstance(value, int) and value.bit_length() > 63:  # where NumPy and torch overflow
-        raise _invalid(name, "The number is too large")
-    wanted = []
-    for kind in kinds:
-        kind, named = (kind.__origin__, True) if Named in getattr(kind, "__metadata__", ()) else (kind, False)
-        origin, inner = get_origin(kind) or kind, get_args(kind)
-        if kind is Any or (named and isinstance(value, Named)):
-            return value
-        if origin not in _NOUNS and Protocol not in getattr(origin, "__mro__", ()):
-            try:
-                return _adapter(kind).validate_python(_plain(value), strict=kind is str or None)
-            except ValidationError as error:
-                wanted.append("text" if kind is str and not isinstance(value, str) else error.errors()[0]["msg"])
-        elif isinstance(value, type) or not (is_list(value) if origin is Iterable else isinstance(value, origin)):
-            wanted.append(_noun(origin))
-        elif named:
-            return Named(name, value)
-        elif origin is Mapping:
-            return {
-                checked(key, inner[0], f"a key of {name}"): checked(item, inner[1], f"{name}[{key!r}]")
-                for key, item in value.items()
-            }
-        else:
-            return _each(value, _members(inner[0]), name) if origin is Iterable else value
-    *others, last = (re.sub("^input (should be )?", "", each, flags=re.IGNORECASE) for each in wanted)
-    if not others and last != "text" and origin not in _NOUNS:
-        raise _invalid(name, wanted[0])
-    raise _invalid(
-        name, f"Input should be {', '.join(others)}{' or ' * bool(others)}{last}, not {type(value).__name__}"
-    )
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's and torch's numbers as Python's, and tuples as JSON's lists."""
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    """The value in the type that `hint` asks for, or a `SoupError` that says what is taken."""
+    if hint is Any:
+        return value
+    try:
+        value = plain(value)
+        return _with_names(_adapter(hint).validate_python(value), name)
+    except PydanticCustomError as error:
+        raise SoupError(f"Invalid option: {name}: {error.message()}.") from None
+    except ValidationError as error:
+        raise SoupError(f"Invalid option: {name}{_describe(error.errors(), value)}.") from None
 
 
 @cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=ConfigDict(allow_inf_nan=False))
 
 
-def _noun(kind: type) -> str:
-    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", kind.__name__).lower()
-    return _NOUNS.get(kind) or f"{'an' if words[0] in 'aeiou' else 'a'} {words}"
+def _with_names(value: Any, place: str) -> Any:
+    if isinstance(value, list):
+        return [_with_names(item, f"{place}[{index}]") for index, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {key: _with_names(item, f"{place}[{key!r}]") for key, item in value.items()}
+    return Named(place, value.value) if isinstance(value, Named) and not value.name else value
 
 
-def _invalid(name: str, fault: str) -> SoupError:
-    return SoupError(f"Invalid option: {name}: {fault}.")
+def _describe(faults: Sequence[ErrorDetails], value: Any) -> str:
+    """A union has a fault for each of its types. Those that got furthest into the value say the most."""
+    places = [_place(fault, value) for fault in faults]
+    place = max(places, key=len)
+    faults = [fault for fault, each in zip(faults, places, strict=True) if each == place]
+    wanted = [fault["msg"] if fault["type"] == "wanted" else _WANTED.get(fault["type"], "") for fault in faults]
+    if all(wanted):
+        nouns = " or ".join(", ".join(dict.fromkeys(wanted)).rsplit(", ", 1))
+        message = f"Input should be {nouns}, not {type(faults[0]['input']).__name__}"
+    else:  # the type was right, and the value was not
+        message = faults[wanted.index("")]["msg"]
+    return "".join(f"[{step!r}]" for step in place) + f": {message}"
+
+
+def _place(fault: ErrorDetails, value: Any) -> list[int | str]:
+    """The indices and keys in the fault's location, without the names that pydantic gives a union's types."""
+    steps = []
+    for step in fault["loc"]:
+        if (isinstance(value, list) and isinstance(step, int)) or (isinstance(value, Mapping) and step in value):
+            steps.append(step)
+            value = value[step]  # type: ignore[index]
+    return steps

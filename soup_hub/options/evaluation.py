@@ -1,22 +1,29 @@
-"""The options of `evaluate`."""
+"""The options of the commands that use a finished model: `evaluate`, `predict` and `export`."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal
 
-from soup_hub.options.checkpoints import CheckpointOptions
+from pydantic import Field, PositiveFloat
+
 from soup_hub.options.data import DataOptions
-from soup_hub.options.findings import ClinicalOptions, clinical_help
 from soup_hub.options.keywords import Help
 from soup_hub.options.shared import (
+    CheckpointOptions,
+    ClinicalOptions,
     Combine,
     Dataset,
     ExtraMetrics,
     KeepLeaked,
+    Pixels,
     SelectBy,
+    Several,
     Source,
     Sources,
     Split,
+    Weights,
     argument_help,
+    clinical_help,
 )
 
 
@@ -43,3 +50,40 @@ class EvaluateOptions(ClinicalOptions, DataOptions, CheckpointOptions):
     ] = None
     metric: ExtraMetrics = ()
     keep_leaked: KeepLeaked = False
+
+
+@dataclass(frozen=True)
+class PredictOptions(CheckpointOptions):
+    """Classify files: a label and one probability per class for each."""
+
+    models: Annotated[Sources, argument_help("A model folder, checkpoint or repo.")]
+    files: Annotated[
+        Several[Source | Pixels],
+        argument_help("Files and folders. More models may come first, as an ensemble; write repos hf-hub:REPO."),
+    ]
+    _: KW_ONLY
+    combine: Combine = "mean"
+    group_pattern: Annotated[
+        str | None,
+        Help("Give one diagnosis a patient, who is found in the file names as by train.", metavar="REGEX"),
+    ] = None
+
+
+_wsinfer = partial(Help, panel="WSInfer")
+
+
+@dataclass(frozen=True)
+class ExportOptions(CheckpointOptions):
+    """Write a model as ONNX, or as TorchScript for WSInfer and QuPath, and check the result against timm."""
+
+    source: Annotated[Source | Weights, argument_help("A model folder, checkpoint or repo.", metavar="MODEL")]
+    format: Annotated[Literal["onnx", "wsinfer"], Help("wsinfer is also what QuPath loads.")]
+    output: Annotated[Source, Help("The folder for the files. None that is there is replaced.")]
+    _: KW_ONLY
+    spacing: Annotated[PositiveFloat | None, _wsinfer("Microns a pixel in the training tiles.", metavar="MICRONS")] = (
+        None
+    )
+    patch_size: Annotated[
+        Annotated[int, Field(gt=0, le=8000)] | None,
+        _wsinfer("The training tiles' side as they were cut, before any resizing.", metavar="PIXELS"),
+    ] = None

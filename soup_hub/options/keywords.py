@@ -2,11 +2,12 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, update_wrapper
-from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
-from soup_hub.options.checking import alternatives, checked, is_list
+from soup_hub.options.checking import checked, is_list
 from soup_hub.progress import notebook_notes
 
 Keywords = ParamSpec("Keywords")
@@ -29,7 +30,7 @@ class Help:
 @dataclasses.dataclass(frozen=True)
 class Keyword:
     name: str
-    kind: Any  # of one value; None where several types are taken, such as text or a path
+    kind: Any  # of one value; None for a dict, or where several types are taken
     repeatable: bool
     default: Any  # `inspect.Parameter.empty` if it is required
     help: Help
@@ -41,6 +42,11 @@ class Keyword:
             self.help.default
         )
         return " ".join([self.help.text, *notes])
+
+    def checked(self, value: Any) -> Any:
+        """A repeatable option's values come as a tuple, even if there is one."""
+        value = checked(value, self.hint, self.name)
+        return several(value) if self.repeatable and value is not None else value
 
 
 def several(value: Any) -> tuple:
@@ -55,8 +61,10 @@ def keywords_of(options: Callable[..., Any]) -> tuple[Keyword, ...]:
     for name, parameter in inspect.signature(options).parameters.items():
         hint, *limits, help = get_args(parameter.annotation)  # nested `Annotated`s arrive flattened
         hint = Annotated[hint, *limits] if limits else hint
-        single, repeatable = alternatives(hint)
+        kinds = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+        single = [kind for kind in kinds if kind is not NoneType and get_origin(kind) is not Sequence]
         plain = len(single) == 1 and single[0] is not Any and get_origin(single[0]) is not Mapping
+        repeatable = any(get_origin(kind) is Sequence for kind in kinds)
         found.append(Keyword(name, single[0] if plain else None, repeatable, parameter.default, help, hint))
     return tuple(found)
 
@@ -77,6 +85,7 @@ def takes(options: Callable[Keywords, Options]) -> Callable[[Callable[[Options],
         public.__annotations__ = {each.name: each.annotation for each in bare} | {"return": returned}
         lines = [f"    {keyword.name}: {keyword.description}" for keyword in keywords_of(options)]
         public.__doc__ = "\n".join([f"{inspect.getdoc(options)}\n\n{inspect.getdoc(work)}\n\nArgs:", *lines])
+        public.options = options  # type: ignore[attr-defined]  # for the generated stub and reference
         return public
 
     return decorate
@@ -84,5 +93,5 @@ def takes(options: Callable[Keywords, Options]) -> Callable[[Callable[[Options],
 
 def _checked(options: Any) -> Any:
     declared: Callable[..., Any] = type(options)
-    values = {k.name: checked(getattr(options, k.name), k.hint, k.name) for k in keywords_of(declared)}
+    values = {keyword.name: keyword.checked(getattr(options, keyword.name)) for keyword in keywords_of(declared)}
     return dataclasses.replace(options, **values)

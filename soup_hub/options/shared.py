@@ -1,24 +1,90 @@
-"""Types and options that several commands have."""
+"""The types and the options that several commands have."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, JsonValue, PlainValidator, ValidateAs
+from pydantic_core import PydanticCustomError
 
+from soup_hub.options.checking import instance, plain, text_or_path
 from soup_hub.options.keywords import Help
-from soup_hub.options.objects import Weights
 
-Source = str | os.PathLike[str]
-Sources = Source | Weights | Sequence[Source | Weights]
-Texts = str | Sequence[str]
+Item = TypeVar("Item")
+Several: TypeAlias = Item | Sequence[Item]  # a repeatable option
+
+
+# What only Python can pass is known by its methods, so that its library need not be imported.
+@runtime_checkable
+class TorchModule(Protocol):
+    def named_modules(self) -> Any: ...
+    def state_dict(self) -> Any: ...
+
+
+@runtime_checkable
+class PillowImage(Protocol):
+    def getbands(self) -> Any: ...
+
+
+@runtime_checkable
+class Array(Protocol):
+    def __array__(self) -> Any: ...
+
+
+@runtime_checkable
+class Tracker(Protocol):
+    def store_init_configuration(self, values: dict) -> Any: ...
+
+
+Source = Annotated[str | os.PathLike[str], PlainValidator(text_or_path)]
+Weights = (
+    Annotated[TorchModule, instance(TorchModule, "a torch module")]
+    | Annotated[Mapping[str, Any], instance(Mapping, "a dict")]
+)
+Pixels = Annotated[PillowImage, instance(PillowImage, "a Pillow image")] | Annotated[Array, instance(Array, "an array")]
+Trackers = Several[str | Annotated[Tracker, instance(Tracker, "a tracker", named=False)]]
+Sources = Several[Source | Weights]
+Texts = Several[str]
+ModelArguments = Mapping[str, Annotated[JsonValue, BeforeValidator(plain)]]
 Share = Annotated[float, Field(ge=0, le=1)]
 SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
 BatchNorm = Literal["auto", "average", "refresh"]
 Rule = Literal["mean", "vote"]
 
+
+Fit = Literal["squash", "pad", "crop"]
+CropMode = Literal["squash", "border", "center"]  # timm's names for the same
+CROP_MODES: dict[Fit, CropMode] = {"squash": "squash", "pad": "border", "crop": "center"}
+
+
+def _read_size(given: Any) -> int | tuple[int, int]:
+    """A square is always one number, so that equal sizes compare equal."""
+    parts = given if isinstance(given, list | tuple) else re.split("[xX\N{MULTIPLICATION SIGN}]", str(given))
+    found = [re.fullmatch(r"\s*([1-9][0-9]{0,8})(\.0)?\s*", str(part)) for part in parts]
+    numbers = [int(number[1]) for number in found if number]
+    if len(numbers) != len(parts) or len(numbers) not in (1, 2):
+        raise PydanticCustomError("image_size", "Write one number for a square, or height x width, as in 96x288")
+    return numbers[0] if numbers[0] == numbers[-1] else (numbers[0], numbers[1])
+
+
+ImageSize = Annotated[int | tuple[int, int], BeforeValidator(_read_size)]
+
+
+def sides(size: ImageSize) -> tuple[int, int]:
+    """Height and width."""
+    return (size, size) if isinstance(size, int) else size
+
+
+def as_typed(size: tuple[int, ...]) -> str:
+    """What `--image-size` takes for this height and width."""
+    return "x".join(map(str, size[:1] if len(set(size)) == 1 else size))
+
+
 data_help, hub_help, method_help = (partial(Help, panel=title) for title in ("Data", "Hub", "Method"))
+clinical_help = partial(Help, panel="Clinical figures")
 argument_help = partial(Help, argument=True)
 
 Dataset = Annotated[
@@ -35,3 +101,56 @@ SelectByChoice = Annotated[
 TAU = method_help(
     "The largest rise in error rate halfway between two models of one basin.", "0.02, or two standard errors"
 )
+
+
+_checkpoint = partial(Help, panel="Checkpoints that do not describe themselves")
+_normalisation = partial(_checkpoint, metavar="X|R,G,B")
+_Channels = Several[float] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointOptions:
+    """What a checkpoint may not say of itself."""
+
+    model: Annotated[Source | None, _checkpoint("The checkpoints' timm name, or a model whose config they share.")] = (
+        None
+    )
+    labels: Annotated[
+        Source | Annotated[Iterable[str | int], ValidateAs(list[str | int], tuple)] | None,
+        _checkpoint("A text file with one class name a line, in the head's order. In Python, also a list."),
+    ] = None
+    image_size: Annotated[
+        ImageSize | None, _checkpoint("The image size that the checkpoints were trained at.", metavar="N|HxW")
+    ] = None
+    fit: Annotated[Fit | None, _checkpoint("How their images were brought to that size.", "squash")] = None
+    mean: Annotated[_Channels, _normalisation("What the checkpoints' training subtracted from pixels of 0 to 1.")] = (
+        None
+    )
+    std: Annotated[_Channels, _normalisation("What their training then divided pixels by.")] = None
+    preprocessing: Annotated[
+        Literal["base"] | None,
+        _checkpoint("base: what is neither stored nor given is the base model's size, crop and normalisation."),
+    ] = None
+    model_args: Annotated[
+        ModelArguments | None, _checkpoint("Arguments for timm's constructor.", metavar="KEY=VALUE")
+    ] = None
+    ema: Annotated[bool, _checkpoint("Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClinicalOptions:
+    """The clinical figures that a command reports beside its usual ones."""
+
+    positive: Annotated[
+        str | None, clinical_help("Of two classes, the one that is the finding.", "both are shown", metavar="CLASS")
+    ] = None
+    sensitivity: Annotated[
+        Annotated[float, Field(gt=0, le=1)] | None,
+        clinical_help("Pick a threshold for this sensitivity, such as 0.95, on other samples.", metavar="P"),
+    ] = None
+    subgroup: Annotated[
+        Texts, clinical_help("Also give figures by this column. They are never pushed.", metavar="COLUMN")
+    ] = ()
+    mistakes: Annotated[
+        Source | None, clinical_help("Write the most confident mistakes to this local page.", metavar="FILE.html")
+    ] = None

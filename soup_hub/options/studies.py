@@ -1,31 +1,33 @@
 """The options of `basin`, `ensemble` and `study`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from soup_hub.options.checkpoints import CheckpointOptions
+from soup_hub.options.checking import plain
 from soup_hub.options.data import DataOptions
 from soup_hub.options.keywords import Help
-from soup_hub.options.objects import Weights
 from soup_hub.options.shared import (
     TAU,
     BatchNormChoice,
+    CheckpointOptions,
     Dataset,
     KeepLeaked,
     SelectByChoice,
+    Several,
     Source,
     Sources,
     Split,
+    Weights,
     argument_help,
 )
 
 Members = Literal["auto", "best", "last", "all"]
 
-_walls = partial(Help, panel="The basin's walls")
+_edges = partial(Help, panel="Whether the loss rises around the line")
 _Report = Annotated[Source, Help("The report's folder. This command's earlier report there is replaced.")]
 
 
@@ -41,13 +43,13 @@ class BasinOptions(DataOptions, CheckpointOptions):
     points: Annotated[
         Annotated[int, Field(ge=3)] | None, Help("Even points, ends included.", "0, 1/4, 1/3, 1/2, 2/3, 3/4 and 1")
     ] = None
-    beyond: Annotated[float, Field(ge=0, le=10), _walls("Go this far past each end, as a share of the line.")] = 0.0
+    beyond: Annotated[float, Field(ge=0, le=10), _edges("Go this far past each end, as a share of the line.")] = 0.0
     tau: Annotated[PositiveFloat | None, TAU] = None
     batchnorm: BatchNormChoice = "auto"
     select_by: SelectByChoice = "balanced-accuracy"
-    noise: Annotated[PositiveFloat, _walls("The noise's length, over the distance from A to B.")] = 1.0
-    draws: Annotated[PositiveInt, _walls("Noisy copies of each end.")] = 3
-    seed: Annotated[NonNegativeInt, _walls("The seed of the noise.")] = 0
+    noise: Annotated[PositiveFloat, _edges("The noise's length, over the distance from A to B.")] = 1.0
+    draws: Annotated[PositiveInt, _edges("Noisy copies of each end.")] = 3
+    seed: Annotated[NonNegativeInt, _edges("The seed of the noise.")] = 0
     split: Split = "validation"
     keep_leaked: KeepLeaked = False
 
@@ -60,12 +62,15 @@ class EnsembleOptions(DataOptions, CheckpointOptions):
     dataset: Dataset = None
     output: _Report = "ensemble"
     _: KW_ONLY
-    group: Annotated[Mapping[str, Sources] | None, Help("Add a SOURCE to a named curve.", metavar="NAME=SOURCE")] = None
+    group: Annotated[
+        Mapping[str, Annotated[Sources, BeforeValidator(plain)]] | None,
+        Help("Add a SOURCE to a named curve.", metavar="NAME=SOURCE"),
+    ] = None
     members: Annotated[
         Members, Help("The snapshots that each leg of a run gives. auto: best, or all if there is only one leg.")
     ] = "auto"
     sizes: Annotated[
-        PositiveInt | Sequence[int] | None, Help("Ensemble sizes.", "2,5,10,15,20,30,40,50,60", metavar="N,N,...")
+        Several[PositiveInt] | None, Help("Ensemble sizes.", "2,5,10,15,20,30,40,50,60", metavar="N,N,...")
     ] = None
     subsets: Annotated[PositiveInt, Help("Subsets drawn for each size.")] = 100_000
     seed: Annotated[NonNegativeInt, Help("The seed of the subsets.")] = 0

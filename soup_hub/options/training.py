@@ -1,21 +1,23 @@
 """The options of `train` and `demo`."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.options.data import CutOptions
 from soup_hub.options.hub import HubOptions
 from soup_hub.options.keywords import Help
-from soup_hub.options.objects import Tracker
-from soup_hub.options.shared import Dataset, SelectBy, Share, Source
-from soup_hub.options.sizes import Fit, ImageSize
+from soup_hub.options.recipes import RECIPES
+from soup_hub.options.shared import Dataset, Fit, ImageSize, ModelArguments, SelectBy, Several, Share, Source, Trackers
 
 _model = partial(Help, panel="Model")
-_schedule, _augment = (partial(Help, panel=title, default="the recipe's") for title in ("Schedule", "Augmentation"))
+_schedule, _augment = (partial(Help, panel=title) for title in ("Schedule", "Augmentation"))
+
+
+def _recipe(option: str) -> str:
+    return f"{RECIPES['default'][option]} in the default recipe"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,46 +41,54 @@ class FitOptions:
         ),
     ] = None
     voxel_size: Annotated[PositiveFloat | None, Help("For volumes: a voxel's side, in mm.", "the scans' own")] = None
-    batch_size: Annotated[PositiveInt | None, _schedule("Samples a step, in each process.")] = None
+    batch_size: Annotated[PositiveInt | None, _schedule("Samples a step, in each process.", _recipe("batch_size"))] = (
+        None
+    )
     lr: Annotated[
-        PositiveFloat | Sequence[float] | None,
+        Several[PositiveFloat] | None,
         _schedule("The peak rate. Each is a leg.", default="by a trial on the model and the data"),
     ] = None
     min_lr: Annotated[NonNegativeFloat | None, _schedule("The rate at a cycle's end.", default="lr / 100")] = None
     layer_decay: Annotated[
-        Annotated[float, Field(gt=0, le=1)] | None, _schedule("Each layer's rate, over that of the layer after it.")
+        Annotated[float, Field(gt=0, le=1)] | None,
+        _schedule("Each layer's rate, over that of the layer after it.", _recipe("layer_decay")),
     ] = None
-    clip_gradients: Annotated[NonNegativeFloat | None, _schedule("The gradient's largest norm. 0: no limit.")] = None
+    clip_gradients: Annotated[
+        NonNegativeFloat | None, _schedule("The gradient's largest norm. 0: no limit.", _recipe("clip_gradients"))
+    ] = None
     label_smoothing: Annotated[
         Annotated[float, Field(ge=0, lt=1)] | None,
-        _schedule("The share of each target that is spread over the classes."),
+        _schedule("The share of each target that is spread over the classes.", _recipe("label_smoothing")),
     ] = None
-    weight_decay: Annotated[NonNegativeFloat | None, _schedule("AdamW's weight decay.")] = None
+    weight_decay: Annotated[NonNegativeFloat | None, _schedule("AdamW's weight decay.", _recipe("weight_decay"))] = None
     warmup_epochs: Annotated[
         NonNegativeInt | None, _schedule("Epochs before the first cycle.", default="until the loss levels off")
     ] = None
-    cycles: Annotated[PositiveInt | None, _schedule("Snapshots in each leg.")] = None
-    cycle_epochs: Annotated[PositiveInt | None, _schedule("Epochs between snapshots.")] = None
-    randaugment_ops: Annotated[NonNegativeInt | None, _augment("RandAugment's operations an image.")] = None
-    randaugment_magnitude: Annotated[Annotated[int, Field(ge=0, le=10)] | None, _augment("RandAugment's strength.")] = (
-        None
-    )
+    cycles: Annotated[PositiveInt | None, _schedule("Snapshots in each leg.", _recipe("cycles"))] = None
+    cycle_epochs: Annotated[PositiveInt | None, _schedule("Epochs between snapshots.", _recipe("cycle_epochs"))] = None
+    randaugment_ops: Annotated[
+        NonNegativeInt | None, _augment("RandAugment's operations an image.", _recipe("randaugment_ops"))
+    ] = None
+    randaugment_magnitude: Annotated[
+        Annotated[int, Field(ge=0, le=10)] | None, _augment("RandAugment's strength.", _recipe("randaugment_magnitude"))
+    ] = None
     dihedral: Annotated[
         bool | None, _augment("Flips and right-angle rotations.", default="those that keep the label")
     ] = None
     warp: Annotated[
-        Share | None, _augment("Strength of random tilts, zooms and shifts, where they keep the label.")
+        Share | None,
+        _augment("Strength of random tilts, zooms and shifts, where they keep the label.", _recipe("warp")),
     ] = None
-    stain_jitter: Annotated[Share | None, _augment("Strength of H&E stain jitter.")] = None
+    stain_jitter: Annotated[Share | None, _augment("Strength of H&E stain jitter.", _recipe("stain_jitter"))] = None
     probe: Annotated[
         bool | None,
         _model("Fit a linear probe, start the head from it, and keep it.", "for a new head on learned weights"),
     ] = None
     freeze_backbone: Annotated[bool, _model("Train the head alone.")] = False
     pretrained: Annotated[bool, _model("Start from the model's published weights.")] = True
-    model_args: Annotated[
-        Mapping[str, JsonValue] | None, _model("Arguments for timm's constructor.", metavar="KEY=VALUE")
-    ] = None
+    model_args: Annotated[ModelArguments | None, _model("Arguments for timm's constructor.", metavar="KEY=VALUE")] = (
+        None
+    )
     encoder: Annotated[Source | None, _model("Start from an encoder's checkpoint or a pretraining run.")] = None
     select_by: Annotated[
         SelectBy | None,
@@ -98,15 +108,11 @@ class FitOptions:
 class RunOptions(FitOptions):
     """Also those that a study sets itself."""
 
-    seed: Annotated[NonNegativeInt | Sequence[int], _schedule("The training's seed. Each is a leg.", default=None)] = 0
-    schedule: Annotated[Literal["cyclic", "constant", "step"], _schedule("The rate after warm-up.", default=None)] = (
-        "cyclic"
-    )
-    gamma: Annotated[PositiveFloat, _schedule("The step schedule's factor after each snapshot.", default=None)] = 0.4
-    independent: Annotated[bool, _schedule("Give each leg its own warm-up.", default=None)] = False
-    log_with: Annotated[
-        str | Tracker | Sequence[str | Tracker], Help("An Accelerate tracker, such as tensorboard.")
-    ] = ()
+    seed: Annotated[Several[NonNegativeInt], _schedule("The training's seed. Each is a leg.")] = 0
+    schedule: Annotated[Literal["cyclic", "constant", "step"], _schedule("The rate after warm-up.")] = "cyclic"
+    gamma: Annotated[PositiveFloat, _schedule("The step schedule's factor after each snapshot.")] = 0.4
+    independent: Annotated[bool, _schedule("Give each leg its own warm-up.")] = False
+    log_with: Annotated[Trackers, Help("An Accelerate tracker, such as tensorboard.")] = ()
 
 
 @dataclass(frozen=True)

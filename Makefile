@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu
+.PHONY: demo generated test test-gpu
 
 demo: .venv/installed
 	$(BIN)/soup-hub demo
+
+generated: .venv/installed-dev
+	$(BIN)/python -m scripts.generate
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/mypy --cache-dir .mypy_cache/init soup_hub/__init__.py  # which its stub hides from the first run
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu: .venv/installed-dev
 	$(BIN)/pytest -q -m gpu

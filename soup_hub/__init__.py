@@ -1,26 +1,12 @@
 """Model soups for timm and the Hugging Face Hub."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from soup_hub.errors import SoupError
 
-if TYPE_CHECKING:
-    from soup_hub.commands.brew import brew
-    from soup_hub.commands.cross_validate import cross_validate
-    from soup_hub.commands.demo import demo
-    from soup_hub.commands.evaluate import evaluate
-    from soup_hub.commands.export import export
-    from soup_hub.commands.inspect import inspect
-    from soup_hub.commands.predict import predict
-    from soup_hub.commands.train import train
-    from soup_hub.commands.verify import verify
-    from soup_hub.publishing.pushing import push
-    from soup_hub.studies.basin import basin
-    from soup_hub.studies.ensemble import ensemble
-    from soup_hub.studies.study import study
-
 # Imported on first use: torch takes seconds to load, and `soup-hub --help` needs none of it.
+# Editors and type checkers read `__init__.pyi` instead, which `make generated` writes from these.
 _HOMES = {
     "basin": "studies.basin",
     "brew": "commands.brew",
@@ -37,22 +23,7 @@ _HOMES = {
     "verify": "commands.verify",
 }
 
-__all__ = [
-    "SoupError",
-    "basin",
-    "brew",
-    "cross_validate",
-    "demo",
-    "ensemble",
-    "evaluate",
-    "export",
-    "inspect",
-    "predict",
-    "push",
-    "study",
-    "train",
-    "verify",
-]
+__all__ = ["SoupError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -41,7 +41,7 @@ class Basin(Shown):
     b: str  # at g = 0
     scope: Scope
     path: Interpolation
-    walls: Walls
+    rises: Walls  # whether the loss rises past the ends and under noise
     distance: float  # between the two models' parameters
     noise_deviation: float  # of the Gaussian noise on each parameter
     figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
@@ -49,6 +49,11 @@ class Basin(Shown):
     @property
     def shared_basin(self) -> bool:
         return self.path.shared_basin
+
+    @property
+    def walls(self) -> Walls:
+        """The paper's name for `rises`."""
+        return self.rises
 
     @property
     def barrier_table(self) -> Table:
@@ -86,8 +91,8 @@ def basin(options: BasinOptions) -> Basin:
     path = interpolate(evaluator, first, second, g, options.tau)
     deviation = options.noise * distance / math.sqrt(count)
     noisy = [_noisy_losses(evaluator, end, deviation, options, path.batchnorm == "refresh") for end in (second, first)]
-    walls = check_walls(g, [math.inf if value is None else value for value in path.loss], noisy)
-    result = Basin(folder.path, first.shown, second.shown, part.scope, path, walls, distance, deviation)
+    rises = check_walls(g, [math.inf if value is None else value for value in path.loss], noisy)
+    result = Basin(folder.path, first.shown, second.shown, part.scope, path, rises, distance, deviation)
     on_main(lambda: _write(folder, result, options))
     return replace(result, figures=read_figures(folder.path))
 
@@ -113,7 +118,7 @@ def _noisy_losses(
     return losses
 
 
-def _wall_table(check: Walls) -> Table:
+def _rise_table(check: Walls) -> Table:
     holds = {True: "yes", False: "no", None: "not sampled: pass --beyond"}
     needed = f"at least {decimal(2 * check.epsilon)}"
     return ["Rise over the mean loss", "At B", "At A", "Needed", "Holds"], [
@@ -133,6 +138,6 @@ def _write(folder: ReportFolder, result: Basin, options: BasinOptions) -> None:
             result=result,
             settings=options,
             barriers=result.barrier_table,
-            walls=_wall_table(result.walls),
+            walls=_rise_table(result.rises),
         )
         (draft / REPORT).write_text(text, encoding="utf-8")

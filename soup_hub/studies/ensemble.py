@@ -26,13 +26,12 @@ from soup_hub.store.shown import Shown
 from soup_hub.studies.members import (
     CURVE_COLUMNS,
     Group,
+    MemberScorer,
     curve_table,
     draw_groups,
     independence,
     measure_group,
-    member_probabilities,
     pick,
-    uniform_soup,
 )
 from soup_hub.studies.report_folder import REPORT, ReportFolder, read_figures
 from soup_hub.studies.subsets import DEFAULT_SIZES
@@ -76,17 +75,13 @@ def ensemble(options: EnsembleOptions) -> EnsembleCurves:
     if len(np.unique(part.cohort.labels)) < 2:
         raise SoupError(f"ROC-AUC needs two classes, and the {part.split} split holds one. Choose another --split.")
 
-    soups = {
-        name: uniform_soup(models, data, part, options.batchnorm, options.select_by, options.tau)
-        for name, models in picked.items()
-    }
+    scorer = MemberScorer(data, part, options.batchnorm, options.select_by)
+    soups = {name: scorer.soup(models, options.tau) for name, models in picked.items()}
     no_choice = options.batchnorm == "auto" and all(soup is None for soup, _ in soups.values())  # none to match
     groups = []
     for name, models in picked.items():
         log.info("%s: scoring %d models on %d samples.", name, len(models), len(part.cohort))
-        scores, on_members = member_probabilities(
-            models, data, part, "average" if no_choice else options.batchnorm, options.select_by
-        )
+        scores, on_members = scorer.members(models, as_saved=no_choice)
         soup, on_soup = soups[name]
         notes = [independence(models), on_soup, *on_members]
         if part.split == "validation" and options.members != "all":

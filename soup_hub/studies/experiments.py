@@ -33,7 +33,7 @@ from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.preparation import check_samples, prepare
 from soup_hub.training.settings import Undecided, check_options, resolve_settings
 
-_IN_THE_TABLE = ("ddwa", "uniform")
+ALWAYS_COMPARED = ("ddwa", "uniform")
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def expand(plan: Plan, folder: Path, places: Mapping[str, Source]) -> list[Exper
         raise SoupError(f"--data names {unknown[0]!r}, but the plan's data sets are {', '.join(plan.datasets)}.")
     if plan.soups:
         top_count(plan.soups.top, 1)
-        others = [name for name in METHODS if name not in _IN_THE_TABLE]
+        others = [name for name in METHODS if name not in ALWAYS_COMPARED]
         if unknown := [name for name in plan.soups.methods if name not in METHODS]:
             raise SoupError(f"soups.methods: there is no method {unknown[0]!r}. Choose from {', '.join(others)}.")
     sections: list[Soups | Ensembles | None] = [plan.soups, plan.ensembles]

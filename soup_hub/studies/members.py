@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.brewing import Gathered, score_confirmed, select
+from soup_hub.brewing import Gathered, Scored, score_confirmed, select
 from soup_hub.brewing.comparisons import treat
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.leaks import Scorable
@@ -50,11 +50,11 @@ def by_leg(models: Iterable[Ingredient]) -> list[list[Ingredient]]:
 def best_snapshot(leg: Sequence[Ingredient]) -> Ingredient:
     """By the validation scores in the run's index, as `@best` is."""
 
-    def merit(model: Ingredient) -> tuple[float, float]:
+    def recorded_scores(model: Ingredient) -> tuple[float, float]:
         snapshot = snapshot_of(model)
         return snapshot.merit if snapshot else (0, 0)
 
-    return max(reversed(leg), key=merit)
+    return max(reversed(leg), key=recorded_scores)
 
 
 def pick(sources: Sequence[Sequence[Ingredient]], members: Members) -> list[Ingredient]:
@@ -88,66 +88,73 @@ def independence(models: Sequence[Ingredient]) -> str:
     return "The members were trained independently."
 
 
-def uniform_soup(
-    models: Sequence[Ingredient],
-    data: SplitData,
-    part: Scorable,
-    batchnorm: BatchNorm,
-    select_by: SelectBy,
-    tau: float | None = None,
-) -> tuple[NDArray[np.float64] | None, str]:
-    """The (N, C) probabilities of the models' mean on `part`, or None; and a sentence on how or why not."""
-    first = models[0]
-    for model in models[1:]:
-        if reason := mismatch(model.config, first.config):
-            return None, f"There is no soup: beside {first.shown}, {model.shown} has {reason}."
-    validation = _validation(first.config, data, part, batchnorm, select_by)
-    scored = score_confirmed(Gathered(tuple(models)), validation)
-    leader, *others = map(best_snapshot, by_leg(models))
-    for model in others:  # brew's screening, for each leg against the first
-        result = midpoint(Line(validation, leader, model, scored.scores), tau)
-        if not result.shared_basin:
-            return None, (
-                f"There is no soup: {model.shown} is in another basin than {leader.shown} "
-                f"(halfway, the {result.measure} rises by {result.barrier:.3f}; the limit is {result.tau:.3f})."
-            )
-    choice = select(scored, validation, "uniform")
-    logits = validation.scorer.logits(choice.fuse(), EvalSet(part.cohort, validation.config.preprocessing))
-    kind = "refreshed" if choice.winner.refreshed else "averaged"
-    treatment = f", with {kind} BatchNorm statistics" * validation.has_batchnorm
-    return probabilities(logits), f"The members share a basin. The soup is the mean of them all{treatment}."
+class MemberScorer:
+    """Scores groups of models on `part`, as a soup and one by one. Both draw on one validation of the members."""
 
+    def __init__(self, data: SplitData, part: Scorable, batchnorm: BatchNorm, select_by: SelectBy) -> None:
+        self._data, self._part, self._batchnorm, self._select_by = data, part, batchnorm, select_by
+        self._known: dict[tuple[Ingredient, ...], Scored] = {}
+        self._last: tuple[ModelConfig, Evaluator, EvalSet] | None = None  # only one, as each holds decoded images
 
-def member_probabilities(
-    models: Sequence[Ingredient], data: SplitData, part: Scorable, batchnorm: BatchNorm, select_by: SelectBy
-) -> tuple[NDArray[np.float64], list[str]]:
-    """(M, N, C) on `part`, each model with a soup's choice of BatchNorm statistics; and a note if any is refreshed."""
-    if batchnorm == "average":
-        order = label_order(models[0].config, part.cohort.label_names)
-        return probabilities(model_logits(models, part.cohort, whole=data.cohort)[:, :, order]), []
-    logits, refreshed = [], 0
-    for config, alike in groupby(models, lambda model: model.config):
-        validation, members = _validation(config, data, part, batchnorm, select_by), tuple(alike)
-        scored = score_confirmed(Gathered(members), validation)
-        inputs = EvalSet(part.cohort, validation.config.preprocessing)
-        for model in members:
-            statistics = treat(model, scored.scores[model], validation).statistics
-            logits.append(ingredient_logits(model, validation.scorer, inputs, statistics=statistics))
-            refreshed += bool(statistics)
-    note = f"BatchNorm statistics are refreshed for {refreshed} of the {len(models)} members, by a soup's rule."
-    return probabilities(np.stack(logits)), [note] if refreshed else []
+    def soup(self, models: Sequence[Ingredient], tau: float | None = None) -> tuple[NDArray[np.float64] | None, str]:
+        """The (N, C) probabilities of the models' mean, or None; and a sentence on how or why not."""
+        first = models[0]
+        for model in models[1:]:
+            if reason := mismatch(model.config, first.config):
+                return None, f"There is no soup: beside {first.shown}, {model.shown} has {reason}."
+        scored, validation, inputs = self._validated(tuple(models))
+        anchor, *others = map(best_snapshot, by_leg(models))
+        for model in others:  # brew's screening, for each leg against the first
+            result = midpoint(Line(validation, anchor, model, scored.scores), tau)
+            if not result.shared_basin:
+                return None, (
+                    f"There is no soup: {model.shown} is in another basin than {anchor.shown} "
+                    f"(halfway, the {result.measure} rises by {result.barrier:.3f}; the limit is {result.tau:.3f})."
+                )
+        choice = select(scored, validation, "uniform")
+        logits = validation.scorer.logits(choice.fuse(), inputs)
+        kind = "refreshed" if choice.winner.refreshed else "averaged"
+        treatment = f", with {kind} BatchNorm statistics" * validation.has_batchnorm
+        return probabilities(logits), f"The members share a basin. The soup is the mean of them all{treatment}."
+
+    def members(self, models: Sequence[Ingredient], *, as_saved: bool = False) -> tuple[NDArray[np.float64], list[str]]:
+        """(M, N, C), each model with a soup's choice of BatchNorm statistics; and a note if any is refreshed."""
+        data, part = self._data, self._part
+        if as_saved or self._batchnorm == "average":
+            order = label_order(models[0].config, part.cohort.label_names)
+            return probabilities(model_logits(models, part.cohort, whole=data.cohort)[:, :, order]), []
+        logits, refreshed = [], 0
+        for _, alike in groupby(models, lambda model: model.config):
+            members = tuple(alike)
+            scored, validation, inputs = self._validated(members)
+            for model in members:
+                statistics = treat(model, scored.scores[model], validation).statistics
+                logits.append(ingredient_logits(model, validation.scorer, inputs, statistics=statistics))
+                refreshed += bool(statistics)
+        note = f"BatchNorm statistics are refreshed for {refreshed} of the {len(models)} members, by a soup's rule."
+        return probabilities(np.stack(logits)), [note] if refreshed else []
+
+    def _validated(self, models: tuple[Ingredient, ...]) -> tuple[Scored, Evaluator, EvalSet]:
+        """Their validation logits, what measured them, and `part` as their input."""
+        config = models[0].config
+        if self._last is None or self._last[0] != config:
+            validation = _validation(config, self._data, self._part, self._batchnorm, self._select_by)
+            self._last = config, validation, EvalSet(self._part.cohort, validation.config.preprocessing)
+        _, validation, inputs = self._last
+        if models not in self._known:
+            self._known[models] = score_confirmed(Gathered(models), validation)
+        return self._known[models], validation, inputs
 
 
 def _validation(
     config: ModelConfig, data: SplitData, part: Scorable, batchnorm: BatchNorm, select_by: SelectBy
 ) -> Evaluator:
-    judge = part
     if (data.cohort.split("validation").labels >= 0).any():
-        judge = data.part("validation", selecting=True, keep_leaked=part.status == "leaked")
+        part = data.part("validation", selecting=True, keep_leaked=part.status == "leaked")
     elif batchnorm == "auto":  # the scored samples may not choose the treatment
         batchnorm = "average"
     config = config.model_copy(update={"label_names": data.cohort.label_names})
-    return Evaluator(config, judge.cohort, data.cohort, batchnorm, select_by=select_by)
+    return Evaluator(config, part.cohort, data.cohort, batchnorm, select_by=select_by)
 
 
 CURVE_COLUMNS = ("group", "models", "size", "roc_auc_mean", "roc_auc_std", "plateau", "soup_roc_auc")

@@ -24,9 +24,9 @@ from soup_hub.errors import SoupError
 from soup_hub.options.data import CutOptions, ReadingOptions
 from soup_hub.options.frozen import Record
 from soup_hub.options.keywords import keywords_of
-from soup_hub.options.shared import BatchNorm, Rule
+from soup_hub.options.recipes import RECIPES
+from soup_hub.options.shared import BatchNorm, Rule, Source
 from soup_hub.options.training import FitOptions
-from soup_hub.training.recipes import RECIPES
 
 MAX_SIZE = 100_000  # bytes of the file, and characters of its keys and values once aliases are written out
 MAX_DEPTH = 20
@@ -115,7 +115,7 @@ def _fields(options: type, *left_out: str) -> dict[str, Any]:
     }
     fields = {}
     for keyword in keywords_of(options):
-        kind: Any = Text if keyword.kind in (None, str) else keyword.kind
+        kind: Any = Text if keyword.kind in (None, str, Source) else keyword.kind
         if int in (kind, *get_args(kind)[:1]):
             kind = Annotated[kind, BeforeValidator(_whole)]
         fields[keyword.name] = own.get(keyword.name, Several[kind] if keyword.repeatable else kind) | None, None

@@ -24,9 +24,11 @@ from soup_hub.store.files import RUN_INDEX, parse_record
 from soup_hub.store.results import Scope
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import Cost
-from soup_hub.studies.experiments import Experiment
+from soup_hub.studies.experiments import ALWAYS_COMPARED, Experiment
 from soup_hub.studies.interpolation import grid, interpolate
-from soup_hub.studies.measurements import (
+from soup_hub.studies.members import by_leg
+from soup_hub.studies.plans import Soups
+from soup_hub.studies.study_results import (
     BEST_SINGLE,
     DDWA_ENSEMBLE,
     DDWA_SOUP,
@@ -36,8 +38,6 @@ from soup_hub.studies.measurements import (
     Strategy,
     stored,
 )
-from soup_hub.studies.members import by_leg
-from soup_hub.studies.plans import Soups
 from soup_hub.studies.workspace import Workspace
 
 
@@ -59,23 +59,23 @@ def compare_strategies(experiment: Experiment, section: Soups, workspace: Worksp
         select_by=setup.settings.select_by,
     )
     scored = score_confirmed(gathered, evaluator)
-    bench = _Bench(scored, evaluator, EvalSet(test.cohort, evaluator.config.preprocessing), section)
+    builder = _Strategies(scored, evaluator, EvalSet(test.cohort, evaluator.config.preprocessing), section)
 
     cyclic, *legs = by_leg(gathered.ingredients)
-    constants = [bench.best(leg) for leg in reversed(legs)]
-    ddwa = bench.ddwa(cyclic)
+    constants = [builder.best(leg) for leg in reversed(legs)]
+    ddwa = builder.ddwa(cyclic)
     strategies = [
-        *(bench.ensemble(f"LR = {rate:g}", [pick]) for rate, pick in zip(reversed(rates), constants, strict=True)),
-        bench.ensemble("LR-Ensemble", constants),
-        bench.soup("LR-Aver-Soup", bench.choose(constants, "uniform")),
-        bench.soup("CLR-Aver-Soup (SWA)", bench.choose(cyclic, "uniform")),
-        bench.ensemble(DDWA_ENSEMBLE, bench.members(ddwa)),
-        bench.soup(DDWA_SOUP, ddwa),
-        bench.ensemble(BEST_SINGLE, [bench.best(cyclic)]),
+        *(builder.ensemble(f"LR = {rate:g}", [pick]) for rate, pick in zip(reversed(rates), constants, strict=True)),
+        builder.ensemble("LR-Ensemble", constants),
+        builder.soup("LR-Aver-Soup", builder.choose(constants, "uniform")),
+        builder.soup("CLR-Aver-Soup (SWA)", builder.choose(cyclic, "uniform")),
+        builder.ensemble(DDWA_ENSEMBLE, builder.members(ddwa)),
+        builder.soup(DDWA_SOUP, ddwa),
+        builder.ensemble(BEST_SINGLE, [builder.best(cyclic)]),
         *(
-            bench.soup(METHODS[method].title, bench.choose(cyclic, method))
+            builder.soup(METHODS[method].title, builder.choose(cyclic, method))
             for method in section.methods
-            if method not in ("ddwa", "uniform")
+            if method not in ALWAYS_COMPARED
         ),
     ]
     ranked = [cyclic[index] for index in ddwa.ranking.order]
@@ -90,13 +90,13 @@ def compare_strategies(experiment: Experiment, section: Soups, workspace: Worksp
         validation=validation.scope,
         strategies=tuple(strategies),
         ranking=tuple(item.model_copy(update={"name": item.name.rpartition("/")[2]}) for item in ddwa.ranked()),
-        sizes=tuple(bench.sized(ranked[:size], ddwa) for size in spread_sizes(len(ranked), section.soup_sizes)),
+        sizes=tuple(builder.sized(ranked[:size], ddwa) for size in spread_sizes(len(ranked), section.soup_sizes)),
         pairs=tuple(
-            bench.pair(name, ends, experiment.path_points, validation.scope)
+            builder.pair(name, ends, experiment.path_points, validation.scope)
             for name, ends in pairs.items()
             if experiment.path_points and len(ends) == 2
         ),
-        cost=bench.cost(ddwa),
+        cost=builder.cost(ddwa),
     )
 
 
@@ -108,16 +108,16 @@ def spread_sizes(largest: int, count: int) -> list[int]:
     return sizes
 
 
-class _Bench:
+class _Strategies:
     """Builds each strategy on validation, and scores it on test, once for each set of weights."""
 
     def __init__(self, scored: Scored, validation: Evaluator, test: EvalSet, section: Soups) -> None:
         self._scored, self._validation, self._test, self._section = scored, validation, test, section
         self._uniform: dict[tuple[frozenset[Ingredient], bool], Logits] = {}
-        self._treated = {item: treat(item, scored.scores[item], validation) for item in scored.ingredients}
+        self._singles = {item: treat(item, scored.scores[item], validation) for item in scored.ingredients}
 
     def best(self, snapshots: Sequence[Ingredient]) -> Ingredient:
-        return best_of([self._treated[item] for item in snapshots], self._validation).ingredient
+        return best_of([self._singles[item] for item in snapshots], self._validation).ingredient
 
     def members(self, choice: Choice) -> list[Ingredient]:
         """A soup of one is the best single. Here that is the best of all, as every snapshot is at hand."""
@@ -140,7 +140,7 @@ class _Bench:
     def ensemble(self, name: str, members: Sequence[Ingredient]) -> Strategy:
         logits = np.stack([self._single(member) for member in members])
         scores = combine(logits, self._section.combine if len(members) > 1 else "mean")
-        return _strategy(name, members, any(self._treated[member].statistics for member in members), scores)
+        return _strategy(name, members, any(self._singles[member].statistics for member in members), scores)
 
     def soup(self, name: str, choice: Choice) -> Strategy:
         if len(choice.members) == 1:
@@ -154,7 +154,7 @@ class _Bench:
     def sized(self, members: Sequence[Ingredient], ddwa: Choice) -> SizedSoup:
         """A blend has the BatchNorm treatment of the chosen soup, and a lone snapshot its own."""
         evaluator, size, criterion = self._validation, len(members), self._validation.criterion
-        refreshed, logits = ddwa.winner.refreshed, np.stack([self._treated[item].logits for item in members])
+        refreshed, logits = ddwa.winner.refreshed, np.stack([self._singles[item].logits for item in members])
         tried = {(trial.size, trial.batchnorm == "refresh"): trial.score for trial in ddwa.trials}
         validation = criterion.score(logits[0]) if size == 1 else tried.get((size, refreshed))
         state = None
@@ -184,7 +184,7 @@ class _Bench:
         return measure_cost(model, scorer, self._test, len(choice.members))
 
     def _single(self, snapshot: Ingredient) -> Logits:
-        statistics = self._treated[snapshot].statistics
+        statistics = self._singles[snapshot].statistics
         return ingredient_logits(snapshot, self._validation.scorer, self._test, statistics=statistics)
 
     def _mean(self, members: Sequence[Ingredient], refreshed: bool) -> State:

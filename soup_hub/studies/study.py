@@ -13,13 +13,19 @@ from soup_hub.store.shown import Shown
 from soup_hub.studies import summaries
 from soup_hub.studies.experiments import Experiment, check_runnable, expand, naming
 from soup_hub.studies.interpolation import barrier_table
-from soup_hub.studies.measurements import Measurements
 from soup_hub.studies.members import curve_table
 from soup_hub.studies.plans import Soups, read_plan
-from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison, pool_experiments, rank_test
 from soup_hub.studies.report_folder import ReportFolder, read_figures
 from soup_hub.studies.reporting import write_report
 from soup_hub.studies.strategies import compare_strategies
+from soup_hub.studies.study_results import (
+    EnsembleComparison,
+    Measurements,
+    RankTest,
+    SoupComparison,
+    pool_experiments,
+    rank_test,
+)
 from soup_hub.studies.transfer import compare_starts
 from soup_hub.studies.workspace import RESULTS, RUNS, Workspace
 

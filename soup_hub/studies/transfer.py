@@ -11,9 +11,9 @@ from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import open_source
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.interpolation import grid, interpolate
-from soup_hub.studies.measurements import EnsembleMeasurements, GroupMeasurements, Pair, stored
-from soup_hub.studies.members import best_snapshot, independence, member_probabilities, snapshot_of, uniform_soup
+from soup_hub.studies.members import MemberScorer, best_snapshot, independence, snapshot_of
 from soup_hub.studies.plans import Ensembles
+from soup_hub.studies.study_results import EnsembleMeasurements, GroupMeasurements, Pair, stored
 from soup_hub.studies.workspace import Workspace
 
 Leg = Sequence[Ingredient]
@@ -29,8 +29,8 @@ def compare_starts(experiment: Experiment, section: Ensembles, workspace: Worksp
     for name, (gamma, legs) in trained.items():
         members = [_member(leg, section) for leg in legs]
         select_by = experiment.setups[name].settings.select_by
-        scores, on_members = member_probabilities(members, data, test, section.batchnorm, select_by)
-        soup, on_soup = uniform_soup(members, data, test, section.batchnorm, select_by)
+        scorer = MemberScorer(data, test, section.batchnorm, select_by)
+        (scores, on_members), (soup, on_soup) = scorer.members(members), scorer.soup(members)
         notes = [independence(members), on_soup, *on_members]
         if len(section.gammas) > 1:
             notes.append(f"Gamma is {gamma:g}, which gave the first seed the lowest validation loss.")

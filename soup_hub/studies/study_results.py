@@ -1,30 +1,96 @@
-"""A study's figures: test predictions are pooled over folds, then scores are averaged over seeds."""
+"""What each experiment of a study measured, and the figures that follow from all of them.
+
+Measurements are stored, so that the report never needs the weights again. Test predictions are pooled over folds, and
+then scores are averaged over seeds.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from soup_hub.errors import SoupError
+from soup_hub.options.frozen import Record
 from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.assessment import gain, measure
 from soup_hub.scoring.metrics import metric_name
 from soup_hub.scoring.pooling import Samples, pool_predictions, pool_samples
-from soup_hub.store.results import Difference, Metrics
+from soup_hub.store.results import Difference, Metrics, Scope
+from soup_hub.store.soups import Candidate, Cost
 from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.friedman import Friedman, friedman
-from soup_hub.studies.measurements import (
-    DDWA_SOUP,
-    EnsembleMeasurements,
-    Measurements,
-    Pair,
-    SizedSoup,
-    SoupMeasurements,
-)
+from soup_hub.studies.interpolation import Interpolation
 from soup_hub.studies.members import Group, measure_group
 from soup_hub.studies.plans import Ensembles
 from soup_hub.studies.subsets import DEFAULT_SIZES
+
+Probabilities = tuple[tuple[float, ...], ...]  # (N, C)
+
+BEST_SINGLE, DDWA_ENSEMBLE, DDWA_SOUP = "CLR-Best-Single", "CLR-DDWA-Ensemble", "CLR-DDWA-Soup"
+
+
+def stored(probabilities: NDArray[np.float64], name: str) -> Probabilities:
+    if not np.isfinite(probabilities).all():
+        raise SoupError(f"The outputs of {name} are NaN or infinite, so it cannot be scored.")
+    return tuple(map(tuple, probabilities.tolist()))
+
+
+class Strategy(Record):
+    name: str
+    members: tuple[str, ...]  # snapshots
+    refreshed: bool
+    probabilities: Probabilities
+
+
+class SizedSoup(Record):
+    """Scores of the first `size` snapshots of the ranking."""
+
+    size: int
+    validation: float
+    test: float
+    ensemble_validation: float
+
+
+class Pair(Record):
+    name: str
+    ends: tuple[str, str]  # at g = 0 and at g = 1
+    scope: Scope
+    path: Interpolation
+
+
+class SoupMeasurements(Record):
+    kind: Literal["soups"] = "soups"
+    runs: tuple[str, ...]  # the cyclic run's folder and the constant one's, by name
+    select_by: SelectBy
+    test: Samples
+    validation: Scope
+    strategies: tuple[Strategy, ...]
+    ranking: tuple[Candidate, ...]
+    sizes: tuple[SizedSoup, ...]
+    pairs: tuple[Pair, ...]
+    cost: Cost
+
+
+class GroupMeasurements(Record):
+    name: str
+    gamma: float | None
+    members: tuple[str, ...]
+    probabilities: tuple[Probabilities, ...]
+    soup: Probabilities | None
+    notes: tuple[str, ...]
+
+
+class EnsembleMeasurements(Record):
+    kind: Literal["ensembles"] = "ensembles"
+    test: Samples
+    groups: tuple[GroupMeasurements, ...]
+    pairs: tuple[Pair, ...]
+
+
+Measurements = SoupMeasurements | EnsembleMeasurements
 
 
 @dataclass(frozen=True)

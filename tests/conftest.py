@@ -15,7 +15,7 @@ os.environ.update(
 )
 os.environ.pop("HF_TOKEN", None)
 
-pytest_plugins = ["tests.standin.fixtures", "tests.support.fixtures"]
+pytest_plugins = ["tests.standin.fixtures", "tests.support.speed", "tests.support.fixtures"]
 
 
 def pytest_configure(config):

@@ -1,6 +1,7 @@
 """Real but tiny training data, and runs on it: scikit-learn's handwritten digits, given to made-up patients."""
 
 import csv
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -22,10 +23,12 @@ QUICK = {
     "stain_jitter": 0.0,
 }
 
+_digits = cache(load_digits)
+
 
 def write_digits(folder, *, samples=600, names=tuple("0123456789"), patients=None, skip=0):
     """Class folders of the first `len(names)` digits; with `patients`, also a table that deals them out in turn."""
-    digits = load_digits()
+    digits = _digits()
     rows = []
     for index in np.flatnonzero(digits.target < len(names))[skip : skip + samples]:
         digit = digits.target[index]

@@ -50,11 +50,11 @@ def by_leg(models: Iterable[Ingredient]) -> list[list[Ingredient]]:
 def best_snapshot(leg: Sequence[Ingredient]) -> Ingredient:
     """By the validation scores in the run's index, as `@best` is."""
 
-    def recorded_scores(model: Ingredient) -> tuple[float, float]:
+    def rank_key(model: Ingredient) -> tuple[float, float]:
         snapshot = snapshot_of(model)
         return snapshot.merit if snapshot else (0, 0)
 
-    return max(reversed(leg), key=recorded_scores)
+    return max(reversed(leg), key=rank_key)
 
 
 def pick(sources: Sequence[Sequence[Ingredient]], members: Members) -> list[Ingredient]:

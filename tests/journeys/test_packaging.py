@@ -46,12 +46,6 @@ def source(tmp_path):
     return copy
 
 
-def wheel(source):
-    succeeded(python(*PIP, "wheel", *ALONE, "--wheel-dir", source.parent, source))
-    (built,) = source.parent.glob("*.whl")
-    return built
-
-
 def git_url(source):
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
@@ -61,11 +55,12 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_copy_runs_the_demo(source, tmp_path, hub, package):
+def test_an_installed_copy_runs_the_demo(source, tmp_path, hub):
+    """pip builds a wheel from the clone, so this finds what either git or the wheel leaves out."""
     site, elsewhere = tmp_path / "site", tmp_path / "elsewhere"
-    succeeded(python(*PIP, "install", *ALONE, "--no-compile", "--target", site, package(source)))
-    modules = {file.relative_to(source) for file in (source / "soup_hub").rglob("*.py")}
+    succeeded(python(*PIP, "install", *ALONE, "--no-compile", "--target", site, git_url(source)))
+    modules = {file.relative_to(source) for file in (source / "soup_hub").rglob("*.*")}
+    assert {"py.typed", "__init__.pyi"} <= {module.name for module in modules}
     assert not [module for module in modules if not (site / module).is_file()]
     shutil.rmtree(source)
     with (site / "soup_hub" / "cards" / "soup.md.jinja").open("a") as template:

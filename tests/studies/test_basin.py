@@ -11,6 +11,7 @@ from soup_hub.cli import main
 from soup_hub.errors import SoupError
 from soup_hub.studies.interpolation import Interpolation, find_bump, grid
 from tests.studies.checks import plain_probabilities, report, rows
+from tests.support.speed import rendered_figures
 
 A, NEAR, FAR = "lr0.003-seed0-cycle-002", "lr0.003-seed0-cycle-001", "lr0.003-seed1-cycle-002"
 
@@ -18,7 +19,8 @@ A, NEAR, FAR = "lr0.003-seed0-cycle-002", "lr0.003-seed0-cycle-001", "lr0.003-se
 @pytest.fixture(scope="module")
 def near(independent_run, study_digits, tmp_path_factory):
     ends = independent_run / A, independent_run / NEAR
-    return soup_hub.basin(*ends, study_digits, tmp_path_factory.mktemp("near"), beyond=0.5, batchnorm="average")
+    with rendered_figures():
+        return soup_hub.basin(*ends, study_digits, tmp_path_factory.mktemp("near"), beyond=0.5, batchnorm="average")
 
 
 def test_neighbouring_snapshots_share_a_basin(near):
@@ -76,7 +78,7 @@ def test_labels_in_another_order_give_the_same_path(near, independent_run, study
     result = soup_hub.basin(independent_run / A, turned, study_digits, tmp_path / "out", batchnorm="average", draws=1)
     assert result.path.loss == pytest.approx(near.path.loss[2:-2])
     assert result.scope.status == "unverified"
-    assert result.walls.rise_past_edges == (None, None)
+    assert result.rises.rise_past_edges == result.walls.rise_past_edges == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import torch
 import soup_hub
 import soup_hub.volumes
 from tests.studies.checks import report, rows
+from tests.support.speed import rendered_figures
 
 PLAN = """
 datasets:
@@ -38,7 +39,8 @@ def done(tmp_path_factory):
     torch.manual_seed(99)
     torch.save({"model": timm.create_model("densenet_tiny_3d", num_classes=0).state_dict()}, folder / "encoder.pth")
     (folder / "plan.yaml").write_text(PLAN)
-    return soup_hub.study(folder / "plan.yaml", folder / "out")
+    with rendered_figures():
+        return soup_hub.study(folder / "plan.yaml", folder / "out")
 
 
 def test_a_study_tests_on_the_held_out_site(done):

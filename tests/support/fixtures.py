@@ -7,6 +7,7 @@ import pytest
 import soup_hub
 from soup_hub.cli import main
 from tests.digits import quick_train, write_digits
+from tests.support.speed import rendered_figures
 
 NAMES = ("a|b", "<script>", "=1+1", "cyst", "naevus", "polyp")
 
@@ -43,7 +44,8 @@ def stray_run(clinic):
 @pytest.fixture(scope="session")
 def brewed(clinic, run_a, run_b):
     """All five snapshots, with refreshed BatchNorm statistics."""
-    return soup_hub.brew([run_a, run_b], clinic, clinic.parent / "soup", method="uniform", batchnorm="refresh")
+    with rendered_figures():
+        return soup_hub.brew([run_a, run_b], clinic, clinic.parent / "soup", method="uniform", batchnorm="refresh")
 
 
 class Outcome(NamedTuple):

@@ -1,4 +1,3 @@
-import gc
 import shutil
 
 import pytest
@@ -6,14 +5,6 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from tests.digits import write_digits
 from tests.training.runs import NAMES, brief_train
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _quick_collections():
-    """Every run ends with a garbage collection, which would walk through all that was imported."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What each of two processes runs for test_processes.py: commands, with a record of what this process did."""
 
+import gc
 import json
 import os
 import sys
@@ -41,6 +42,7 @@ torch.nn.modules.module.register_module_forward_hook(on_forward)
 register_optimizer_step_pre_hook(on_step)
 for name, command in commands.items():
     seen = report[name] = {"connections": 0, "writes": 0, "scored": [], "rates": [], "weights": []}
+    gc.freeze()  # or each command's last collection would walk through torch
     with (folder / f"{name}-{state.process_index}.txt").open("w", buffering=1) as sys.stdout:
         sys.stderr = sys.stdout
         try:

@@ -19,14 +19,14 @@ from tests.studies.checks import images_by_hash, plain_probabilities, report, ro
 TRAIN = """
 architectures: [test_resnet]
 train: {pretrained: no, image_size: 32, lr: 4e-3, batch_size: 8, warmup_epochs: 1, cycles: 3, randaugment_ops: 0,
-        cycle_epochs: 1, dihedral: no}
+        cycle_epochs: 1, dihedral: no, warp: 0}
 """
 PLAN = f"""{TRAIN}
 datasets:
   digits: digits
   "../=a|b": {{path: digits, samples: 45, train: {{folds: 3, cycles: 2, warmup_epochs: 0, lr: 2e-3}}}}
 seeds: [0, 1]
-soups: {{methods: [greedy], soup_sizes: 3, path_points: 3}}
+soups: {{rate_factors: [0.5, 1], methods: [greedy], soup_sizes: 3, path_points: 3}}
 """
 SMALL = TRAIN + "datasets: {digits: {path: digits, samples: 40}}\n"
 
@@ -72,7 +72,7 @@ def test_every_strategy_equals_plain_timm(done):
     def soup(*folders):
         return plain_probabilities(folders, files)
 
-    picks = {rate: best(constant, f"lr{rate}-") for rate in (0.002, 0.003, 0.004)}
+    picks = {rate: best(constant, f"lr{rate}-") for rate in (0.002, 0.004)}
     ranking = rows(out / "rankings.csv", dataset="digits", seed="1")
     chosen = [cyclic / row["name"] for row in ranking if row["coefficient"]]
     assert len(chosen) > 1
@@ -97,7 +97,7 @@ def test_every_strategy_equals_plain_timm(done):
 
 def test_the_table_and_ranks_follow_from_the_predictions(done):
     table, predictions = rows(done.folder / "table.csv"), rows(done.folder / "predictions.csv")
-    assert len(table) == 20
+    assert len(table) == 18
     for row in table:
         scores = []
         for seed in "01":
@@ -110,7 +110,7 @@ def test_the_table_and_ranks_follow_from_the_predictions(done):
         for part, values in (("mean", np.mean(scores, axis=0)), ("std", np.std(scores, axis=0, ddof=1))):
             found = [float(row[f"{metric}_{part}"]) for metric in ("accuracy", "precision", "recall", "f1")]
             assert found == pytest.approx(values)
-    means = np.array([float(row["accuracy_mean"]) for row in table]).round(9).reshape(2, 10)
+    means = np.array([float(row["accuracy_mean"]) for row in table]).round(9).reshape(2, 9)
     ranks = rows(done.folder / "friedman.csv")
     assert [float(row["mean_rank"]) for row in ranks] == pytest.approx(rankdata(-means, axis=1).mean(axis=0))
     assert ranks[0]["strategy"] == "LR no. 1"

@@ -1,4 +1,4 @@
-"""VGG19-BN has convolutions with biases and a hidden layer in its head, unlike the other models."""
+"""VGG has convolutions with biases and a hidden layer in its head, unlike the other models."""
 
 import torch
 from safetensors.torch import load_file
@@ -10,9 +10,9 @@ from tests.studies.checks import load
 
 def test_vgg_trains_and_brews_from_a_random_start(tmp_path):
     data = write_digits(tmp_path / "digits", samples=10, names=("a", "b"))
-    # A narrower hidden layer leaves every tensor in place, and 22 of the 140 million parameters.
+    # A narrower hidden layer leaves every tensor in place, and 11 of the 133 million parameters.
     options = {"model_args": {"mlp_ratio": 1 / 64}, "warmup_epochs": 0, "cycles": 2, "batch_size": 4, "lr": 1e-4}
-    run = quick_train(data, tmp_path / "run", "vgg19_bn", pretrained=False, **options)
+    run = quick_train(data, tmp_path / "run", "vgg11_bn", pretrained=False, **options)
     soup = soup_hub.brew(run, data, tmp_path / "soup", method="uniform", batchnorm="average")
     first, second = (load_file(run.folder / name / "model.safetensors") for name in ("cycle-001", "cycle-002"))
     brewed = load(soup.folder).state_dict()

@@ -84,7 +84,8 @@ def test_train_brew_predict_and_export(finished, ward, devices, tmp_path):
 
 
 def test_cross_validate(finished, ward, devices, tmp_path):
-    result = soup_hub.cross_validate(finished, ward, tmp_path, folds=3, workers=0, **SHORT | {"cycles": 1})
+    options = SHORT | {"cycles": 1, "lr": 1e-3, "warp": 0, "dihedral": False}  # the test above has the trials
+    result = soup_hub.cross_validate(finished, ward, tmp_path, folds=3, workers=0, **options)
     assert (devices, result.evaluation.samples) == ({"cuda"}, 90)
     assert result.evaluation.model.accuracy > 0.8
 

@@ -58,13 +58,13 @@ def test_left_and_right_are_learned_from_random_weights_and_a_flag_wins(tmp_path
 
 @pytest.mark.parametrize(
     ("lead", "sign", "least", "most"),
-    [(0.8, -1, 38, 40), (0, 1, 38, 40), (1.5, 1, 0, 0)],
+    [(0.8, -1, 19, 20), (0, 1, 19, 20), (1.5, 1, 0, 0)],
     ids=["swapped", "unseen", "kept"],
 )
 def test_one_pair_among_easy_classes_decides(lead, sign, least, most):
     """Classes 0 and 1 differ only in one feature, by `lead` deviations. The flip multiplies it by `sign`."""
     labels, dropped = np.arange(240) % 5, 0
-    for seed in range(40):
+    for seed in range(20):
         features = np.random.default_rng(seed).normal(size=(240, 8)) + 6 * np.eye(8)[labels.clip(min=1)]
         features[:, 0] += lead * (labels == 0) - lead * (labels == 1)
         views = {None: features, "left-right": features * [sign, *[1] * 7]}

@@ -27,6 +27,7 @@ from tests.digits import write_digits
 from tests.training.runs import brief_train, digests, load, weights
 
 SHORT = {"image_size": 32, "cycles": 2, "cycle_epochs": 1}
+UNMOVED = SHORT | {"warp": 0, "dihedral": False}  # with no trial of the augmentations, which is slow
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +78,7 @@ def test_a_run_resumes_with_its_stored_choices(finished, other, adapted, tmp_pat
 
 
 def test_a_ruined_run_brews_into_its_probe(finished, other, tmp_path):
-    run = soup_hub.train(finished, other, tmp_path / "run", lr=5.0, warmup_epochs=0, **SHORT)
+    run = soup_hub.train(finished, other, tmp_path / "run", lr=5.0, warmup_epochs=0, **UNMOVED)
     soup = soup_hub.brew(run, other, tmp_path / "soup")
     assert soup.record.digest == digests(run)["probe"]
     assert soup_hub.verify(soup, run, dataset=other).ok
@@ -175,9 +176,9 @@ def test_a_smaller_batch_goes_on_from_the_probe_after_running_out_of_memory(fini
         raise torch.OutOfMemoryError
 
     with register_optimizer_step_pre_hook(exhaust), pytest.raises(soup_hub.SoupError, match="Lower --batch-size"):
-        soup_hub.train(finished, other, tmp_path, **SHORT)
+        soup_hub.train(finished, other, tmp_path, **UNMOVED)
     assert list(digests(tmp_path)) == ["probe"]
-    assert soup_hub.train(finished, other, tmp_path, batch_size=16, **SHORT).record.settings.batch_size == 16
+    assert soup_hub.train(finished, other, tmp_path, batch_size=16, **UNMOVED).record.settings.batch_size == 16
 
 
 def test_a_head_of_several_layers_gets_no_probe_and_a_full_schedule(other):
@@ -197,7 +198,7 @@ def test_a_headless_folder_gets_a_probe(other, tmp_path):
 
 
 def test_the_warm_up_ends_once_the_loss_has_levelled_off(finished, other, tmp_path):
-    options = {"lr": 1e-9, "warp": 0, "dihedral": False, **SHORT}  # nothing is learned
+    options = {"lr": 1e-9, **UNMOVED}  # nothing is learned
     ended, given = (
         soup_hub.train(finished, other, tmp_path / str(epochs), warmup_epochs=epochs, **options) for epochs in (None, 4)
     )

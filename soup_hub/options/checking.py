@@ -31,7 +31,7 @@ class Named:
 
 def is_list(value: Any) -> bool:
     """Generators and pandas columns are. A `Sequential` and an array of pixels are one value, though they iterate."""
-    whole = isinstance(value, str | bytes | Mapping | type) or hasattr(value, "state_dict")
+    whole = isinstance(value, str | bytes | os.PathLike | Mapping | type) or hasattr(value, "state_dict")
     return isinstance(value, Iterable) and not whole and getattr(value, "ndim", 1) == 1
 
 

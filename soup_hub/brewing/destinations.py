@@ -13,10 +13,9 @@ from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination, read_index
 from soup_hub.models.weights import file_digest, read_shapes
-from soup_hub.options.brewing import BrewOptions
-from soup_hub.options.findings import ClinicalOptions
-from soup_hub.options.forgetting import KeepingOptions
+from soup_hub.options.brewing import BrewOptions, KeepingOptions
 from soup_hub.options.keywords import several
+from soup_hub.options.shared import ClinicalOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_publishable, unless_hub_is_down
 from soup_hub.publishing.replacing import OTHER_REPO, check_replaces, data_versions

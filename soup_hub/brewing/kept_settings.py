@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination, read_index
-from soup_hub.options.brewing import BrewOptions
-from soup_hub.options.cross_validation import CrossValidateOptions
+from soup_hub.options.brewing import BrewOptions, CrossValidateOptions
 from soup_hub.options.keywords import several
 from soup_hub.publishing.pushing import unless_hub_is_down
 from soup_hub.publishing.replacing import user_settings

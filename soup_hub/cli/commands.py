@@ -11,13 +11,10 @@ import typer
 
 import soup_hub
 from soup_hub.cli.flags import with_flags
-from soup_hub.options.brewing import BrewOptions, VerifyOptions
-from soup_hub.options.cross_validation import CrossValidateOptions
+from soup_hub.options.brewing import BrewOptions, CrossValidateOptions, VerifyOptions
 from soup_hub.options.data import InspectOptions
-from soup_hub.options.evaluation import EvaluateOptions
-from soup_hub.options.exporting import ExportOptions
+from soup_hub.options.evaluation import EvaluateOptions, ExportOptions, PredictOptions
 from soup_hub.options.hub import PushOptions
-from soup_hub.options.prediction import PredictOptions
 from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
 from soup_hub.options.training import DemoOptions, TrainOptions
 

@@ -19,7 +19,7 @@ from soup_hub.cross_validation.out_of_fold import pool_folds, predict_folds
 from soup_hub.cross_validation.planning import Plan, make_plan
 from soup_hub.cross_validation.writing import write_final
 from soup_hub.hub.destination import Destination
-from soup_hub.options.cross_validation import CrossValidateOptions
+from soup_hub.options.brewing import CrossValidateOptions
 from soup_hub.options.keywords import several, takes
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import check_before_work, check_publishable, push_folder

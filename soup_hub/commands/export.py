@@ -21,7 +21,7 @@ from soup_hub.exports.onnx import Onnx
 from soup_hub.exports.wsinfer import WsInfer
 from soup_hub.models.building import build, load_with_timm
 from soup_hub.models.weights import write_model
-from soup_hub.options.exporting import ExportOptions
+from soup_hub.options.evaluation import ExportOptions
 from soup_hub.options.keywords import takes
 from soup_hub.processes import join, on_main
 from soup_hub.scoring.ensembles import common_labels, open_models

@@ -14,8 +14,8 @@ from soup_hub.data.columns import id_key
 from soup_hub.data.file_names import ids_from_names
 from soup_hub.data.unlabelled import open_unlabelled
 from soup_hub.errors import SoupError, Unreadable
+from soup_hub.options.evaluation import PredictOptions
 from soup_hub.options.keywords import several, takes
-from soup_hub.options.prediction import PredictOptions
 from soup_hub.options.shared import Rule
 from soup_hub.processes import join
 from soup_hub.progress import bar

@@ -16,8 +16,7 @@ from soup_hub.data.split_data import SplitData
 from soup_hub.data.spool import SharedDecodings
 from soup_hub.data.tracing import history_of, with_copies
 from soup_hub.errors import SoupError, first_few
-from soup_hub.options.brewing import BrewOptions, MethodOptions
-from soup_hub.options.cross_validation import FOLDS, CrossValidateOptions
+from soup_hub.options.brewing import FOLDS, BrewOptions, CrossValidateOptions, MethodOptions
 from soup_hub.options.data import SplitSpec
 from soup_hub.options.keywords import several
 from soup_hub.options.training import RunOptions, TrainOptions

@@ -16,7 +16,7 @@ from soup_hub.methods import METHODS
 from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.building import load_with_timm
 from soup_hub.models.weights import file_digest, write_soup_model
-from soup_hub.options.cross_validation import CrossValidateOptions
+from soup_hub.options.brewing import CrossValidateOptions
 from soup_hub.options.keywords import several
 from soup_hub.publishing.terms import choose_terms
 from soup_hub.report.cards import read_card, write_soup_card

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import nn
 
 from soup_hub.errors import SoupError
-from soup_hub.options.exporting import ExportOptions
+from soup_hub.options.evaluation import ExportOptions
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.results import Threshold
 

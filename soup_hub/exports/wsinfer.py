@@ -16,7 +16,7 @@ from torch import nn
 from torchvision import transforms
 
 from soup_hub.errors import SoupError
-from soup_hub.options.exporting import ExportOptions
+from soup_hub.options.evaluation import ExportOptions
 from soup_hub.store.config import IntensityScale, ModelConfig, Preprocessing
 from soup_hub.store.results import Threshold
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.naming import fold, require_column
 from soup_hub.errors import SoupError, first_few
-from soup_hub.options.findings import ClinicalOptions
 from soup_hub.options.keywords import several
+from soup_hub.options.shared import ClinicalOptions
 from soup_hub.report.mistakes import check_page
 from soup_hub.scoring.clinical import clinical_figures
 from soup_hub.scoring.decisions import cutoffs_by_fold, decide, decide_at, fit_threshold, patient_folds

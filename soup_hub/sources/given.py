@@ -11,9 +11,8 @@ import timm
 from pydantic import JsonValue
 
 from soup_hub.errors import SoupError
-from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.keywords import several
-from soup_hub.options.sizes import CROP_MODES, Fit, ImageSize
+from soup_hub.options.shared import CROP_MODES, CheckpointOptions, Fit, ImageSize
 from soup_hub.sources.labels import label_names
 from soup_hub.store.config import ModelConfig, Preprocessing
 

@@ -11,7 +11,7 @@ from soup_hub.errors import SoupError, first_few
 from soup_hub.models.building import argument
 from soup_hub.models.compatibility import mismatch
 from soup_hub.options.keywords import several
-from soup_hub.options.sizes import CROP_MODES
+from soup_hub.options.shared import CROP_MODES
 from soup_hub.sources.given import GivenSettings, Provenance, typed
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.saved_settings import timm_name

@@ -91,7 +91,7 @@ class ModelConfig(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.architecture not in timm.list_models():
+        if not (timm.is_model(self.architecture) and self.architecture in timm.list_models(self.architecture)):
             raise ValueError(f"{self.architecture!r} is not an architecture of timm {timm.__version__}")
         if loading := [key for key in self.model_args if key.startswith(_LOADING_ARGUMENTS)]:
             raise ValueError(f"model_args may not hold {', '.join(loading)}")

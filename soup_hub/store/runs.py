@@ -6,8 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.options.data import Roles, SplitSpec
 from soup_hub.options.frozen import Record
-from soup_hub.options.shared import SelectBy
-from soup_hub.options.sizes import Fit, ImageSize
+from soup_hub.options.shared import Fit, ImageSize, SelectBy
 from soup_hub.store.base import FORMAT_VERSION, Digest, RepoId
 from soup_hub.store.shown import Shown
 from soup_hub.store.sites import SiteEffect

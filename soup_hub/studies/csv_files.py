@@ -5,9 +5,8 @@ from pathlib import Path
 
 from soup_hub.report.text import write_csv
 from soup_hub.studies.interpolation import POINT_COLUMNS
-from soup_hub.studies.measurements import Pair
 from soup_hub.studies.members import CURVE_COLUMNS
-from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison
+from soup_hub.studies.study_results import EnsembleComparison, Pair, RankTest, SoupComparison
 from soup_hub.studies.summaries import COMPARED
 
 Rows = Iterator[tuple[object, ...]]

@@ -18,11 +18,10 @@ from soup_hub.studies import summaries
 from soup_hub.studies.csv_files import write_csv_files
 from soup_hub.studies.experiments import Setup
 from soup_hub.studies.interpolation import barrier_table
-from soup_hub.studies.measurements import DDWA_SOUP, Pair
 from soup_hub.studies.members import curve_table, draw_groups
 from soup_hub.studies.plans import Plan
-from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison, strategy_names
 from soup_hub.studies.report_folder import REPORT, slug
+from soup_hub.studies.study_results import DDWA_SOUP, EnsembleComparison, Pair, RankTest, SoupComparison, strategy_names
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ from soup_hub.report.numbers import decimal, percent
 from soup_hub.report.wording import Table, change, change_unit, ranking_rows, score_name, span
 from soup_hub.scoring.metrics import METRICS, metric_name
 from soup_hub.studies.experiments import Experiment
-from soup_hub.studies.measurements import DDWA_SOUP, SoupMeasurements
 from soup_hub.studies.plans import Soups
-from soup_hub.studies.pooling import RankTest, SoupComparison, StrategyRow
+from soup_hub.studies.study_results import DDWA_SOUP, RankTest, SoupComparison, SoupMeasurements, StrategyRow
 
 COMPARED = ("accuracy", "precision", "recall", "f1")
 

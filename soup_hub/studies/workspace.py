@@ -12,8 +12,8 @@ from soup_hub.options.keywords import several
 from soup_hub.processes import on_main
 from soup_hub.store.disk import write_bytes
 from soup_hub.studies.experiments import Experiment, Setup, key_of
-from soup_hub.studies.measurements import EnsembleMeasurements, Measurements, SoupMeasurements
 from soup_hub.studies.report_folder import slug
+from soup_hub.studies.study_results import EnsembleMeasurements, Measurements, SoupMeasurements
 
 RUNS, RESULTS = "runs", "results"
 

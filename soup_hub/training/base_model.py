@@ -21,8 +21,7 @@ from soup_hub.models.building import argument, build, head_keys, new_head, resam
 from soup_hub.models.encoder import left_random, load_encoder
 from soup_hub.models.renaming import under_timm_names
 from soup_hub.models.weights import check_finite, file_digest
-from soup_hub.options.shared import Source
-from soup_hub.options.sizes import sides
+from soup_hub.options.shared import Source, sides
 from soup_hub.options.training import TrainOptions
 from soup_hub.sources.addresses import LocalAddress, parse_source
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing

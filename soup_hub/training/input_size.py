@@ -13,7 +13,7 @@ from soup_hub.data.inputs import Geometries, image_sizes
 from soup_hub.data.intensities import fit_preprocessing
 from soup_hub.errors import SoupError
 from soup_hub.models.outline import outline
-from soup_hub.options.sizes import CROP_MODES, sides
+from soup_hub.options.shared import CROP_MODES, sides
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import TrainSettings
 from soup_hub.training.base_model import Base

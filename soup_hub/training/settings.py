@@ -8,12 +8,12 @@ from accelerate import Accelerator
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.models.outline import outline
+from soup_hub.options import recipes
 from soup_hub.options.keywords import several
-from soup_hub.options.sizes import CROP_MODES
+from soup_hub.options.shared import CROP_MODES
 from soup_hub.options.training import TrainOptions
 from soup_hub.scoring.precision import has_bfloat16
 from soup_hub.store.runs import Flip, TrainSettings
-from soup_hub.training import recipes
 from soup_hub.training.base_model import Base
 from soup_hub.training.launcher import precision_was_chosen
 from soup_hub.training.optimiser import decay_for_depth

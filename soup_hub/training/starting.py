@@ -6,7 +6,7 @@ from pathlib import Path
 import timm
 
 from soup_hub.hub.pretrained import pretrained_weights
-from soup_hub.options.cross_validation import CrossValidateOptions
+from soup_hub.options.brewing import CrossValidateOptions
 from soup_hub.options.training import TrainOptions
 from soup_hub.store.runs import RunRecord
 from soup_hub.training.base_model import Base
@@ -17,7 +17,9 @@ log = logging.getLogger("soup_hub")
 def check_start(options: TrainOptions | CrossValidateOptions) -> None:
     """Stop now if timm will not be able to fetch the weights."""
     name = str(options.model)
-    is_timms = name in {*timm.list_pretrained(), *timm.list_models()} and not Path(name).exists()
+    is_timms = (
+        timm.is_model(name) and name in {*timm.list_pretrained(), *timm.list_models()} and not Path(name).exists()
+    )
     if is_timms and options.pretrained and options.encoder is None:
         pretrained_weights(name)
 

@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.cross_validation.planning import make_plan
-from soup_hub.options.cross_validation import CrossValidateOptions
+from soup_hub.options.brewing import CrossValidateOptions
 from tests.cross_validation.cohorts import NAMES, brief, predictions, write_cohort
 from tests.digits import MODEL
 from tests.support import files

@@ -10,7 +10,7 @@ from soup_hub.report.curve_figures import precision_recall_figure, reliability_f
 from soup_hub.report.selection_figures import diversity_figure, size_figure
 from tests.report.samples import predictions
 
-pytestmark = pytest.mark.filterwarnings("error")  # Matplotlib only warns when a layout collapses
+pytestmark = [pytest.mark.figures, pytest.mark.filterwarnings("error")]  # Matplotlib only warns when a layout collapses
 
 
 @pytest.fixture

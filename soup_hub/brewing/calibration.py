@@ -18,8 +18,8 @@ from soup_hub.errors import SoupError, first_few
 from soup_hub.models.averaging import State
 from soup_hub.models.building import head_keys
 from soup_hub.options.brewing import BrewOptions
-from soup_hub.options.findings import ClinicalOptions
 from soup_hub.options.keywords import several
+from soup_hub.options.shared import ClinicalOptions
 from soup_hub.report.mistakes import check_page
 from soup_hub.scoring.clinical import subgroups_of
 from soup_hub.scoring.temperature import fit_temperature, tempered

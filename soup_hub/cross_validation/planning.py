@@ -14,8 +14,7 @@ from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.data.roles.split_column import check_split_names
 from soup_hub.data.splits.cutting import EXCLUDED, SITE, assign_splits, sites_of
 from soup_hub.errors import SoupError, first_few
-from soup_hub.options.brewing import BrewOptions, MethodOptions
-from soup_hub.options.cross_validation import FOLDS, CrossValidateOptions
+from soup_hub.options.brewing import FOLDS, BrewOptions, CrossValidateOptions, MethodOptions
 from soup_hub.options.data import SplitSpec
 from soup_hub.options.keywords import several
 from soup_hub.options.training import RunOptions, TrainOptions

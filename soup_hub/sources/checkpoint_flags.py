@@ -15,10 +15,8 @@ from pydantic import JsonValue
 
 from soup_hub.data.listing.sample_tables import read_text
 from soup_hub.errors import SoupError
-from soup_hub.options.checkpoints import CheckpointOptions
 from soup_hub.options.keywords import several
-from soup_hub.options.shared import Source
-from soup_hub.options.sizes import CROP_MODES, Fit, ImageSize
+from soup_hub.options.shared import CROP_MODES, CheckpointOptions, Fit, ImageSize, Source
 from soup_hub.store.config import ModelConfig, Preprocessing
 
 

@@ -9,9 +9,8 @@ from soup_hub.report.frames import Frames
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table
 from soup_hub.studies.interpolation import POINT_COLUMNS
-from soup_hub.studies.measurements import Pair
 from soup_hub.studies.members import CURVE_COLUMNS
-from soup_hub.studies.pooling import EnsembleComparison, RankTest, SoupComparison
+from soup_hub.studies.study_results import EnsembleComparison, Pair, RankTest, SoupComparison
 from soup_hub.studies.summaries import COMPARED
 from soup_hub.tasks.classification import CLASSIFICATION
 

@@ -29,8 +29,7 @@ from soup_hub.models.building import (
 )
 from soup_hub.models.encoder import left_random, load_encoder, under_timm_names
 from soup_hub.models.weights import check_finite, file_digest
-from soup_hub.options.shared import Source
-from soup_hub.options.sizes import sides
+from soup_hub.options.shared import Source, sides
 from soup_hub.options.training import TrainOptions
 from soup_hub.sources.checkpoint_flags import GivenSettings, Provenance, as_flag, fields_of
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing

@@ -1,20 +1,29 @@
-"""Writing the soup folder: weights first, then figures measured from those very files."""
+"""Writing a soup's folder: weights first, then figures measured from those very files."""
 
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from soup_hub.brewing.calibration import Calibration
 from soup_hub.brewing.comparisons import write_statistics
-from soup_hub.brewing.destinations import carry_over
-from soup_hub.brewing.kept_settings import Kept
 from soup_hub.brewing.selection import Choice
+from soup_hub.brewing.soup_folder import Kept, SoupFolder
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.histories import History
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.leaks import Scorable, scorable
 from soup_hub.data.split_data import SplitData
+from soup_hub.errors import SoupError
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import State
 from soup_hub.models.building import load_with_timm
-from soup_hub.models.weights import file_digest, write_soup_model
+from soup_hub.models.weights import write_soup_model
 from soup_hub.options.brewing import BrewOptions
+from soup_hub.options.cross_validation import CrossValidateOptions
 from soup_hub.options.keywords import several
 from soup_hub.processes import on_main
 from soup_hub.publishing.terms import choose_terms
@@ -27,11 +36,125 @@ from soup_hub.scoring.logits import probabilities
 from soup_hub.scoring.metrics import figure, metric_name
 from soup_hub.scoring.passes import Scorer, measure_cost
 from soup_hub.scoring.thresholds import decisions_on, figures_on
-from soup_hub.store.base import versions
-from soup_hub.store.disk import atomic
-from soup_hub.store.files import CONFIG, SOUP_INDEX, dump_record
-from soup_hub.store.hashes import write_hashes
-from soup_hub.store.soups import BrewSettings, SoupRecord
+from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.disk import atomic, file_digest
+from soup_hub.store.files import CONFIG, SOUP_INDEX, dump_record, write_hashes
+from soup_hub.store.output_folder import read_figures
+from soup_hub.store.results import ComparedName, Evaluation, Threshold
+from soup_hub.store.runs import versions
+from soup_hub.store.shown import Shown
+from soup_hub.store.soups import BrewSettings, Candidate, SoupRecord
+
+
+@dataclass(frozen=True, repr=False)
+class Soup(Shown):
+    """What a brew made. It can be passed wherever a MODEL is expected. A dry run has only candidates."""
+
+    candidates: tuple[Candidate, ...]  # named as the user typed them, which the record's are not
+    folder: Path | None = None
+    record: SoupRecord | None = None
+    url: str | None = None
+    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
+
+    def __fspath__(self) -> str:
+        if self.folder is None:
+            raise SoupError("A dry run makes no soup.")
+        return os.fspath(self.folder)
+
+
+def written_soup(folder: Path, record: SoupRecord, candidates: tuple[Candidate, ...], url: str | None) -> Soup:
+    return Soup(candidates, folder, record, url, read_figures(folder, record.figures))
+
+
+class SoupWriter:
+    """Fills the `draft` of a soup's folder. The weights are written at once, and read back with plain timm."""
+
+    def __init__(
+        self,
+        draft: Path,
+        weights: State,
+        config: ModelConfig,
+        threshold: Threshold | None,
+        members: Sequence[Ingredient],
+        data: Cohort,
+        settings: BrewSettings,
+        options: BrewOptions | CrossValidateOptions,
+    ) -> None:
+        self._draft, self._threshold, self._members = draft, threshold, members
+        self._data, self._settings, self._options = data, settings, options
+        self._terms = choose_terms(options.license, members, data)
+        self._config = config.model_copy(update={"license": self._terms.license})
+        self._digest = write_soup_model(draft, self._config, weights, threshold)
+        self._scorer = Scorer(self._config, alone=True)
+        self._shipped = load_with_timm(draft).to(self._scorer.device)
+
+    def predict(self, inputs: EvalSet) -> NDArray:
+        """(N, C) probabilities."""
+        return probabilities(self._scorer.run(self._shipped, inputs))
+
+    def evaluate(
+        self,
+        part: Scorable,
+        scores: NDArray,
+        positive: str | None,
+        site_column: str | None,
+        compared: Mapping[ComparedName, NDArray] | None = None,
+        *,
+        used_for_selection: bool = False,
+    ) -> Evaluation:
+        subgroups = several(self._options.subgroup)
+        clinical = figures_on(
+            part.cohort, scores, positive, self._threshold, picked_here=used_for_selection, subgroups=subgroups
+        )
+        return assess(
+            part,
+            scores,
+            compared,
+            select_by=self._settings.select_by,
+            extra=several(self._options.metric),
+            used_for_selection=used_for_selection,
+            clinical=clinical,
+            whole=self._data,
+            site_column=site_column,
+        )
+
+    def finish(
+        self,
+        folder: SoupFolder,
+        kept: Kept,
+        history: History,
+        timed_on: EvalSet,
+        scores: NDArray,
+        labels: NDArray,
+        **recipe: Any,
+    ) -> SoupRecord:
+        """Add the record, the card and the hashes. `recipe` holds the record's fields that only the caller knows.
+
+        `scores` (N, C) and `labels` (N,) are those of its `evaluation`, for the card's plots.
+        """
+        draft, config, method = self._draft, self._config, METHODS[self._settings.method]
+        record = SoupRecord(
+            architecture=config.architecture,
+            base_models=tuple(dict.fromkeys(base for item in self._members for base in item.origin.base_models)),
+            digest=self._digest,
+            config_digest=file_digest(draft / CONFIG),
+            **self._terms._asdict(),
+            **kept.fields(self._terms),
+            history_complete=history.complete,
+            settings=self._settings,
+            method_title=method.title,
+            method_reference=method.reference,
+            threshold=self._threshold,
+            cost=measure_cost(self._shipped, self._scorer, timed_on, len(self._members)),
+            versions=versions(),
+            **recipe,
+        )
+        record = write_soup_card(draft, record, config, scores, labels, read_card(folder.path))
+        write_hashes(draft, history.stored())
+        (draft / SOUP_INDEX).write_bytes(dump_record(record))
+        folder.carry_over(draft, record, self._options)
+        return record
 
 
 def write_soup(
@@ -44,60 +167,52 @@ def write_soup(
     options: BrewOptions,
     kept: Kept,
 ) -> SoupRecord:
-    folder, validation, origins = Path(options.output), choice.validation, choice.scored.origins
-    rivals = calibration.rivals
-    refreshed = choice.winner.refreshed or bool(rivals.refreshed)
+    """A brew's soup, scored on the test split, or else on the samples that chose it."""
+    folder, validation, origins = SoupFolder(Path(options.output)), choice.validation, choice.scored.origins
+    others = calibration.rivals
+    refreshed = choice.winner.refreshed or bool(others.refreshed)
     history = data.history("the validation split", origins, validation.draw if refreshed else None, choosing.cohort)
     part, inputs = choosing, validation.inputs
     if data.has_test:
         histories = [*(data.histories[origin] for origin in origins), history]
         part = scorable(data.cohort, "test", histories, keep_leaked=options.keep_leaked)
         inputs = EvalSet(part.cohort, validation.config.preprocessing)
-    compared = rivals.probabilities(
+    compared = others.probabilities(
         lambda item, statistics: ingredient_logits(item, validation.scorer, inputs, statistics=statistics),
         without=None if choice.members[1:] else choice.members[0],
     )
-
-    terms = choose_terms(options.license, choice.members, data.cohort)
-    config = validation.config.model_copy(update={"license": terms.license})
     by_size = probabilities(choice.scored.logits()[choice.ranking.order]).cumsum(axis=0)
 
     def write() -> SoupRecord:
-        with atomic(folder) as draft:
-            digest = write_soup_model(draft, config, weights, calibration.threshold)
-            scorer = Scorer(config, alone=True)
-            shipped = load_with_timm(draft).to(scorer.device)
-            soup = probabilities(scorer.run(shipped, inputs))
-            clinical = figures_on(
-                part.cohort,
+        config, threshold = validation.config, calibration.threshold
+        with atomic(folder.path) as draft:
+            writer = SoupWriter(draft, weights, config, threshold, choice.members, data.cohort, settings, options)
+            soup = writer.predict(inputs)
+            evaluation = writer.evaluate(
+                part,
                 soup,
                 calibration.positive,
-                calibration.threshold,
-                picked_here=not data.has_test,
-                subgroups=several(options.subgroup),
+                data.spec.site_column,
+                {name: compared.get(name, soup) for name in others.members},  # itself, to the last digit
+                used_for_selection=not data.has_test,
             )
-            record = SoupRecord(
-                architecture=config.architecture,
-                base_models=tuple(dict.fromkeys(base for item in choice.members for base in item.origin.base_models)),
-                digest=digest,
-                config_digest=file_digest(draft / CONFIG),
-                statistics_digest=write_statistics(draft, rivals),
-                **terms._asdict(),
-                history_complete=history.complete,
+            record = writer.finish(
+                folder,
+                kept,
+                history,
+                inputs,
+                soup,
+                part.cohort.labels,
+                statistics_digest=write_statistics(draft, others),
                 data=data.record(choosing.cohort, history.trained),
-                **kept.fields(terms),
-                settings=settings,
-                method_title=METHODS[settings.method].title,
-                method_reference=METHODS[settings.method].reference,
                 candidates=(*choice.ranked(), *(rejection.for_record() for rejection in choice.scored.rejections)),
                 start=choice.start(),
                 probe=choice.probe_candidate(),
                 soup_score=choice.soup_score,
                 prevalence=calibration.prevalence,
                 temperature=calibration.temperature,
-                rival_temperatures=dict(rivals.temperatures),
-                threshold=calibration.threshold,
-                best_single=rivals.best_single.ingredient.name,
+                rival_temperatures=dict(others.temperatures),
+                best_single=others.best_single.ingredient.name,
                 batchnorm="refresh" if choice.winner.refreshed else "average" if validation.has_batchnorm else "none",
                 trials=choice.trials,
                 ensemble_by_size=tuple(
@@ -105,27 +220,11 @@ def write_soup(
                 ),
                 validation_samples=len(choosing.cohort),
                 validation_status=choosing.status,
-                evaluation=assess(
-                    part,
-                    soup,
-                    {name: compared.get(name, soup) for name in rivals.members},  # itself, to the last digit
-                    select_by=settings.select_by,
-                    extra=several(options.metric),
-                    used_for_selection=not data.has_test,
-                    clinical=clinical,
-                    whole=data.cohort,
-                    site_column=data.spec.site_column,
-                ),
-                cost=measure_cost(shipped, scorer, inputs, len(choice.members)),
-                versions=versions(),
+                evaluation=evaluation,
             )
-            record = write_soup_card(draft, record, config, soup, part.cohort.labels, read_card(folder))
-            write_hashes(draft, history.stored())
-            (draft / SOUP_INDEX).write_bytes(dump_record(record))
-            carry_over(folder, draft, record, options)
-        if options.mistakes is not None:
+        if options.mistakes is not None and evaluation.clinical:
             caption = f"{decision_caption(record.evaluation)}; weights with SHA-256 {record.digest[:12]}"
-            predicted = decisions_on(part.cohort, soup, clinical)
+            predicted = decisions_on(part.cohort, soup, evaluation.clinical)
             write_mistakes(Path(options.mistakes), part.cohort, soup, config.preprocessing, caption, predicted)
         return record
 

@@ -1,63 +1,49 @@
 """`brew()`: gather, screen, score, select, fuse, calibrate, report, publish."""
 
 import logging
-import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from soup_hub.brewing.calibration import calibrate, check_threshold, with_temperature
-from soup_hub.brewing.destinations import check_places, holding_output
 from soup_hub.brewing.gathering import Gathered, gather
-from soup_hub.brewing.kept_settings import Kept, keep
 from soup_hub.brewing.probes import against_probe
 from soup_hub.brewing.scores import score
 from soup_hub.brewing.screening import screen_basins, screen_duplicates, screen_leaks
 from soup_hub.brewing.selection import select, size_is_open
-from soup_hub.brewing.writing import write_soup
+from soup_hub.brewing.soup_folder import Kept, SoupFolder, check_places, keep, soup_destination
+from soup_hub.brewing.writing import Soup, write_soup, written_soup
 from soup_hub.data.opening import open_cohort
 from soup_hub.data.split_data import open_split
 from soup_hub.errors import SoupError
-from soup_hub.hub.destination import Destination
 from soup_hub.methods import METHODS
 from soup_hub.methods.ranking import top_count
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.options.keywords import several, takes
 from soup_hub.processes import join, on_main
-from soup_hub.publishing.pushing import check_before_work, push_folder
+from soup_hub.publishing.pushing import push_folder
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
 from soup_hub.scoring.thresholds import check_clinical
-from soup_hub.store.shown import Shown
-from soup_hub.store.soups import BrewSettings, Candidate, SoupRecord
-from soup_hub.studies.report_folder import read_figures
+from soup_hub.store.soups import BrewSettings, Candidate
 
 log = logging.getLogger("soup_hub")
 
 
-@dataclass(frozen=True, repr=False)
-class Soup(Shown):
-    """What a brew made. It can be passed wherever a MODEL is expected. A dry run has only candidates."""
-
-    candidates: tuple[Candidate, ...]  # named as the user typed them, which the record's are not
-    folder: Path | None = None
-    record: SoupRecord | None = None
-    url: str | None = None
-    figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
-
-    def __fspath__(self) -> str:
-        if self.folder is None:
-            raise SoupError("A dry run makes no soup.")
-        return os.fspath(self.folder)
-
-
 @takes(BrewOptions)
-@holding_output
 def brew(options: BrewOptions) -> Soup:
     """Returns the soup's folder and record, and the ranking."""
-    settings, folder = brew_settings(options), Path(options.output)
-    destination = _destination(options)
+    join()
+    folder = SoupFolder(Path(options.output))
+    with nullcontext() if options.dry_run else folder.held():
+        return _brew(options, folder)
+
+
+def _brew(options: BrewOptions, folder: SoupFolder) -> Soup:
+    settings = brew_settings(options)
+    if not options.dry_run:
+        load_metrics(several(options.metric))
+    destination = soup_destination(options, check=not options.dry_run)
     kept = Kept() if options.dry_run else on_main(lambda: keep(options, folder, destination))
     options = kept.applied_to(options)
 
@@ -90,8 +76,8 @@ def brew(options: BrewOptions) -> Soup:
     weights = with_temperature(weights, config, calibration.temperature)
 
     record = write_soup(weights, choice, calibration, data, choosing, settings, options, kept)
-    url = on_main(lambda: push_folder(folder, destination)) if destination else None
-    return Soup(_as_typed(choice.scored, choice.ranked()), folder, record, url, read_figures(folder, record.figures))
+    url = on_main(lambda: push_folder(folder.path, destination)) if destination else None
+    return written_soup(folder.path, record, _as_typed(choice.scored, choice.ranked()), url)
 
 
 def brew_settings(options: BrewOptions) -> BrewSettings:
@@ -108,15 +94,6 @@ def brew_settings(options: BrewOptions) -> BrewSettings:
     top_count(top, 1)
     given = {name: value for name, value in vars(options).items() if name in BrewSettings.model_fields}
     return BrewSettings.model_validate(given | {"top": top, "mixed_precision": precision})
-
-
-def _destination(options: BrewOptions) -> Destination | None:
-    """Refuse now what would fail only after the work."""
-    wanted = Destination(options.push_to_hub, options.public, options.share_hashes) if options.push_to_hub else None
-    if options.dry_run:
-        return wanted
-    load_metrics(several(options.metric))
-    return on_main(lambda: wanted and check_before_work(wanted, "soup"))
 
 
 def _classes(options: BrewOptions) -> Sequence[str]:

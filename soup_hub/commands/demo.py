@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from soup_hub.commands.brew import Soup, brew
+from soup_hub.brewing.writing import Soup
+from soup_hub.commands.brew import brew
 from soup_hub.commands.train import train
 from soup_hub.options.keywords import takes
 from soup_hub.options.training import DemoOptions

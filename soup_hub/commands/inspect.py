@@ -25,8 +25,8 @@ from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table
 from soup_hub.scoring.sites import site_effect
 from soup_hub.store.config import Preprocessing
+from soup_hub.store.results import SiteEffect
 from soup_hub.store.shown import Shown
-from soup_hub.store.sites import SiteEffect
 from soup_hub.training.input_grid import settle_grid
 
 _HEADER = ["file", "label", "group", "split", "copies"]

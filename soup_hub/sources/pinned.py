@@ -8,15 +8,10 @@ from pathlib import Path
 from soup_hub.errors import SoupError
 from soup_hub.options.shared import Source
 from soup_hub.sources.given import GivenSettings
-from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.opening import open_model, open_source
 from soup_hub.store.files import FINAL_RUN, FOLD_RUN, FOLDS_INDEX, SOUP_FOLDER
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
-
-READ_OTHERWISE = (
-    "soup_hub 0.1.0 made this soup, and ignored a head, a crop size or a normalisation that a checkpoint stored. "
-    "If these checkpoints have one, brew it again"
-)
 
 
 def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Sequence[Source]) -> list[Ingredient]:
@@ -24,12 +19,7 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
     record = soup.origin.record
     assert isinstance(record, SoupRecord)
     given = GivenSettings(template=soup.config, ema=record.settings.ema, recorded=True)
-    try:
-        offered = [item for source in sources for item in open_source(source, given)]
-    except Unusable as error:
-        if record.format_version > 1 or record.history_complete:
-            raise
-        raise SoupError(f"{error}.\n{READ_OTHERWISE}.") from error
+    offered = [item for source in sources for item in open_source(source, given)]
     by_digest = {item.digest: item for each in offered for item in (each, each.start, each.probe) if item}
     if missing := [item.name for item in wanted if item.digest not in by_digest and not (item.repo and item.commit)]:
         raise SoupError(
@@ -71,7 +61,7 @@ def fold_sources(soup: Ingredient, record: Folds, sources: Sequence[Source]) -> 
     return tuple(found)
 
 
-def rival_candidates(record: SoupRecord) -> list[Candidate]:
+def compared_candidates(record: SoupRecord) -> list[Candidate]:
     """The best single, the chosen ones, and the probe if there is one."""
     best = [item for item in record.candidates if item.name == record.best_single and item.rejection is None]
     if not best or not record.chosen:

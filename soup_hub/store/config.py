@@ -13,9 +13,10 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 import soup_hub.volumes  # noqa: F401  (registers the 3D architectures)
 from soup_hub.errors import SoupError
 from soup_hub.options.frozen import Record
-from soup_hub.store.base import Digest, check_format
 from soup_hub.store.files import CONFIG, parsing
+from soup_hub.store.migrations import check_format
 from soup_hub.store.results import Threshold
+from soup_hub.store.runs import Digest
 
 # What a reader must not overlook, and the format that added it. A config is written in the oldest that holds it.
 _ADDED_IN = {"voxel_size": 2, "volume_fit": 3, "threshold": 3}

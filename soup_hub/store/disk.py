@@ -64,6 +64,11 @@ def real_path(target: Path) -> Path:
         raise SoupError(f"Cannot write to {target}: {cause}. Choose another place.") from error
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
 def is_utf8(name: object) -> bool:
     """Python holds a byte of a file's name that is not UTF-8 as a surrogate."""
     return re.search("[\udc80-\udcff]", str(name)) is None

@@ -1,15 +1,22 @@
-"""The names of the files in a run's or a soup's folder, and reading and writing the two records."""
+"""The names of the files that we write, and reading and writing the two records and the sample hashes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
 from pydantic import ValidationError
 from pydantic_core import from_json
+from safetensors import SafetensorError
 
 from soup_hub.errors import SoupError, describe_invalid
-from soup_hub.store.base import FORMAT_VERSION, check_format
+from soup_hub.store.disk import write_bytes
+from soup_hub.store.migrations import RUN_MIGRATIONS, SOUP_MIGRATIONS, migrate
 from soup_hub.store.results import SPARSE
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
@@ -31,11 +38,17 @@ FOLD_RUN = "fold-{}"
 FINAL_RUN = "all-patients"
 SOUP_FOLDER = "soup"  # the final model's, and each fold's inside its run
 PREDICTIONS = "predictions.csv"
+# In the folder of a report.
+REPORT = "report.md"
+REPORT_INDEX = "report.json"
 # The Hub tags by which discovery knows our repos.
 RUN_TAG = "soup-hub-run"
 SOUP_TAG = "soup-hub-soup"
 ARCHITECTURE_TAG = "soup-hub-arch-{}"
+
 Index = TypeVar("Index", RunRecord, SoupRecord)
+Hashes = NDArray[np.uint64]
+NO_HASHES: Hashes = np.empty(0, np.uint64)
 _FAULT_LENGTH = 600  # characters
 
 
@@ -45,19 +58,51 @@ def parsing(name: str, content: bytes) -> Iterator[Any]:
     try:
         # Unlike json.loads, this parser refuses more than 200 levels of nesting instead of running out of stack.
         yield from_json(content.decode(json.detect_encoding(content)))
+    except KeyError as error:
+        raise SoupError(f"{name} is malformed: it lacks {str(error)[:_FAULT_LENGTH]}") from error
     except (ValueError, TypeError, AttributeError, LookupError, ArithmeticError) as error:
         fault = describe_invalid(error) if isinstance(error, ValidationError) else str(error)
         raise SoupError(f"{name} is malformed: {fault[:_FAULT_LENGTH]}") from error
 
 
 def parse_record(kind: type[Index], content: bytes) -> Index:
-    name = RUN_INDEX if kind is RunRecord else SOUP_INDEX
+    name, migrations = (RUN_INDEX, RUN_MIGRATIONS) if kind is RunRecord else (SOUP_INDEX, SOUP_MIGRATIONS)
     with parsing(name, content) as document:
-        check_format(document, name, FORMAT_VERSION)
+        migrate(document, name, migrations)
         return kind.model_validate(document)
 
 
 def dump_record(record: RunRecord | SoupRecord) -> bytes:
-    """A record of an earlier format keeps that format's keys."""
-    earlier, context = record.format_version < FORMAT_VERSION, SPARSE if record.format_version > 1 else None
-    return record.model_dump_json(indent=1, exclude_unset=earlier, context=context).encode() + b"\n"
+    return record.model_dump_json(indent=1, context=SPARSE).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class StoredHashes:
+    """Each maps `train`, `validation`, `test`, `trained` and `selected` to hashes. A repo has no `groups`.
+
+    `samples` also has `cleared`, and `groups` has `fingerprints` for the samples in `fingerprinted`.
+    """
+
+    samples: Mapping[str, Hashes]
+    groups: Mapping[str, Hashes]
+
+
+def write_hashes(folder: Path, hashes: StoredHashes) -> None:
+    for name, arrays in ((SAMPLES, hashes.samples), (GROUPS, hashes.groups)):
+        write_bytes(folder / name, safetensors.numpy.save(dict(arrays)))
+
+
+def read_hashes(samples: Path, groups: Path | None) -> StoredHashes:
+    return StoredHashes(_read_arrays(samples), _read_arrays(groups) if groups else {})
+
+
+def _read_arrays(file: Path) -> dict[str, Hashes]:
+    try:
+        arrays = safetensors.numpy.load(file.read_bytes())
+    except (SafetensorError, KeyError) as error:
+        raise SoupError(f"{file.name} is malformed: {error}") from error
+    if not {"trained", "selected"} <= arrays.keys() or any(
+        a.dtype != np.uint64 or a.ndim != 1 for a in arrays.values()
+    ):
+        raise SoupError(f"{file.name} is malformed: it does not hold lists of hashes")
+    return arrays

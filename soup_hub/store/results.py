@@ -17,13 +17,13 @@ from soup_hub.store.shown import Shown
 
 Status = Literal["clean", "leaked", "unverified"]
 Verdict = Literal["gain", "loss", "no demonstrated gain"]
-RivalName = Literal["best_single", "ensemble", "probe"]
+ComparedName = Literal["best_single", "ensemble", "probe"]
 Matrix = tuple[tuple[int, ...], ...]
 
 OUT_OF_FOLD = "out-of-fold"  # the `split` of predictions that are pooled over folds
 SPARSE = {"sparse": True}  # the `context` in which a dump holds `sparse_confusion` in place of `confusion`
-RIVALS: tuple[RivalName, ...] = get_args(RivalName)
-COMPARISONS = (*RIVALS, *(f"versus_{name}" for name in RIVALS))  # fields of an `Evaluation`
+COMPARED_NAMES: tuple[ComparedName, ...] = get_args(ComparedName)
+COMPARISONS = (*COMPARED_NAMES, *(f"versus_{name}" for name in COMPARED_NAMES))  # fields of an `Evaluation`
 _MATRIX = TypeAdapter(Matrix)
 
 
@@ -186,6 +186,19 @@ class Clinical(Record):
     subgroups: tuple[Subgroup, ...] = Field(default=(), exclude=True)
 
 
+class SiteEffect(Record):
+    """How well the site alone tells the class. No site is named."""
+
+    column: str | None = Field(default=None, exclude=True)  # in no dump, so that no record can carry it to the Hub
+    balanced_accuracy: float  # of naming, at each site, the class that is most over-represented there
+    chance: float
+    p: float  # of the chi-square test, in which a patient counts once for each of their classes
+
+    @property
+    def predicts_label(self) -> bool:
+        return self.p < 0.01 and self.balanced_accuracy > self.chance + 0.05
+
+
 class SiteFigures(Record):
     """For samples whose site predicts the label. No site is named."""
 
@@ -228,5 +241,5 @@ class Evaluation(Shown, Scope):
     versus_best_single: Difference | None = None
     versus_ensemble: Difference | None = None
     versus_probe: Difference | None = None
-    clinical: Clinical | None = None  # of `model`; None in format 1
-    site: SiteFigures | None = None  # of `model`, where the site predicts the label; None before format 3
+    clinical: Clinical | None = None  # of `model`
+    site: SiteFigures | None = None  # of `model`, where the site predicts the label

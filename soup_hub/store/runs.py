@@ -1,5 +1,6 @@
 """`run.json`. It is pushed, so it holds no path, file name or patient id."""
 
+from importlib.metadata import version
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -8,10 +9,14 @@ from soup_hub.options.data import Roles, SplitSpec
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import SelectBy
 from soup_hub.options.sizes import Fit, ImageSize
-from soup_hub.store.base import FORMAT_VERSION, Digest, RepoId
+from soup_hub.store.results import SiteEffect
 from soup_hub.store.shown import Shown
-from soup_hub.store.sites import SiteEffect
 
+FORMAT_VERSION = 3  # of run.json and soup.json; each earlier one has a migration
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+RepoId = Annotated[str, Field(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Flip = Literal["left-right", "up-down", "diagonal"]  # the last makes quarter turns out of the others
 Move = Literal[Flip, "shift", "zoom"]  # what could change a label
 MOVES: dict[Move, str] = {
@@ -22,6 +27,10 @@ MOVES: dict[Move, str] = {
     "zoom": "zooms",
 }
 PROBE = "probe"  # the snapshot that is the base model under a linear probe
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("soup_hub", "timm", "torch", "accelerate")}
 
 
 class Augmentation(Record):
@@ -43,18 +52,14 @@ class DataRecord(Record):
     hub_id: RepoId | None  # None for local data
     config_name: str | None
     group_column: str | None  # None: split by image
-    roles: Roles | None = None  # None in format 1
+    roles: Roles = Roles()
     groups_declined: bool = False  # split by image because the user said so, not for want of a column
     groups_apart: bool = False  # no group of the train split is in another split
     split: SplitSpec
     train_is_all_seen: bool = False  # ancestors and ingredients saw nothing but this train split, and validation
     sizes: dict[str, int]  # by split
     digests: dict[str, Digest]  # by split, over the samples' content and labels
-
-    @property
-    def reading(self) -> Roles:
-        group_column = self.group_column or ("none" if self.groups_declined else None)
-        return self.roles or Roles(group_column=group_column, plain_layout=True, literal=True)
+    reads_short_splits: bool = Field(default=True, exclude_if=bool)  # `imagesTr` and `tst` were known as splits
 
 
 class TrainSettings(Record):
@@ -103,12 +108,16 @@ class Snapshot(Record):
     train_loss: float | None
     accuracy: float | None  # on validation; None for contrastive pretraining
     loss: float | None  # the plain mean, whatever the run selects by
-    score: float | None = None  # the run's `select_by`, on validation; None in format 1
+    score: float | None = None  # the run's `select_by`, on validation
 
     @property
-    def merit(self) -> tuple[float, float]:
+    def is_start(self) -> bool:
+        return self.cycle == 0 and self.name != PROBE
+
+    @property
+    def rank_key(self) -> tuple[float, float]:
         """What `@best` maximises: the validation score, then the lower loss."""
-        return (self.accuracy if self.score is None else self.score) or 0, -(self.loss or 0)
+        return self.score or 0, -(self.loss or 0)
 
 
 LINK = r"https://[A-Za-z0-9_./%#?=&~+-]+"
@@ -131,11 +140,12 @@ class RunRecord(Shown, Record):
     base_digest: Digest | None  # of the weights, when the run left from a snapshot, a checkpoint or an encoder
     license: str | None
     license_given: bool = False  # by the user, not inherited
+    doubtful_license: str | None = Field(default=None, exclude=True)  # once stated, but perhaps wrongly inherited
     known_licenses: tuple[str, ...]  # of the models and data that it was made from
     base_terms: tuple[BaseTerms, ...] = ()
     history_complete: bool  # False if an ancestor has no training record
     data: DataRecord
-    site: SiteEffect | None = None  # where the site predicts the label; None before format 3
+    site: SiteEffect | None = None  # where the site predicts the label
     settings: TrainSettings
     snapshots: tuple[Snapshot, ...]  # in the order of writing, starts included
     versions: dict[str, str]

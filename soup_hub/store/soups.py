@@ -1,14 +1,14 @@
 """`soup.json`. It is pushed, so it holds no path, file name or patient id."""
 
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import BatchNorm, SelectBy
-from soup_hub.store.base import FORMAT_VERSION, Commit, Digest, RepoId
-from soup_hub.store.results import Evaluation, RivalName, Status, Threshold
-from soup_hub.store.runs import BaseTerms, DataRecord
+from soup_hub.store.results import ComparedName, Evaluation, Status, Threshold
+from soup_hub.store.runs import FORMAT_VERSION, BaseTerms, Commit, DataRecord, Digest, RepoId
 from soup_hub.store.shown import Shown
 
 Final = Literal["retrain", "average", "fold"]  # one more run, the mean of the folds' soups, or one of those
@@ -26,7 +26,7 @@ class Candidate(Record):
     rejection: str | None = None
     accuracy: float | None = None  # on validation
     loss: float | None = None  # the plain mean, whatever the soup is selected by
-    score: float | None = None  # the soup's `select_by`; None in format 1
+    score: float | None = None  # the soup's `select_by`, which it is ranked by
     diversity: float | None = None
     accuracy_rank: int | None = None
     score_rank: int | None = None
@@ -38,15 +38,6 @@ class Candidate(Record):
     tensor_coefficients: dict[str, float] = {}  # overrides of `coefficient`
     refreshed: bool = False  # as the best single or in the ensemble, it has refreshed BatchNorm statistics
 
-    @property
-    def merit(self) -> float | None:
-        """The score that it was ranked by."""
-        return self.accuracy if self.score is None else self.score
-
-    @property
-    def merit_rank(self) -> int | None:
-        return self.score_rank or self.accuracy_rank
-
 
 class Trial(Record):
     """A blend that was really scored on validation."""
@@ -55,11 +46,7 @@ class Trial(Record):
     batchnorm: Literal["average", "refresh"]
     accuracy: float
     loss: float
-    score: float | None = None  # as a candidate's
-
-    @property
-    def merit(self) -> float:
-        return self.accuracy if self.score is None else self.score
+    score: float  # as a candidate's
 
 
 class BrewSettings(Record):
@@ -122,7 +109,7 @@ class Folds(Record):
     collapsed: tuple[Final, ...]  # the ways that were tried before it
     untrained: int  # samples of the folds that none of its ingredients was trained on
     test: Evaluation | None  # of its own weights, on samples that were in no fold
-    threshold_check: ThresholdCheck | None = None  # None without a threshold, and before format 3
+    threshold_check: ThresholdCheck | None = None  # None without a threshold
 
 
 class SoupRecord(Shown, Record):
@@ -134,11 +121,12 @@ class SoupRecord(Shown, Record):
     statistics_digest: Digest | None = None  # of batchnorm.safetensors, if a candidate is refreshed
     license: str | None
     license_given: bool = False
+    doubtful_license: str | None = Field(default=None, exclude=True)  # as a run's
     known_licenses: tuple[str, ...]
     base_terms: tuple[BaseTerms, ...] = ()
     # What has joined since `license` was given to an earlier soup; and the settings that the user has dropped.
-    unvouched: tuple[BaseTerms, ...] = Field(default=(), exclude_if=lambda value: not value)
-    forgotten: tuple[str, ...] = Field(default=(), exclude_if=lambda value: not value)
+    unvouched: tuple[BaseTerms, ...] = Field(default=(), exclude_if=not_)
+    forgotten: tuple[str, ...] = Field(default=(), exclude_if=not_)
     history_complete: bool  # False if an ingredient has no training record
     data: DataRecord
     data_versions: tuple[Digest, ...] = ()  # of the whole data, and of the earlier data that it was found to continue
@@ -151,7 +139,7 @@ class SoupRecord(Shown, Record):
     soup_score: float | None = None  # on validation, of the fine-tuned model that the probe was set against
     prevalence: Prevalence = Prevalence()
     temperature: Temperature = 1.0  # the head's tensors were divided by it, after averaging
-    rival_temperatures: dict[RivalName, Temperature] = {}  # each one's own, by the same rule
+    rival_temperatures: dict[ComparedName, Temperature] = {}  # each one's own, by the same rule
     threshold: Threshold | None = None  # on the shipped model's probabilities; None: the arg max decides
     best_single: str  # a candidate's name; empty after a cross-validation, where each fold has its own
     batchnorm: Literal["average", "refresh", "none"]  # what was shipped; "none" if the model has no BatchNorm
@@ -164,6 +152,11 @@ class SoupRecord(Shown, Record):
     cost: Cost
     figures: tuple[str, ...] = ()  # file names beside the card
     versions: dict[str, str]
+    # Where a stored soup falls short of a new one. Only a migration sets these.
+    earlier_intervals: bool = Field(default=False, exclude_if=not_)  # all, and the verdict, are of another method
+    narrow_differences: bool = Field(default=False, exclude_if=not_)  # so are those of differences, PPV and NPV
+    only_soup_refreshed: bool = Field(default=False, exclude_if=not_)  # not what it is compared with
+    has_caveats: bool = Field(default=True, exclude_if=bool)  # else its card has none, and its threshold no check
 
     @property
     def chosen(self) -> tuple[Candidate, ...]:
@@ -172,13 +165,3 @@ class SoupRecord(Shown, Record):
     @property
     def probe_won(self) -> bool:
         return self.probe is not None and self.probe.position is not None
-
-    @property
-    def old_verdict(self) -> bool:
-        """Format 1 has intervals of another method, and never refreshed what the soup is compared with."""
-        return self.format_version < 2
-
-    @property
-    def has_caveats(self) -> bool:
-        """Earlier formats have none on their cards, and narrower intervals for differences and predictive values."""
-        return self.format_version > 2

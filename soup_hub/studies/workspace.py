@@ -7,13 +7,14 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from soup_hub.commands.train import train
 from soup_hub.options.keywords import several
 from soup_hub.processes import on_main
 from soup_hub.store.disk import write_bytes
+from soup_hub.store.output_folder import slug
 from soup_hub.studies.experiments import Experiment, Setup, key_of
 from soup_hub.studies.measurements import EnsembleMeasurements, Measurements, SoupMeasurements
-from soup_hub.studies.report_folder import slug
+from soup_hub.training.running import prepare_run, train_prepared
+from soup_hub.training.settings import check_options
 
 RUNS, RESULTS = "runs", "results"
 
@@ -54,7 +55,8 @@ class Workspace:
         options = replace(
             options, min_lr=options.min_lr if schedule == "cyclic" else None, gamma=gamma or options.gamma
         )
-        return train(**vars(options)).folder
+        check_options(options)
+        return train_prepared(*prepare_run(options), options).folder
 
     def _folder(self, name: str, key: str, setup: Setup) -> Path:
         """A run that differs only in its name, or by having fewer cycles, is taken over rather than trained again."""

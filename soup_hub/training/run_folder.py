@@ -1,8 +1,9 @@
 """The run folder. A snapshot exists once `run.json` lists it, and everything that it needs is written before."""
 
 import io
+import logging
+import zipfile
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,6 @@ from safetensors import SafetensorError
 
 from soup_hub.data.histories import History
 from soup_hub.data.origins import Origin
-from soup_hub.data.tables import flattened
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.weights import read_safetensors, write_model
@@ -21,11 +21,25 @@ from soup_hub.publishing.terms import Terms, terms_of
 from soup_hub.report.cards import read_card, run_card, write_card
 from soup_hub.scoring.logits import Logits
 from soup_hub.store.config import ModelConfig, dump_config, parse_config
-from soup_hub.store.disk import atomic, exclusive, model_folder, set_aside, sweep, write_bytes
-from soup_hub.store.files import CARD, CONFIG, GROUPS, LOGITS, RUN_INDEX, SAMPLES, WEIGHTS, dump_record, parse_record
-from soup_hub.store.hashes import read_hashes, write_hashes
+from soup_hub.store.disk import atomic, file_digest, set_aside, sweep, write_bytes
+from soup_hub.store.files import (
+    CARD,
+    CONFIG,
+    GROUPS,
+    LOGITS,
+    RUN_INDEX,
+    SAMPLES,
+    WEIGHTS,
+    dump_record,
+    parse_record,
+    read_hashes,
+    write_hashes,
+)
+from soup_hub.store.output_folder import OutputFolder
 from soup_hub.store.runs import PROBE, RunRecord, Snapshot, TrainSettings
 from soup_hub.training.schedules import stages
+
+log = logging.getLogger("soup_hub")
 
 _RESUME = ".resume"
 
@@ -39,30 +53,24 @@ class NewSnapshot(NamedTuple):
     fault: str | None = None  # why a listed snapshot was trained again
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class RunFolder(OutputFolder):
+    """The one writer of runs."""
+
+    index = RUN_INDEX
+    holds_models = True
 
     def earlier(self) -> RunRecord | None:
         """The run that is already here. Anything else is refused."""
-        if (model_folder(self.path) / RUN_INDEX).is_file():
-            return parse_record(RunRecord, (self.path / RUN_INDEX).read_bytes())
-        if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
-            raise SoupError(f"{self.path} holds something that is not a run. Choose a new or empty --output.")
-        return None
+        self.check()
+        return parse_record(RunRecord, (self.path / RUN_INDEX).read_bytes()) if self.is_ours else None
 
     def begun(self) -> list[Origin]:
         """The run that is here, if it has snapshots: its data is to be read as it was."""
         record = self.earlier()
         if record is None or not record.snapshots:
             return []
-        return [
-            Origin(
-                str(self.path),
-                record=record,
-                hashes=read_hashes(self.path / SAMPLES, None) if self._has_hashes() else None,
-            )
-        ]
+        hashes = read_hashes(self.path / SAMPLES, None) if self._has_hashes() else None
+        return [Origin(str(self.path), record=record, hashes=hashes)]
 
     def stored_settings(self) -> TrainSettings | None:
         """Those of the run that is here, if it has snapshots."""
@@ -75,9 +83,6 @@ class RunFolder:
         return next(
             filter(None, (self._config(each.name) for each in reversed(record.snapshots if record else ()))), None
         )
-
-    def lock(self) -> AbstractContextManager[None]:
-        return exclusive(self.path, inside=True)
 
     def begin(self, wanted: RunRecord, config: ModelConfig, history: History) -> RunRecord:
         """Start `wanted`, or go on with the same run from where it stopped. A whole, finished run is not touched."""
@@ -133,6 +138,27 @@ class RunFolder:
         self.prune(record)
         return record
 
+    def lost_snapshots(self, record: RunRecord) -> dict[str, str]:
+        """By name, the fault that calls for training it again: its own, or that of a later one which leaves from it.
+
+        While there are new snapshots to train, deleted ones stay deleted if they can: they may have made room.
+        """
+        faults = {each.name: _weights_fault(self.weights(each.name), each.digest) for each in record.snapshots}
+        planned = list(stages(record.settings))
+        finished = all(stage.name in faults for stage in planned)
+        lost = {name: fault for name, fault in faults.items() if fault and (finished or self.weights(name).exists())}
+        for stage in reversed(planned):
+            trains = stage.name in lost or stage.name not in faults
+            if not trains or stage.parent is None or stage.parent not in faults:
+                continue
+            extras = None if stage.parent == PROBE else _extras_fault(self.extras(stage.parent))
+            if fault := faults[stage.parent] or extras:
+                lost.setdefault(stage.parent, lost.get(stage.name, fault))
+        for name, fault in faults.items():
+            if fault and name not in lost:
+                log.warning("%s; going on without it.", fault)
+        return lost
+
     def read(self, name: str) -> tuple[State, dict[str, Any] | None]:
         """A snapshot's weights and the optimiser's state at that point."""
         extras = None if name == PROBE else torch.load(self.extras(name), map_location="cpu", weights_only=True)
@@ -156,9 +182,9 @@ class RunFolder:
     def _relicense(self, earlier: RunRecord, terms: Terms, finished: bool) -> RunRecord:
         """A given licence reaches the snapshots that are there. So does an inherited one, if the run goes on."""
         if terms.license_given:
-            changed = earlier.license != terms.license or not terms_of(earlier).license_given
+            changed = earlier.license != terms.license or not earlier.license_given
         else:
-            changed = not finished and earlier.license != terms.license
+            changed = not finished and (earlier.doubtful_license or earlier.license) != terms.license
         if changed:
             earlier = earlier.model_copy(update=terms._asdict())
             store_license(self.path, earlier)
@@ -184,29 +210,37 @@ class RunFolder:
         return True
 
     def _check_same(self, earlier: RunRecord, wanted: RunRecord, config: ModelConfig) -> None:
-        free: dict[str, Any] = dict.fromkeys(("format_version", "id", "snapshots", "versions", *Terms._fields), True)
-        free["data"] = {"roles"}  # the digests show whether the data is read as it was
+        free: dict[str, Any] = dict.fromkeys(("id", "snapshots", "versions", *Terms._fields), True)
+        free["data"] = {"roles", "reads_short_splits"}  # the digests show whether the data is read as it was
         free["site"] = True  # it shapes nothing
         if [snapshot.name for snapshot in earlier.snapshots] == [PROBE]:  # as when the first step ran out of memory
             free["settings"] = {"batch_size", "gradient_accumulation", "processes", "lr"}
-        was, now = (flattened(record.model_dump(mode="json", exclude=free)) for record in (earlier, wanted))
+        was, now = (record.model_dump(mode="json", exclude=free) for record in (earlier, wanted))
         if stored := self.stored_config():
             for side, model in ((was, stored), (now, parse_config(dump_config(config)))):
-                side.update(flattened({"model": model.model_dump(mode="json", exclude={"license"})}))
-        if wanted.settings.cycles > earlier.settings.cycles:
-            was["settings.cycles"] = wanted.settings.cycles
-        differences = [
-            f"  {key.removeprefix('settings.')}: {was.get(key)} in the run, {now.get(key)} now"
-            for key in was | now
-            if was.get(key) != now.get(key)
-        ]
-        if differences:
-            raise SoupError(
-                "\n".join([f"{self.path} holds a run with other settings or data:", *differences])
-                + "\nRepeat its command to resume it (more --cycles extends it), or choose another --output."
-            )
+                side["model"] = model.model_dump(mode="json", exclude={"license"})
+        was["settings"]["cycles"] = max(earlier.settings.cycles, wanted.settings.cycles)
+        fix = "Repeat its command to resume it (more --cycles extends it), or choose another --output."
+        self.check_same("run", was, now, fix)
 
 
 def _latest(record: RunRecord) -> dict[str, str]:
     """The name of each leg's last snapshot."""
     return {snapshot.leg: snapshot.name for snapshot in record.snapshots}
+
+
+def _weights_fault(file: Path, digest: str) -> str | None:
+    if not file.is_file():
+        return f"{file} is missing"
+    return None if file_digest(file) == digest else f"{file} is damaged or changed (its digest is not {RUN_INDEX}'s)"
+
+
+def _extras_fault(file: Path) -> str | None:
+    if not file.is_file():
+        return f"{file} is missing"
+    try:
+        with zipfile.ZipFile(file) as archive:  # torch.load does not look at the checksums
+            whole = archive.testzip() is None
+    except Exception:  # zipfile has an exception for each kind of damage
+        whole = False
+    return None if whole else f"{file} is damaged"

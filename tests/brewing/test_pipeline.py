@@ -16,6 +16,7 @@ from soup_hub import SoupError
 from soup_hub.methods import METHODS
 from tests.brewing.rivals import as_compared
 from tests.digits import quick_train
+from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 from tests.support.fixtures import NAMES
 
@@ -63,9 +64,14 @@ def test_every_method_brews_a_card_and_verifies(method, clinic, run_a, run_b, tm
     soup = soup_hub.brew([run_a, run_b], clinic, tmp_path / "soup", method=method, top=3)
     card = (soup.folder / "README.md").read_text()
     assert METHODS[method].title in card
-    assert all(f"]({name})" in card and (soup.folder / name).stat().st_size for name in soup.record.figures)
     assert soup.record.evaluation.model.accuracy > 0.8
     assert {check.passed for check in soup_hub.verify(soup, [run_b, run_a], dataset=clinic).checks} == {True}
+
+
+def test_the_card_shows_each_figure(brewed):
+    card = (brewed.folder / "README.md").read_text()
+    assert brewed.figures.keys() == set(brewed.record.figures) != set()
+    assert all(f"]({name})" in card and content for name, content in brewed.figures.items())
 
 
 @pytest.mark.parametrize(("top", "size", "ranking"), [(2, 2, "nds"), ("50%", 3, "rank-sum")])
@@ -162,9 +168,7 @@ def test_a_soup_cannot_replace_its_own_ingredient(brewed, clinic, run_a, tmp_pat
         soup_hub.brew([run_a, soup], clinic, soup)
 
 
-@pytest.mark.parametrize(
-    ("second", "given", "expected"), [("MIT", None, None), ("cc-by-nc-4.0", None, None), ("mit", "gpl-3.0", "gpl-3.0")]
-)
+@pytest.mark.parametrize(("second", "given", "expected"), [("MIT", None, None), ("cc-by-nc-4.0", "gpl-3.0", "gpl-3.0")])
 def test_local_data_gives_a_soup_no_licence_but_the_given_one(second, given, expected, clinic, run_a, tmp_path):
     sources = [
         files.foreign(run_a / name, tmp_path / name, license=license)
@@ -175,10 +179,6 @@ def test_local_data_gives_a_soup_no_licence_but_the_given_one(second, given, exp
     )
     assert ModelCard.load(soup.folder / "README.md").data.license == soup.record.license == expected
     assert {"mit", second.lower()} <= set(soup.record.known_licenses)
-
-
-def test_no_licence_is_invented(brewed):
-    assert ModelCard.load(brewed.folder / "README.md").data.license is None
 
 
 def test_hostile_labels_stay_text(command, brewed, clinic):

@@ -21,6 +21,7 @@ from soup_hub.scoring.passes import Scorer
 from soup_hub.training.probe import Features
 from soup_hub.training.run_folder import RunFolder
 from tests.cross_validation.cohorts import NAMES, brief, predictions, write_cohort
+from tests.store.plots import leave_out_plots
 from tests.support import files
 
 CLINICAL = {"positive": NAMES[1], "sensitivity": 0.8, "subgroup": "site"}
@@ -43,6 +44,7 @@ def done(cohort, run_a, tmp_path_factory):
         patch.setattr(
             inputs, "decode_with_notes", lambda content, *rest: decoded.update([content]) or decode(content, *rest)
         )
+        leave_out_plots(patch)
         patch.setattr(Scorer, "run", counted_run)
         result = again(folder / "folds", final="retrain", mistakes=folder / "mistakes.html")
     return SimpleNamespace(result=result, folder=result.folder, decoded=decoded, extracted=extracted, again=again)
@@ -168,9 +170,9 @@ def test_other_settings_or_data_are_refused(done, copy, cohort, tmp_path):
     rows = files.table(cohort)
     merged = files.write_data(tmp_path / "merged", [rows[0] | {"patient": rows[6]["patient"]}, *rows[1:]], cohort)
     for change, named in (
-        ({"folds": 4}, "folds: 3 there, 4 now"),
-        ({"cycles": 3}, "cycles: 2 there, 3 now"),
-        ({"method": "greedy"}, "method: ddwa there, greedy now"),
+        ({"folds": 4}, r"folds: 3 .* 4 "),
+        ({"cycles": 3}, r"cycles: 2 .* 3 "),
+        ({"method": "greedy"}, r"method: ddwa .* greedy "),
         ({"data": merged, "subgroup": ()}, "data.patients"),
     ):
         with pytest.raises(SoupError, match=named):

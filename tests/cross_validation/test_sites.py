@@ -110,7 +110,7 @@ def test_flags_that_make_no_sense_and_foreign_folders_are_refused(cohort, comman
     line = ["cross-validate", "--model", MODEL, "--dataset", cohort, "--output", cohort]
     for flags in (["--fold", "1"], ["--objective", "contrastive"], ["--keep-leaked"], ["--split", "test"]):
         assert command(*line, *flags).code == 2
-    assert "holds something that is no cross-validation" in command(*line).err
+    assert "holds something else" in command(*line).err
 
 
 def test_a_site_that_predicts_the_label_is_told_everywhere_and_never_named(command, hub, tmp_path):

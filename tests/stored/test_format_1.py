@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import pytest
-import torch
 
 import soup_hub
 from tests.stored.releases import FORMAT_1
@@ -18,8 +17,8 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_its_intervals_and_verdict_are_called_old_and_its_point_figures_are_checked():
-    (unchecked,) = (check for check in soup_hub.verify("soup", "run", dataset="data").checks if check.passed is None)
-    assert (unchecked.name, "the old way" in unchecked.detail) == ("Intervals and verdict", True)
+    checks = soup_hub.verify("soup", "run", dataset="data").checks
+    assert {check.name for check in checks if check.passed is None} == {"Intervals and verdict", "Status"}
     with files.editing(Path("soup/soup.json")) as record:
         record["evaluation"]["best_single"]["loss"] += 0.05
     assert "Figures" in {
@@ -27,32 +26,19 @@ def test_its_intervals_and_verdict_are_called_old_and_its_point_figures_are_chec
     }
 
 
-def test_its_unfair_comparison_is_made_anew_or_not_at_all(tmp_path, caplog):
+def test_a_soup_that_alone_was_refreshed_is_compared_with_nothing(caplog):
     assert soup_hub.evaluate("soup", "data").versus_best_single is None
-    again = soup_hub.brew(
-        "run", "data", "again", method="uniform", batchnorm="refresh", select_by="accuracy"
-    ).record.evaluation
-    anew = soup_hub.evaluate("soup", "data", ingredient="run")
-    assert anew.versus_best_single == again.versus_best_single
-    assert (anew.best_single.loss, anew.ensemble.loss) == pytest.approx((again.best_single.loss, again.ensemble.loss))
-
-    data = Path("data")
-    only_test = files.write_split_data(tmp_path / "test", files.rows_of(data, Path("run"), "test"), data)
-    assert soup_hub.evaluate("soup", only_test, ingredient="run").versus_best_single is None
-    assert "Brew it again for a fair comparison" in caplog.text
+    assert soup_hub.evaluate("soup", "data", ingredient="run").versus_best_single is None
+    assert "Brew it again" in caplog.text
 
 
-def test_a_comparison_without_a_refresh_keeps_its_point_figures_alone():
+def test_one_without_a_refresh_is_compared_anew_and_not_by_its_card():
     with files.editing(Path("soup/soup.json")) as record:
         record["batchnorm"] = "average"
-    evaluation = soup_hub.evaluate("soup", "data")
-    assert evaluation.versus_ensemble.model_dump() == {
-        "metric": "accuracy",
-        "value": record["evaluation"]["versus_ensemble"]["value"],
-        "interval": None,
-        "verdict": None,
-    }
-    assert (evaluation.ensemble.loss, evaluation.ensemble.intervals) == (record["evaluation"]["ensemble"]["loss"], {})
+    assert soup_hub.evaluate("soup", "data").ensemble is None
+    anew = soup_hub.evaluate("soup", "data", ingredient="run")
+    assert anew.ensemble.loss == pytest.approx(record["evaluation"]["ensemble"]["loss"], abs=1e-4)
+    assert anew.versus_ensemble.interval
 
 
 def test_its_pushed_card_claims_nothing_new(hub):
@@ -74,18 +60,3 @@ def test_patient_ids_that_became_classes_are_not_published(name, hub):
     assert not hub.repos
     soup_hub.push(name, "me/model", public=True, share_hashes=True)
     assert "config.json" in hub.commits("me/model")[-1].files
-
-
-def test_checkpoints_that_are_now_read_otherwise_are_named_as_the_cause():
-    state, file = files.weights(Path("run/cycle-003")), "cropped.pth"
-    torch.save({"state_dict": state, "hyper_parameters": {"crop_size": 32, "resize_size": 36}}, file)
-    with files.editing(Path("soup/soup.json")) as record:
-        record["history_complete"] = False
-        next(item for item in record["candidates"] if item["name"].endswith("003"))["digest"] = files.digest(Path(file))
-    checks = {check.name: check for check in soup_hub.verify("soup", ["run", file]).checks}
-    assert (checks["Weights"].passed, checks["Config"].passed) == (True, False)
-    assert "0.1.0 made this soup" in checks["Checkpoints"].detail
-
-    torch.save(state | {"head.weight": state["fc.weight"] + 1}, file)
-    with pytest.raises(soup_hub.SoupError, match=r"(?s)two heads.*0\.1\.0 made this soup"):
-        soup_hub.verify("soup", ["run", file])

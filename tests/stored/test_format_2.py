@@ -27,6 +27,12 @@ def test_the_soup_decides_by_its_threshold():
     assert (clinical.images.arg_max.right, clinical.images.at_threshold.right) == (32, 28)
 
 
+def test_the_cards_differences_are_repeated_without_their_narrow_intervals():
+    stated = json.loads(Path("soup/soup.json").read_text())["evaluation"]["versus_best_single"]
+    repeated = soup_hub.evaluate("soup", "data").versus_best_single
+    assert (repeated.value, repeated.interval, repeated.verdict) == (stated["value"], None, None)
+
+
 def test_the_cross_validation_verifies():
     verification = soup_hub.verify("folds/soup", "folds", dataset="data")
     assert verification

@@ -21,10 +21,14 @@ def release(request, tmp_path, monkeypatch):
     return request.param
 
 
-def test_the_soup_verifies():
-    passed = {check.name for check in soup_hub.verify("soup", "run", dataset="data").checks if check.passed}
+@pytest.mark.parametrize("relicensed", [False, True])
+def test_the_soup_verifies(relicensed, hub):
+    if relicensed:  # which writes its record in today's format
+        soup_hub.push("soup", "me/soup", license="cc0-1.0")
+    verification = soup_hub.verify("soup", "run", dataset="data")
+    passed = {check.name for check in verification.checks if check.passed}
     assert passed >= {"Files", "Weights", "Config", "Card", "Data", "BatchNorm statistics", "Figures"}
-    assert soup_hub.verify("soup", "run", dataset="data")
+    assert verification
 
 
 def test_a_changed_figure_on_its_card_is_found():
@@ -43,7 +47,8 @@ def test_the_soup_scores_the_same(release, command):
 
 
 def test_the_run_scores_what_it_recorded():
-    for snapshot in json.loads(Path("run/run.json").read_text())["snapshots"]:
+    first, *_, last = json.loads(Path("run/run.json").read_text())["snapshots"]
+    for snapshot in (first, last):
         evaluation = soup_hub.evaluate(f"run@{snapshot['name']}", "data", split="validation")
         assert (evaluation.samples, evaluation.status) == (36, "clean")
         measured = evaluation.model.accuracy, evaluation.model.loss

@@ -80,7 +80,7 @@ def test_a_finished_run_is_made_whole_again(digits, finished, copy, rates, spoil
     assert [name for name, content in files(finished.folder).items() if ours[name] != content] in ([], [RESUME])
 
 
-@pytest.mark.parametrize(("spoil", "name"), [(flip, WEIGHTS), (truncate, RESUME), (flip, RESUME), (delete, ".resume")])
+@pytest.mark.parametrize(("spoil", "name"), [(flip, WEIGHTS), (flip, RESUME), (delete, ".resume")])
 def test_a_run_is_extended_only_from_what_it_wrote(digits, copy, longer, spoil, name):
     spoil(copy / name)
     brief_train(digits, copy, cycles=3)

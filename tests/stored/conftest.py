@@ -1,0 +1,1 @@
+from tests.store.plots import without_plots  # noqa: F401

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any, Literal
 
-from soup_hub.commands.brew import Soup
+from soup_hub.brewing.writing import Soup
 from soup_hub.commands.cross_validate import CrossValidation
 from soup_hub.commands.demo import Demo
 from soup_hub.commands.export import Export
 from soup_hub.commands.inspect import Inspection
 from soup_hub.commands.predict import Predictions
-from soup_hub.commands.train import Run
 from soup_hub.commands.verify import Verification
 from soup_hub.errors import SoupError
 from soup_hub.options.shared import Array, PillowImage, TorchModule, Tracker
@@ -19,6 +18,7 @@ from soup_hub.store.results import Evaluation
 from soup_hub.studies.basin import Basin
 from soup_hub.studies.ensemble import EnsembleCurves
 from soup_hub.studies.study import Study
+from soup_hub.training.running import Run
 
 __all__ = [
     "SoupError",

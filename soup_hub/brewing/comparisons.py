@@ -15,14 +15,15 @@ from soup_hub.errors import SoupError
 from soup_hub.methods.ranking import best_blend, best_single
 from soup_hub.models.averaging import State
 from soup_hub.models.building import shapes
-from soup_hub.models.weights import file_digest, read_safetensors, write_safetensors
+from soup_hub.models.weights import read_safetensors, write_safetensors
 from soup_hub.scoring.ensembles import joint_probabilities
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.temperature import tempered
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.pinned import rival_candidates
+from soup_hub.sources.pinned import compared_candidates
+from soup_hub.store.disk import file_digest
 from soup_hub.store.files import STATISTICS
-from soup_hub.store.results import RivalName
+from soup_hub.store.results import ComparedName
 from soup_hub.store.soups import SoupRecord
 from soup_hub.tasks import task_of
 from soup_hub.tasks.task import Logits
@@ -46,11 +47,14 @@ class Comparisons:
     best_single: ComparedModel
     ensemble: Sequence[ComparedModel]
     probe: ComparedModel | None = None
-    temperatures: Mapping[RivalName, float] = field(default_factory=dict)
+    temperatures: Mapping[ComparedName, float] = field(default_factory=dict)
 
     @property
-    def members(self) -> dict[RivalName, Sequence[ComparedModel]]:
-        named: dict[RivalName, Sequence[ComparedModel]] = {"best_single": [self.best_single], "ensemble": self.ensemble}
+    def members(self) -> dict[ComparedName, Sequence[ComparedModel]]:
+        named: dict[ComparedName, Sequence[ComparedModel]] = {
+            "best_single": [self.best_single],
+            "ensemble": self.ensemble,
+        }
         return named | ({"probe": [self.probe]} if self.probe else {})
 
     @property
@@ -63,7 +67,7 @@ class Comparisons:
 
     def probabilities(
         self, run: Callable[[Ingredient, State], Logits], without: Ingredient | None = None
-    ) -> dict[RivalName, NDArray]:
+    ) -> dict[ComparedName, NDArray]:
         """(N, C) of each, but for those that are `without` alone. `run` scores an ingredient with given statistics."""
         logits: dict[str, Logits] = {}
         task, found = task_of(self.best_single.ingredient.config), {}
@@ -106,7 +110,7 @@ def write_statistics(folder: Path, comparisons: Comparisons) -> str | None:
 
 
 def stored_comparisons(soup: Ingredient, record: SoupRecord, found: Sequence[Ingredient]) -> Comparisons:
-    """As they were at brewing. `found` are the models of `rival_candidates(record)`."""
+    """As they were at brewing. `found` are the models of `compared_candidates(record)`."""
     tensors: State = {}
     if any(candidate.refreshed for candidate in record.candidates):
         if not holds_statistics(soup, record):
@@ -114,7 +118,7 @@ def stored_comparisons(soup: Ingredient, record: SoupRecord, found: Sequence[Ing
         tensors = read_safetensors(soup_file(soup, STATISTICS))
     expected = {key: shape for key, shape in shapes(soup.config).items() if key.endswith(STATISTIC_KEYS)}
     models = []
-    for candidate, ingredient in zip(rival_candidates(record), found, strict=True):
+    for candidate, ingredient in zip(compared_candidates(record), found, strict=True):
         prefix = f"{candidate.digest}/"
         statistics = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
         fits = all(expected.get(key) == value.shape for key, value in statistics.items())

@@ -32,7 +32,7 @@ from soup_hub.report.wording import Table
 from soup_hub.scoring.site_effects import site_effect
 from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.config import Preprocessing
-from soup_hub.store.sites import SiteEffect
+from soup_hub.store.results import SiteEffect
 from soup_hub.training.input_size import settle_grid
 
 _HEADER = ["file", "label", "group", "split", "copies"]

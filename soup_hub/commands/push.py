@@ -8,7 +8,7 @@ from soup_hub.options.hub import PushOptions
 from soup_hub.options.keywords import takes
 from soup_hub.publishing.payload import read_record
 from soup_hub.publishing.pushing import push_folder
-from soup_hub.publishing.terms import given_id, store_license, terms_of
+from soup_hub.publishing.terms import given_id, store_license
 from soup_hub.store.disk import exclusive
 from soup_hub.store.files import FOLDS_INDEX, SOUP_FOLDER
 from soup_hub.store.runs import RunRecord
@@ -25,10 +25,10 @@ def push(options: PushOptions) -> str:
     record = read_record(folder)
     if license := given_id(options.license):
         _relicense(folder, license, is_run=isinstance(record, RunRecord))
-    elif record.license and not terms_of(record).license:
+    elif record.doubtful_license:
         log.warning(
-            "No licence is stated: 0.1.0 may have inherited %s although the data's is not known. --license states one.",
-            record.license,
+            "No licence is stated: %s may have been inherited although the data's is not known. --license states one.",
+            record.doubtful_license,
         )
     return push_folder(folder, Destination(options.repo, options.public, options.share_hashes), first=True)
 

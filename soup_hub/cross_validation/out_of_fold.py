@@ -25,10 +25,9 @@ from soup_hub.scoring.passes import Scorer
 from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
 from soup_hub.scoring.thresholds import pick_threshold, positive_rows
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.pinned import find_ingredients, rival_candidates
-from soup_hub.store.files import SAMPLES
-from soup_hub.store.hashes import NO_HASHES
-from soup_hub.store.results import OUT_OF_FOLD, RIVALS, Evaluation, Threshold
+from soup_hub.sources.pinned import compared_candidates, find_ingredients
+from soup_hub.store.files import NO_HASHES, SAMPLES
+from soup_hub.store.results import COMPARED_NAMES, OUT_OF_FOLD, Evaluation, Threshold
 from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
 from soup_hub.tasks import task_of
 from soup_hub.tasks.task import Labels, Logits
@@ -88,7 +87,7 @@ def _held_out_by(soup: Ingredient, whole: Cohort, among: NDArray[np.bool_]) -> t
 def _scores(soup: Ingredient, record: SoupRecord, cohort: Cohort, look_up: bool) -> Scores:
     """A fold's soup lies in the folder of its run."""
     try:
-        snapshots = find_ingredients(soup, rival_candidates(record), [soup.fetch().parents[1]])
+        snapshots = find_ingredients(soup, compared_candidates(record), [soup.fetch().parents[1]])
     except SoupError as error:
         raise SoupError(
             f"The run of {soup.shown} has lost snapshots that the soup is compared with. Restore them, or delete "
@@ -152,7 +151,7 @@ def pool_folds(
     clinical = figures_on(
         cohort, scores["soup"], positive, threshold, picked_here=True, subgroups=subgroups, cutoffs=cutoffs
     )
-    compared = {name: scores[name] for name in RIVALS if name in scores}
+    compared = {name: scores[name] for name in COMPARED_NAMES if name in scores}
     evaluation = assess(
         part,
         scores["soup"],

@@ -14,7 +14,7 @@ from soup_hub.data.disk_buffer import SharedDecodings
 from soup_hub.data.naming import fold, is_placeholder, require_column, tidy
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import Roles
-from soup_hub.store.hashes import Hashes
+from soup_hub.store.files import Hashes
 
 _MOST_LINKED = 3  # patients
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from soup_hub.data.cohort import Cohort, group_hashes, linking_copies
 from soup_hub.data.splits.histories import History, Seen
 from soup_hub.errors import SoupError
-from soup_hub.store.hashes import Hashes
+from soup_hub.store.files import Hashes
 from soup_hub.store.results import Scope, Status
 
 MIN_SAMPLES = 10  # fewer than this, after leaving some out, is a refusal

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from soup_hub.hub import repos
-from soup_hub.store.hashes import StoredHashes
+from soup_hub.store.files import StoredHashes
 from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
 

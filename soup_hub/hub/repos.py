@@ -25,7 +25,7 @@ SNAPSHOT_TITLE = "Add snapshot {}"  # of its commit
 SIZE_LIMIT = 16e6
 SIZE_LIMITS = {
     STATISTICS: 256e6,
-    SOUP_INDEX: 128e6,  # format 1 takes 24 bytes for each pair of classes
+    SOUP_INDEX: 128e6,  # a dense confusion matrix takes 24 bytes for each pair of classes
     SAMPLES: 512e6,  # 8 bytes for each sample in each list that holds it
     GROUPS: 512e6,
     LOGITS: 512e6,

@@ -1,6 +1,5 @@
 """Safetensors files. Errors leave out the path: the caller names the source, and some reasons are published."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,16 +11,11 @@ from safetensors.torch import load_file, save
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.store.config import ModelConfig, dump_config, dump_soup_config
-from soup_hub.store.disk import is_utf8
+from soup_hub.store.disk import file_digest, is_utf8
 from soup_hub.store.files import CONFIG, WEIGHTS
 from soup_hub.store.results import Threshold
 
 _LFS_POINTER = b"version https://git-lfs"
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as handle:
-        return hashlib.file_digest(handle, "sha256").hexdigest()
 
 
 def check_present(path: Path) -> None:

@@ -11,7 +11,6 @@ from soup_hub.errors import SoupError
 from soup_hub.hub.client import Upload, call_hub
 from soup_hub.hub.destination import Destination, Kind, read_index
 from soup_hub.hub.repos import SNAPSHOT_TITLE, Pinned, commit_titles, pin, tag_targets
-from soup_hub.models.weights import file_digest
 from soup_hub.publishing.payload import (
     Payload,
     card_payload,
@@ -23,6 +22,7 @@ from soup_hub.publishing.payload import (
     soup_payload,
 )
 from soup_hub.publishing.replacing import check_replaces_on_hub
+from soup_hub.store.disk import file_digest
 from soup_hub.store.files import CARD, CONFIG, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS
 from soup_hub.store.runs import RunRecord, Snapshot
 from soup_hub.store.soups import SoupRecord

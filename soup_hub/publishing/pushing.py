@@ -21,8 +21,7 @@ from soup_hub.report.additions import is_edited, keep_additions
 from soup_hub.report.card_file import read_card
 from soup_hub.report.metadata import early_metadata
 from soup_hub.report.parsing import split_card, unicode_text
-from soup_hub.store.files import CARD, SAMPLES
-from soup_hub.store.hashes import read_hashes
+from soup_hub.store.files import CARD, SAMPLES, read_hashes
 from soup_hub.store.runs import RunRecord
 
 log = logging.getLogger("soup_hub")
@@ -62,12 +61,11 @@ def unless_hub_is_down(check: Callable[[], Result]) -> Result | None:
 def push_folder(folder: Path, destination: Destination, *, first: bool = False) -> str:
     record = read_record(folder)
     terms = terms_of(record)
-    record = record.model_copy(update={"license": terms.license})
     try:
         if destination.public:
             check_vouched(terms, () if isinstance(record, RunRecord) else record.unvouched)
             check_may_be_public(terms)
-        if record.data.reading.plain_layout and not destination.share_hashes:
+        if record.data.roles.plain_layout and not destination.share_hashes:
             _check_classes_are_no_patients(read_classes(folder, record))
         if not destination.takes_names:
             hashes = read_hashes(folder / SAMPLES, None) if (folder / SAMPLES).is_file() else None

@@ -15,7 +15,7 @@ import numpy as np
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, first_few
 from soup_hub.publishing.terms import NotPublishable, terms_of
-from soup_hub.store.hashes import StoredHashes
+from soup_hub.store.files import StoredHashes
 from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
 

@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
-import timm
-
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import NotOnHub
@@ -71,17 +69,7 @@ def given_id(given: str | None) -> str | None:
 
 
 def terms_of(record: RunRecord | SoupRecord) -> Terms:
-    """Format 1 does not say whether its licence was given, and inherited one although the data's was not known."""
-    if record.format_version > 1:
-        return Terms(record.license, record.license_given, record.known_licenses, record.base_terms)
-    base = record.base_model if isinstance(record, RunRecord) else None
-    local_data = record.data.hub_id is None
-    from_nothing = isinstance(record, RunRecord) and not (record.settings.pretrained or base or record.base_digest)
-    could_not_inherit = len(record.known_licenses) > 1 or (from_nothing and local_data)
-    given = record.license_given or (bool(record.license) and could_not_inherit)
-    license = given_id(record.license) if given or not local_data else None
-    known = tuple(sorted(set(filter(None, map(license_id, record.known_licenses)))))
-    return Terms(license, given, known, record.base_terms or ((_registered_terms(base),) if base else ()))
+    return Terms(record.license, record.license_given, record.known_licenses, record.base_terms)
 
 
 def new_bases(terms: Terms, earlier: SoupRecord) -> tuple[BaseTerms, ...]:
@@ -135,13 +123,6 @@ def _terms_today(base: BaseTerms) -> Iterator[BaseTerms]:
             yield _repo_terms(pin(base.repo))
         except NotOnHub:
             return
-
-
-def _registered_terms(repo: str) -> BaseTerms:
-    name = repo.removeprefix("timm/")
-    is_timms = name != repo and name in timm.list_pretrained()
-    registered = timm.get_pretrained_cfg(name) if is_timms else None
-    return BaseTerms(repo=repo, license=license_id(registered.license) if registered else None)
 
 
 def _published_terms(model: Ingredient) -> Iterator[BaseTerms]:

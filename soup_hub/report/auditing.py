@@ -65,7 +65,7 @@ def _earlier_card(record: SoupRecord) -> list[Block]:
     for each in filter(None, (evaluation, made.test if made else None)):
         blocks += present(wording.metric_rows(each, recall=True), clinical.overall_rows(each))
         blocks += clinical.finding_tables(each)
-    if record.old_verdict:
+    if record.earlier_intervals:
         return blocks
     own = (folds.procedure, folds.final, folds.spread, folds.test, folds.temperature)
     return blocks + present(
@@ -84,7 +84,7 @@ def _earlier_ranking(record: SoupRecord) -> Table:
         [
             str(item.rank or UNDEFINED),
             item.name,
-            wording.score(item.merit, metric),
+            wording.score(item.score, metric),
             *row[2:-1],
             wording.coefficient(item),
         ]

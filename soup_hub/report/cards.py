@@ -19,7 +19,7 @@ from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.results import Evaluation
-from soup_hub.store.runs import PROBE, RunRecord
+from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
 
 _MOST_NAMED = 10  # classes
@@ -30,7 +30,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
     encoder = record.settings.objective == "contrastive"
     snapshots = f"{repo}@" if repo else "./"
     latest = snapshots + (record.snapshots[-1].name if record.snapshots else "cycle-001")
-    start = next((snapshots + each.name for each in record.snapshots if not each.cycle and each.name != PROBE), None)
+    start = next((snapshots + each.name for each in record.snapshots if each.is_start), None)
     flags = shlex.join(data_flags(record.data))
     if encoder:
         train = f"--model {record.architecture} --encoder {latest} --dataset LABELLED_DATA"
@@ -126,10 +126,10 @@ def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
     diversity, size = (folder / name for name in names)
     selection = f"{record.settings.split} split, {record.validation_samples:,} samples, {record.validation_status}"
     metric = wording.score_title(record.settings.select_by)
-    points = [each for each in record.candidates if each.rejection is None and None not in (each.merit, each.diversity)]
+    points = [each for each in record.candidates if each.rejection is None and None not in (each.score, each.diversity)]
     diversity_figure(
         diversity,
-        scores=np.array([candidate.merit for candidate in points]),
+        scores=np.array([candidate.score for candidate in points]),
         diversity=np.array([candidate.diversity for candidate in points]),
         chosen=[candidate.position is not None for candidate in points],
         best=next((index for index, candidate in enumerate(points) if candidate.name == record.best_single), None),
@@ -138,7 +138,7 @@ def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
     )
     size_figure(
         size,
-        trials=[(trial.size, trial.batchnorm, trial.merit) for trial in record.trials],
+        trials=[(trial.size, trial.batchnorm, trial.score) for trial in record.trials],
         ensemble=record.ensemble_by_size,
         shipped=None if record.probe_won else (len(record.chosen), record.batchnorm),
         probe=record.probe.score if record.probe else None,

@@ -9,7 +9,7 @@ from pandas import DataFrame
 from soup_hub.metrics.class_metrics import METRICS
 from soup_hub.report.clinical_tables import by_rule, diagnosed
 from soup_hub.report.text import encodable
-from soup_hub.store.results import RIVALS, Decisions, Evaluation, Finding, Interval, Rules
+from soup_hub.store.results import COMPARED_NAMES, Decisions, Evaluation, Finding, Interval, Rules
 from soup_hub.store.runs import RunRecord, Snapshot
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 
@@ -54,7 +54,7 @@ def ingredient_frame(candidates: Iterable[Candidate]) -> DataFrame:
     rows = [
         dict(item)
         | {"name": encodable(item.name), "rejection": item.rejection and encodable(item.rejection)}
-        | {"chosen": item.position is not None, "score": item.merit, "score_rank": item.merit_rank}
+        | {"chosen": item.position is not None, "score": item.score, "score_rank": item.score_rank}
         for item in candidates
     ]
     frame = DataFrame(rows, columns=["name", "chosen", *figures, *places, "rejection", "repo", "commit"])
@@ -67,7 +67,7 @@ def evaluation_frames(evaluation: Evaluation) -> Frames:
 
 
 def _figures(evaluation: Evaluation) -> Frames:
-    models = {name: metrics for name in ("model", *RIVALS) if (metrics := getattr(evaluation, name))}
+    models = {name: metrics for name in ("model", *COMPARED_NAMES) if (metrics := getattr(evaluation, name))}
     rows: list[Any] = [
         (model, name, value, *_ends(metrics.intervals.get(name)))
         for model, metrics in models.items()
@@ -83,7 +83,7 @@ def _figures(evaluation: Evaluation) -> Frames:
     rows = [(labels[true], labels[called], count) for true, row in counts for called, count in row.items()]
     yield "confusion", DataFrame(rows, columns=["label", "predicted", "samples"])
 
-    found = {name: each for name in RIVALS if (each := getattr(evaluation, f"versus_{name}"))}
+    found = {name: each for name in COMPARED_NAMES if (each := getattr(evaluation, f"versus_{name}"))}
     rows = [(name, each.metric, each.value, *_ends(each.interval), each.verdict) for name, each in found.items()]
     yield "differences", DataFrame(rows, columns=["versus", "metric", "value", "low", "high", "verdict"])
 

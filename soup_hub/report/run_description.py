@@ -23,13 +23,13 @@ def _best(record: RunRecord) -> str:
     trained = [snapshot for snapshot in record.snapshots if snapshot.cycle]
     if not trained:
         return "No cycle of training has ended yet."
-    best, metric = max(trained, key=lambda snapshot: snapshot.merit), record.settings.select_by
+    best, metric = max(trained, key=lambda snapshot: snapshot.rank_key), record.settings.select_by
     if record.settings.objective == "contrastive":
         return f"The latest snapshot, {trained[-1].name}, has a validation loss of {decimal(trained[-1].loss)}."
     samples = plural(record.data.sizes.get("validation", 0), "validation sample")
     apart = f", split by {record.data.group_column}" if record.data.group_column else ""
     return (
-        f"The best snapshot is {best.name}: its {wording.score_name(metric)} is {wording.score(best.merit[0], metric)} "
+        f"The best snapshot is {best.name}: its {wording.score_name(metric)} is {wording.score(best.score, metric)} "
         f"on {samples}{apart}. That is optimistic, as those samples chose it. brew gives figures with intervals."
     )
 

@@ -37,8 +37,8 @@ def data_flags(data: DataRecord) -> list[str]:
     flags = ["--dataset", data.hub_id or "DATA"]
     if data.config_name:
         flags += ["--dataset-config", data.config_name]
-    if data.reading.group_pattern:
-        flags += ["--group-pattern", data.reading.group_pattern]
+    if data.roles.group_pattern:
+        flags += ["--group-pattern", data.roles.group_pattern]
     elif data.group_column == FROM_FILE_NAME:  # a public repo withholds the pattern
         flags += ["--group-pattern", "REGEX"]
     elif data.group_column or data.groups_declined:

@@ -16,8 +16,7 @@ from soup_hub.report.wording import (
     split_sentence,
     verdict_sentence,
 )
-from soup_hub.store.results import Decisions, Evaluation, Scope, Threshold
-from soup_hub.store.sites import SiteEffect
+from soup_hub.store.results import Decisions, Evaluation, Scope, SiteEffect, Threshold
 from soup_hub.store.soups import SoupRecord
 
 _MOST_NAMED = 10  # classes
@@ -100,10 +99,10 @@ def selection(record: SoupRecord) -> Statement | None:
 
 
 def old_intervals(record: SoupRecord) -> Statement | None:
-    if not record.old_verdict:
+    if not record.earlier_intervals:
         return None
     text = "soup_hub 0.1.0 made the intervals and verdict the old way, which can be too narrow where a class is rare."
-    if record.batchnorm == "refresh":
+    if record.only_soup_refreshed:
         text += (
             " Only the soup had a refresh of its BatchNorm statistics, so a gain may be due to it, not to averaging."
         )

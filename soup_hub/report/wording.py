@@ -172,10 +172,10 @@ def ranking_rows(candidates: Iterable[Candidate], title: str, metric: SelectBy) 
     return [title, score_title(metric), "Diversity", "Score rank", "Div. rank", "Sum", "Front", "Chosen"], [
         [
             item.name,
-            decimal(item.merit),
+            decimal(item.score),
             decimal(item.diversity, 4),
-            *map(str, (item.merit_rank, item.diversity_rank)),
-            str((item.merit_rank or 0) + (item.diversity_rank or 0)),
+            *map(str, (item.score_rank, item.diversity_rank)),
+            str((item.score_rank or 0) + (item.diversity_rank or 0)),
             str(item.front),
             "" if item.coefficient is None else "yes",
         ]
@@ -192,7 +192,7 @@ def ingredient_rows(record: SoupRecord, usable: Iterable[Candidate]) -> Table:
         ("Start", record.start),
     ]
     return ["Rank", "Ingredient", score_title(metric), "Pinned to", "Coefficient"], [
-        [rank, item.name, score(item.merit, metric), _pin(item), coefficient(item)] for rank, item in ranked if item
+        [rank, item.name, score(item.score, metric), _pin(item), coefficient(item)] for rank, item in ranked if item
     ]
 
 

@@ -11,7 +11,7 @@ from soup_hub.data.leaks import Scorable
 from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.extras import extra_figures
 from soup_hub.scoring.site_effects import predictive_site, site_figures
-from soup_hub.store.results import Clinical, Evaluation, Metrics, RivalName, Scope
+from soup_hub.store.results import Clinical, ComparedName, Evaluation, Metrics, Scope
 from soup_hub.tasks import task_of
 
 Name = TypeVar("Name")
@@ -20,7 +20,7 @@ Name = TypeVar("Name")
 def assess(
     part: Scorable,
     model: NDArray,
-    compared: Mapping[RivalName, NDArray] | None = None,
+    compared: Mapping[ComparedName, NDArray] | None = None,
     *,
     select_by: SelectBy,
     extra: Sequence[str] = (),

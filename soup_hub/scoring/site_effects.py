@@ -11,8 +11,7 @@ from soup_hub.data.columns import SITE_NAMES
 from soup_hub.data.naming import column_key, fold, is_placeholder, require_column
 from soup_hub.metrics.intervals import Values, units
 from soup_hub.options.shared import SelectBy
-from soup_hub.store.results import SiteFigures
-from soup_hub.store.sites import SiteEffect
+from soup_hub.store.results import SiteEffect, SiteFigures
 from soup_hub.tasks import task_of
 
 # `body_site` and `tumour_site` are places on the patient.

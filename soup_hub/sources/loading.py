@@ -17,7 +17,6 @@ from soup_hub.errors import SoupError, first_few
 from soup_hub.hub import repos
 from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.building import shapes
-from soup_hub.models.weights import file_digest
 from soup_hub.options.checking import Named
 from soup_hub.options.shared import Source
 from soup_hub.sources.checkpoint_flags import GivenSettings
@@ -40,6 +39,7 @@ from soup_hub.sources.matching import header_of, match_state, without_values
 from soup_hub.sources.state_dicts import NoModel
 from soup_hub.sources.timm_configs import describe_model
 from soup_hub.sources.torch_modules import open_object
+from soup_hub.store.disk import file_digest
 from soup_hub.store.files import (
     CONFIG,
     FOLDS_INDEX,
@@ -51,8 +51,8 @@ from soup_hub.store.files import (
     SOUP_INDEX,
     WEIGHTS,
     parse_record,
+    read_hashes,
 )
-from soup_hub.store.hashes import read_hashes
 from soup_hub.store.runs import PROBE, RunRecord, Snapshot
 from soup_hub.store.soups import SoupRecord
 
@@ -252,7 +252,7 @@ def _open_run(
         )
 
     legs = {snapshot.leg for snapshot in picked} | {""}
-    starts = {s.leg: describe(s) for s in present if s.cycle == 0 and s.leg in legs and s.name != PROBE}
+    starts = {s.leg: describe(s) for s in present if s.is_start and s.leg in legs}
     probe = next((describe(s) for s in present if s.name == PROBE), None)
     with ThreadPoolExecutor(4) as threads:  # local files are hashed
         described = list(threads.map(describe, picked))
@@ -273,7 +273,7 @@ def _pick(snapshots: list[Snapshot], revision: str | None) -> list[Snapshot]:
     if not cycles:
         raise SoupError("this run has no snapshots yet")
     if revision == "best":
-        return [max(reversed(cycles), key=lambda snapshot: snapshot.merit)]
+        return [max(reversed(cycles), key=lambda snapshot: snapshot.rank_key)]
     return cycles[-1:] if revision == "last" else cycles
 
 

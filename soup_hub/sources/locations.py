@@ -11,11 +11,12 @@ from typing import NamedTuple
 from soup_hub.data.naming import natural_key
 from soup_hub.errors import SoupError
 from soup_hub.hub import repos
-from soup_hub.models.weights import file_digest, read_shapes
+from soup_hub.models.weights import read_shapes
 from soup_hub.options.shared import Source
 from soup_hub.sources.checkpoints import SUFFIXES
 from soup_hub.sources.matching import Shapes
 from soup_hub.store.config import ModelConfig, parse_config
+from soup_hub.store.disk import file_digest
 from soup_hub.store.files import CONFIG, PICKLED_WEIGHTS, SOUP_INDEX, WEIGHTS
 from soup_hub.store.runs import RunRecord, Snapshot
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 from pandas import DataFrame
 
-from soup_hub.commands.evaluate import unseen_part
 from soup_hub.errors import SoupError
 from soup_hub.models.building import parameter_keys
 from soup_hub.models.compatibility import mismatch
@@ -28,11 +27,13 @@ from soup_hub.report.wording import Table, split_caption
 from soup_hub.scoring.barriers import BasinShape, basin_shape
 from soup_hub.scoring.ensembles import common_labels, open_models
 from soup_hub.scoring.evaluator import Evaluator
+from soup_hub.scoring.unseen import unseen_part
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.store.files import REPORT
+from soup_hub.store.output_folder import ReportFolder, read_figures
 from soup_hub.store.results import Scope
 from soup_hub.studies.interpolation import POINT_COLUMNS, Interpolation, barrier_table, grid, interpolate
-from soup_hub.studies.report_folder import REPORT, ReportFolder, read_figures
 from soup_hub.tasks.classification import CLASSIFICATION
 
 log = logging.getLogger("soup_hub")

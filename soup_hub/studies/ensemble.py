@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from pandas import DataFrame
 
-from soup_hub.commands.evaluate import unseen_part
 from soup_hub.errors import SoupError
 from soup_hub.options.keywords import several, takes
 from soup_hub.options.shared import Source
@@ -22,10 +21,13 @@ from soup_hub.report.soup_description import describe_scope
 from soup_hub.report.templates import render
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table, split_caption
+from soup_hub.scoring.unseen import unseen_part
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.flag_checks import check_flags
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.loading import open_source
+from soup_hub.store.files import REPORT
+from soup_hub.store.output_folder import ReportFolder, read_figures
 from soup_hub.store.results import Scope
 from soup_hub.studies.members import (
     CURVE_COLUMNS,
@@ -37,7 +39,6 @@ from soup_hub.studies.members import (
     measure_group,
     pick,
 )
-from soup_hub.studies.report_folder import REPORT, ReportFolder, read_figures
 from soup_hub.studies.subsets import DEFAULT_SIZES
 
 log = logging.getLogger("soup_hub")

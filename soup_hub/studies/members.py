@@ -52,7 +52,7 @@ def best_snapshot(leg: Sequence[Ingredient]) -> Ingredient:
 
     def rank_key(model: Ingredient) -> tuple[float, float]:
         snapshot = snapshot_of(model)
-        return snapshot.merit if snapshot else (0, 0)
+        return snapshot.rank_key if snapshot else (0, 0)
 
     return max(reversed(leg), key=rank_key)
 

@@ -16,13 +16,14 @@ from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.report.wording import Table, score_name, split_caption
 from soup_hub.scoring.assessment import least_trusted
+from soup_hub.store.files import REPORT
+from soup_hub.store.output_folder import slug
 from soup_hub.studies import summaries
 from soup_hub.studies.csv_files import write_csv_files
 from soup_hub.studies.experiments import Setup
 from soup_hub.studies.interpolation import barrier_table
 from soup_hub.studies.members import curve_table, draw_groups
 from soup_hub.studies.plans import Plan
-from soup_hub.studies.report_folder import REPORT, slug
 from soup_hub.studies.study_results import DDWA_SOUP, EnsembleComparison, Pair, RankTest, SoupComparison, strategy_names
 
 

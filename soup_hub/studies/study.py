@@ -12,13 +12,13 @@ from soup_hub.report.description import Description
 from soup_hub.report.frames import Frames
 from soup_hub.report.result import Result
 from soup_hub.report.wording import Table, split_caption
+from soup_hub.store.output_folder import ReportFolder, read_figures
 from soup_hub.studies import summaries
 from soup_hub.studies.csv_files import study_frames
 from soup_hub.studies.experiments import Experiment, check_runnable, expand, naming
 from soup_hub.studies.interpolation import barrier_table
 from soup_hub.studies.members import curve_table
 from soup_hub.studies.plans import Soups, read_plan
-from soup_hub.studies.report_folder import ReportFolder, read_figures
 from soup_hub.studies.reporting import describe_study, write_report
 from soup_hub.studies.strategies import compare_strategies
 from soup_hub.studies.study_results import (

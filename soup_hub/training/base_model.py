@@ -28,7 +28,7 @@ from soup_hub.models.building import (
     with_channels,
 )
 from soup_hub.models.encoder import left_random, load_encoder, under_timm_names
-from soup_hub.models.weights import check_finite, file_digest
+from soup_hub.models.weights import check_finite
 from soup_hub.options.shared import Source, sides
 from soup_hub.options.training import TrainOptions
 from soup_hub.sources.checkpoint_flags import GivenSettings, Provenance, as_flag, fields_of
@@ -38,6 +38,7 @@ from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.sources.loading import open_model
 from soup_hub.sources.locations import LocalAddress, has_timm_config, own_weights, parse_source
 from soup_hub.store.config import NEW_VOLUME_RULES, ModelConfig, Preprocessing
+from soup_hub.store.disk import file_digest
 
 log = logging.getLogger("soup_hub")
 

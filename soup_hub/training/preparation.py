@@ -18,11 +18,10 @@ from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
 from soup_hub.scoring.site_effects import predictive_site
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.store.base import versions
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.disk import is_utf8
 from soup_hub.store.licenses import license_id
-from soup_hub.store.runs import BaseTerms, RunRecord, TrainSettings
+from soup_hub.store.runs import BaseTerms, RunRecord, TrainSettings, versions
 from soup_hub.tasks import task_of
 from soup_hub.tasks.contrastive import Contrastive, read_ages
 from soup_hub.tasks.task import Objective

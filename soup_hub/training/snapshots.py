@@ -12,7 +12,6 @@ from soup_hub.processes import on_main
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.store.runs import PROBE, RunRecord, TrainSettings
 from soup_hub.tasks import task_of
-from soup_hub.training.damage import lost_snapshots
 from soup_hub.training.loop import Diverged, Progress, Trainer
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import CachedFeatures
@@ -31,7 +30,7 @@ def take_snapshots(
     config = job.config.model_copy(update={"license": record.license})
     if accelerator.log_with:
         accelerator.init_trackers("soup_hub", config={key: str(value) for key, value in settings.model_dump().items()})
-    planned, lost = list(stages(settings)), on_main(lambda: lost_snapshots(folder, record))
+    planned, lost = list(stages(settings)), on_main(lambda: folder.lost_snapshots(record))
     listed = {snapshot.name for snapshot in record.snapshots}
     again, new = [stage for stage in planned if stage.name in lost], [s for s in planned if s.name not in listed]
     if not again and not new:

@@ -10,7 +10,7 @@ from soup_hub.data.open_data import read_cohort
 from soup_hub.data.unlabelled import open_unlabelled
 from soup_hub.errors import SoupError
 from soup_hub.options.data import ReadingOptions
-from soup_hub.studies.report_folder import ReportFolder
+from soup_hub.store.output_folder import ReportFolder
 from tests.data.samples import by_name, labels_by_name, read_quietly, write
 
 CLEAN = {"stroma/a.png": "stroma", "tumor/a.png": "tumor"}

@@ -7,7 +7,8 @@ import torch
 from safetensors import safe_open
 
 from soup_hub.errors import SoupError
-from soup_hub.models.weights import check_finite, file_digest, read_safetensors, read_shapes, write_safetensors
+from soup_hub.models.weights import check_finite, read_safetensors, read_shapes, write_safetensors
+from soup_hub.store.disk import file_digest
 
 
 def test_digest_is_sha256(tmp_path):

@@ -13,7 +13,7 @@ from safetensors.torch import save
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.data.origins import Origin
-from soup_hub.publishing.terms import check_may_be_public, choose_terms, terms_of
+from soup_hub.publishing.terms import check_may_be_public, choose_terms
 from soup_hub.sources.loading import open_model
 from soup_hub.store.licenses import forbids_derivatives, license_id
 from soup_hub.store.runs import BaseTerms
@@ -196,22 +196,6 @@ def test_a_card_that_the_hub_refuses_is_found_before_the_work(data, run, old, tm
         soup_hub.brew(run, data, soup, push_to_hub="me/a")
 
 
-@pytest.mark.parametrize(
-    ("known", "hub_id", "pretrained", "expected"),
-    [
-        (["mit"], None, True, (None, False)),
-        (["mit"], "lab/tiles", True, ("mit", False)),
-        (["apache-2.0", "mit"], None, True, ("mit", True)),
-        (["mit"], None, False, ("mit", True)),
-    ],
-)
-def test_what_format_1_meant(known, hub_id, pretrained, expected):
-    record = samples.run_record(format_version=1, license="mit", known_licenses=known, base_model=None)
-    settings = samples.change(record.settings, pretrained=pretrained)
-    terms = terms_of(samples.change(record, settings=settings, data=samples.data_record(hub_id=hub_id)))
-    assert (terms.license, terms.license_given) == expected
-
-
 @pytest.mark.parametrize("name", ["run", "soup"])
 def test_a_licence_that_format_1_inherited_for_local_data_is_not_pushed(name, tmp_path, hub, caplog):
     shutil.unpack_archive(Path(__file__).parents[1] / "stored" / "format-1.zip", tmp_path)
@@ -231,7 +215,6 @@ def test_a_licence_that_format_1_inherited_for_local_data_is_not_pushed(name, tm
     pushed = hub.files("me/a")
     assert (stated(before), stated(pushed), local(folder)) == (("apache-2.0",) * 3, (None,) * 3, before)
     assert "--license states one" in caplog.text
-    assert json.loads(pushed[f"{name}.json"]).keys() == json.loads(before[f"{name}.json"]).keys()
     if name == "soup":
         assert json.loads(pushed["soup.json"])["config_digest"] == hashlib.sha256(pushed["config.json"]).hexdigest()
     for license in ("apache-2.0", None):

@@ -148,8 +148,10 @@ def candidate(rank, repo=None, coefficient=None):
         commit=str(rank % 10) * 40 if repo else None,
         digest="a" * 64,
         accuracy=0.9 - rank / 100,
+        score=0.9 - rank / 100,
         diversity=rank / 50,
         accuracy_rank=rank,
+        score_rank=rank,
         diversity_rank=4,
         front=1,
         rank=rank,
@@ -188,7 +190,7 @@ def soup_record(labels=LABELS, **fields):
         best_single="me/a@cycle-001",
         batchnorm="refresh",
         trials=[
-            Trial(size=size, batchnorm=kind, accuracy=accuracy, loss=0.3)
+            Trial(size=size, batchnorm=kind, accuracy=accuracy, loss=0.3, score=accuracy)
             for size, kind, accuracy in [(1, "average", 0.89), (2, "average", 0.9), (2, "refresh", 0.91)]
         ],
         ensemble_by_size=(0.89, 0.92, 0.915),
@@ -235,9 +237,20 @@ def run_record(**fields):
         processes=1,
     )
     start = Snapshot(
-        name="start", leg="", cycle=0, digest="a" * 64, epoch=2, rate=None, train_loss=None, accuracy=0.5, loss=1.1
+        name="start",
+        leg="",
+        cycle=0,
+        digest="a" * 64,
+        epoch=2,
+        rate=None,
+        train_loss=None,
+        accuracy=0.5,
+        loss=1.1,
+        score=0.5,
     )
-    cycle = change(start, name="cycle-001", cycle=1, epoch=5, rate=1e-5, train_loss=0.4, accuracy=0.875, loss=0.45)
+    cycle = change(
+        start, name="cycle-001", cycle=1, epoch=5, rate=1e-5, train_loss=0.4, accuracy=0.875, loss=0.45, score=0.875
+    )
     base = RunRecord(
         id="run",
         architecture="test_resnet",

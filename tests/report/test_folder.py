@@ -2,7 +2,7 @@ import pytest
 
 from soup_hub.errors import SoupError
 from soup_hub.report.study_figures import alike_spans
-from soup_hub.studies.report_folder import ReportFolder
+from soup_hub.store.output_folder import ReportFolder
 from soup_hub.studies.strategies import spread_sizes
 
 

@@ -12,16 +12,16 @@ from PIL import Image
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.commands.brew import Soup
+from soup_hub.brewing.writing import Soup
 from soup_hub.commands.cross_validate import CrossValidation
 from soup_hub.commands.demo import Demo
 from soup_hub.commands.predict import Predictions
-from soup_hub.commands.train import Run
 from soup_hub.report import soup_description
 from soup_hub.report.result import Result
 from soup_hub.store.results import Threshold
 from soup_hub.store.shown import RESULTS
 from soup_hub.store.soups import Candidate
+from soup_hub.training.running import Run
 from tests.report import samples
 from tests.report.pages import figures, page, tables, warnings
 from tests.support import files

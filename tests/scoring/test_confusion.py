@@ -1,15 +1,11 @@
 import json
 import tracemalloc
-import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from soup_hub.store.files import dump_record, parse_record
 from soup_hub.store.results import SPARSE, Metrics
-from soup_hub.store.soups import SoupRecord
 from soup_hub.tasks.classification import CLASSIFICATION
 
 
@@ -24,12 +20,6 @@ def test_a_dump_is_dense_unless_asked_and_both_forms_are_read(metrics):
     assert dense.pop("confusion") == [[2, 0, 0], [0, 0, 0], [0, 1, 1]]
     assert sparse.pop("sparse_confusion") == [{"0": 2}, {}, {"1": 1, "2": 1}]
     assert dense == sparse
-
-
-def test_a_soup_of_format_1_is_written_back_as_it_was():
-    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / "format-1.zip") as archive:
-        stored = archive.read("soup/soup.json")
-    assert json.loads(dump_record(parse_record(SoupRecord, stored))) == json.loads(stored)
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_resuming_trains_only_what_is_missing(tmp_path, stages, monkeypatch, cap
 
     stages.clear()
     with monkeypatch.context() as patch:
-        patch.delattr(workspace, "train")
+        patch.delattr(workspace, "train_prepared")
         moved = shutil.move(tmp_path / "digits", tmp_path / "moved")
         with pytest.raises(SystemExit, match="0"):
             main(["study", str(tmp_path / "plan.yaml"), "--output", str(tmp_path / "out"), f"--data=digits={moved}"])

@@ -17,7 +17,7 @@ from soup_hub.data.splits.cutting import Assignment, assign_splits
 from soup_hub.data.splits.histories import History, history_of
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import SplitSpec
-from soup_hub.store.hashes import NO_HASHES, Hashes
+from soup_hub.store.files import NO_HASHES, Hashes
 
 log = logging.getLogger("soup_hub")
 

@@ -14,7 +14,7 @@ from soup_hub.data.naming import TEST, TRAIN, VALIDATION, fold, is_placeholder
 from soup_hub.data.splits.balancing import Codes, deal, scramble
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import SplitSpec
-from soup_hub.store.hashes import NO_HASHES, Hashes
+from soup_hub.store.files import NO_HASHES, Hashes
 
 logger = logging.getLogger("soup_hub")
 

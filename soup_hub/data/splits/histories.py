@@ -19,7 +19,7 @@ from soup_hub.data.origins import Origin
 from soup_hub.data.roles.private_names import real_split_name, with_real_names
 from soup_hub.data.splits.cutting import Assignment, assign_splits, without_validation
 from soup_hub.errors import SoupError
-from soup_hub.store.hashes import NO_HASHES, Hashes, StoredHashes
+from soup_hub.store.files import NO_HASHES, Hashes, StoredHashes
 from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
 

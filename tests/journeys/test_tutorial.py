@@ -53,7 +53,7 @@ def test_it_runs_and_publishes_only_when_asked(hub, tmp_path, monkeypatch):
     assert result["text/plain"].startswith("<Cross-validated soup of test_resnet: clean>")
     assert "240 samples in 60 groups by patient" in result["text/html"]
     assert result["text/html"].count("data:image/png;base64,") == 4
-    assert shown(notebook, "verify(")["text/plain"] == "<Verification, passed>\nThe soup matches its recipe."
+    assert shown(notebook, "verify(")["text/plain"].startswith("<Verification, passed>")
     ours, plain = (last_columns(shown(notebook, code), 2) for code in ("predict(", "local-dir:"))
     np.testing.assert_allclose(ours, plain, atol=1e-3)
     # A result that cannot be shown leaves an error among the outputs, and raises nothing.

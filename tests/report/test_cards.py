@@ -206,9 +206,10 @@ def test_test_sites_are_counted_and_not_named():
 
 @pytest.mark.parametrize("batchnorm", ["average", "refresh"])
 def test_a_refresh_does_not_pass_for_a_gain_from_averaging(batchnorm):
-    assert ("a gain may be due to it" in card_of(batchnorm=batchnorm, earlier_intervals=True)) == (
-        batchnorm == "refresh"
-    )
+    assert (
+        "a gain may be due to it"
+        in card_of(batchnorm=batchnorm, earlier_intervals=True, only_soup_refreshed=batchnorm == "refresh")
+    ) == (batchnorm == "refresh")
     assert "a gain may be due to it" not in card_of(batchnorm=batchnorm)
 
 

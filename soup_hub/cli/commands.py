@@ -1,8 +1,8 @@
 """Each command calls its function and prints the result."""
 
 import logging
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,41 +39,43 @@ def _printing() -> Any:
     return import_module("soup_hub.cli.printing")
 
 
-@_command(DemoOptions)
-def demo(verbose: _Verbose = False, **keywords: Any) -> None:
-    _printing().show(soup_hub.demo(**keywords), keywords, verbose)
+def _plain_command(name: str, options: Callable[..., Any]) -> None:
+    def command(verbose: _Verbose = False, **keywords: Any) -> None:
+        _printing().show(getattr(soup_hub, name)(**keywords), keywords, verbose)
+
+    command.__name__ = name
+    _command(options)(command)
 
 
-@_command(InspectOptions)
-def inspect(verbose: _Verbose = False, **keywords: Any) -> None:
-    _printing().show(soup_hub.inspect(**keywords), keywords, verbose)
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
+        raise
+
+
+_plain_command("demo", DemoOptions)
+_plain_command("inspect", InspectOptions)
 
 
 @_command(TrainOptions)
 def train(verbose: _Verbose = False, **keywords: Any) -> None:
     from huggingface_hub.utils import disable_progress_bars
 
-    try:
-        # The bars of uploads in the background would break up the training's own.
-        with disable_progress_bars() if keywords.get("push_to_hub") else nullcontext():
-            _printing().show(soup_hub.train(**keywords), keywords, verbose)
-    except KeyboardInterrupt:
-        logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
-        raise
+    # The bars of uploads in the background would break up the training's own.
+    with _resumable(), disable_progress_bars() if keywords.get("push_to_hub") else nullcontext():
+        _printing().show(soup_hub.train(**keywords), keywords, verbose)
 
 
-@_command(BrewOptions)
-def brew(verbose: _Verbose = False, **keywords: Any) -> None:
-    _printing().show(soup_hub.brew(**keywords), keywords, verbose)
+_plain_command("brew", BrewOptions)
 
 
 @_command(CrossValidateOptions)
 def cross_validate(as_json: _Json = False, verbose: _Verbose = False, **keywords: Any) -> None:
-    try:
+    with _resumable():
         result = soup_hub.cross_validate(**keywords)
-    except KeyboardInterrupt:
-        logging.getLogger("soup_hub").warning("Interrupted. The same command goes on from the last snapshot.")
-        raise
     if as_json:
         _printing().show_pooled_json(result)
     else:
@@ -118,19 +120,9 @@ def verify(verbose: _Verbose = False, **keywords: Any) -> None:
     raise typer.Exit(0 if verification.ok else 1)
 
 
-@_command(BasinOptions)
-def basin(verbose: _Verbose = False, **keywords: Any) -> None:
-    _printing().show(soup_hub.basin(**keywords), keywords, verbose)
-
-
-@_command(EnsembleOptions)
-def ensemble(verbose: _Verbose = False, **keywords: Any) -> None:
-    _printing().show(soup_hub.ensemble(**keywords), keywords, verbose)
-
-
-@_command(StudyOptions)
-def study(verbose: _Verbose = False, **keywords: Any) -> None:
-    _printing().show(soup_hub.study(**keywords), keywords, verbose)
+_plain_command("basin", BasinOptions)
+_plain_command("ensemble", EnsembleOptions)
+_plain_command("study", StudyOptions)
 
 
 def _is_model(text: str) -> bool:

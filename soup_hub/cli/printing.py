@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from soup_hub.cli import is_main
 from soup_hub.report import caveats
+from soup_hub.report.describing import describe_evaluation
 from soup_hub.report.result import Result
-from soup_hub.report.soup_description import describe_evaluation
 from soup_hub.report.terminal import as_lines
 from soup_hub.report.text import one_line
 from soup_hub.store.results import Evaluation

@@ -3,26 +3,24 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
+from huggingface_hub.repocard_data import EvalResult, model_index_to_eval_results
 from markdown_it.token import Token
 
-from soup_hub.report import caveats, folds, statements, wording
-from soup_hub.report import clinical_tables as clinical
-from soup_hub.report.additions import own_block
-from soup_hub.report.description import Block, Statement, present
+from soup_hub.report import caveats, class_tables, statements, tables, wording
+from soup_hub.report.card_file import MARKDOWN, load_metadata, own_block, split_card, unicode_text
+from soup_hub.report.describing import describe_soup
+from soup_hub.report.description import Block, Statement, Table, present
 from soup_hub.report.metadata import soup_metadata
-from soup_hub.report.numbers import UNDEFINED
-from soup_hub.report.parsing import FIGURE, MARKDOWN, eval_results, load_metadata, split_card, unicode_text
-from soup_hub.report.soup_description import describe_soup
 from soup_hub.report.text import one_line
-from soup_hub.report.wording import Table
+from soup_hub.report.wording import UNDEFINED
 from soup_hub.store.soups import SoupRecord
 
-_FACT = re.compile(
-    rf"\b(?:not? (?:\w+ )?)?(?:clean|leaked|unverified|optimistic|gain|loss|verdict(?!:))\b|{FIGURE.pattern}"
-)
+# Neither a part of a name, such as F1 or cycle-003, nor the level of the intervals.
+_FIGURE = r"(?<![\w.])(?<![^\W\d]-)(?!95%)(?:(?<!%)[-+\u2212])?\d+(?:,\d{3})*(?:\.\d+)?"
+_FACT = re.compile(rf"\b(?:not? (?:\w+ )?)?(?:clean|leaked|unverified|optimistic|gain|loss|verdict(?!:))\b|{_FIGURE}")
 _THRESHOLD_IN_CODE = re.compile(r"^threshold = ([\d.e-]+)", re.MULTILINE)
-
 Rows = list[list[str]]
 
 
@@ -33,13 +31,13 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
     """
     card = unicode_text(card)
     body = own_block(card)
-    paragraphs, tables = _read(body)
+    paragraphs, grids = _read(body)
 
     def missing(blocks: Sequence[Block]) -> Iterator[str]:
         for block in blocks:
             if isinstance(block, tuple):
                 width = len(block[0]) - (block[0][-1] == "Coefficient" and not recipe_holds)
-                yield from min((list(_table_mismatches(each, block, width)) for each in tables or [[[]]]), key=len)
+                yield from min((list(_table_mismatches(each, block, width)) for each in grids or [[[]]]), key=len)
             elif isinstance(block, Statement) and not any(_states(text, block) for text in paragraphs):
                 yield f"what it says of {block.topic}"
 
@@ -51,27 +49,31 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
 
 
 def _earlier_card(record: SoupRecord) -> list[Block]:
-    """What the cards of 0.1.0 and 0.2.0 state."""
+    """What a card from before the marked block states. The record's facts say what it could not yet."""
     evaluation, made = record.evaluation, record.cross_validation
-    blocks = present(
+    blocks: list[Block | None] = [
         statements.comparison(evaluation),
-        statements.scope(evaluation),
-        wording.difference_rows(evaluation),
-        wording.class_rows(evaluation.model),
-        wording.cost_rows(record),
-        *((folds.fold_rows(record), folds.recipe_rows(record)) if made else (_earlier_ranking(record),)),
-        None if made else statements.selection(record),
-    )
+        statements.scored_on(evaluation),
+        tables.difference_rows(evaluation),
+        class_tables.class_rows(evaluation.model),
+        tables.cost_rows(record),
+    ]
+    if made:
+        blocks += [tables.fold_rows(record, made), tables.recipe_rows(record)]
+    else:
+        blocks += [_earlier_ranking(record), statements.selection(record)]
     for each in filter(None, (evaluation, made.test if made else None)):
-        blocks += present(wording.metric_rows(each, recall=True), clinical.overall_rows(each))
-        blocks += clinical.finding_tables(each)
+        blocks += [tables.metric_rows(each, recall=True), class_tables.overall_rows(each)]
+        blocks += class_tables.finding_tables(each)
     if record.earlier_intervals:
-        return blocks
-    own = (folds.procedure, folds.final, folds.spread, folds.test, folds.temperature)
-    return blocks + present(
+        return present(*blocks)
+    if made:
+        blocks += [statements.procedure(made), statements.final_test(made)]
+        blocks += [statements.final_model(record, made), statements.fold_spread(record, made)]
+    return present(
+        *blocks,
         *(each(evaluation) for each in (statements.baseline, statements.finding, statements.diagnoses)),
-        *(each(record) for each in (statements.prevalence, statements.probe, *(own if made else ()))),
-        None if made else statements.temperature(record),
+        *(each(record) for each in (statements.prevalence, statements.probe, statements.temperature)),
         statements.threshold(record.threshold, bool(evaluation.clinical and evaluation.clinical.by_fold)),
         *(caveats.of_soup(record) if record.has_caveats else ()),
     )
@@ -79,14 +81,14 @@ def _earlier_card(record: SoupRecord) -> list[Block]:
 
 def _earlier_ranking(record: SoupRecord) -> Table:
     usable, metric = [item for item in record.candidates if item.rejection is None], record.settings.select_by
-    header, rows = wording.ranking_rows(usable, "Ingredient", metric)
+    header, rows = tables.ranking_rows(usable, "Ingredient", metric)
     return ["Rank", *header[:-1], "Coefficient"], [
         [
             str(item.rank or UNDEFINED),
             item.name,
             wording.score(item.score, metric),
             *row[2:-1],
-            wording.coefficient(item),
+            tables.coefficient(item),
         ]
         for item, row in zip(usable, rows, strict=True)
     ]
@@ -95,7 +97,7 @@ def _earlier_ranking(record: SoupRecord) -> Table:
 def _metadata_mismatches(stated: dict, recorded: dict) -> Iterator[str]:
     def results(metadata: dict) -> Iterator[tuple[tuple[str | None, ...], object]]:
         """Each name ends with its caveats, in brackets."""
-        for each in eval_results(metadata.get("model-index")):
+        for each in _eval_results(metadata.get("model-index")):
             key = each.metric_type, each.dataset_type, each.dataset_config, each.dataset_split
             yield key, (each.metric_value, str(each.metric_name).rpartition(" (")[2])
 
@@ -140,17 +142,17 @@ def _facts(text: str) -> list[str]:
 def _read(markdown: str) -> tuple[list[str], list[Rows]]:
     """The paragraphs, and the tables' cells."""
     paragraphs: list[str] = []
-    tables: list[Rows] = []
+    grids: list[Rows] = []
     for token, following in pairwise(MARKDOWN.parse(markdown)):
         if token.type == "table_open":
-            tables.append([])
+            grids.append([])
         elif token.type == "tr_open":
-            tables[-1].append([])
+            grids[-1].append([])
         elif token.type in ("th_open", "td_open"):
-            tables[-1][-1].append(_shown(following))
+            grids[-1][-1].append(_shown(following))
         elif following.type == "inline":
             paragraphs.append(_shown(following))
-    return paragraphs, tables
+    return paragraphs, grids
 
 
 def _shown(inline: Token) -> str:
@@ -165,3 +167,11 @@ def _shown(inline: Token) -> str:
 
 def _plain(text: str) -> str:
     return " ".join(one_line(text).lower().split())
+
+
+def _eval_results(model_index: Any) -> list[EvalResult]:
+    """Empty if the `model-index` is malformed."""
+    try:
+        return model_index_to_eval_results(model_index)[1]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return []

@@ -1,4 +1,7 @@
-"""The model cards of runs and soups. `repo` is where a card will be read, or None for its own folder."""
+"""The model cards of runs and soups, with the code and the commands that they tell their reader to run.
+
+`repo` is where a card will be read, or None for its own folder.
+"""
 
 import shlex
 from pathlib import Path
@@ -6,20 +9,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from soup_hub.data.roles.patients import FROM_FILE_NAME
 from soup_hub.errors import first_few
-from soup_hub.report import clinical_tables as clinical
-from soup_hub.report import statements, wording
-from soup_hub.report.additions import keep_additions
-from soup_hub.report.card_file import write_card
+from soup_hub.report import class_tables, statements, wording
+from soup_hub.report.card_file import keep_additions, write_card
+from soup_hub.report.describing import describe_run, describe_soup
+from soup_hub.report.markdown import render
 from soup_hub.report.metadata import run_metadata, soup_metadata
-from soup_hub.report.run_description import describe_run
-from soup_hub.report.snippet import data_flags, usage_snippet
-from soup_hub.report.soup_description import describe_soup
-from soup_hub.report.templates import render
 from soup_hub.report.text import Verbatim
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.results import Evaluation
-from soup_hub.store.runs import RunRecord
+from soup_hub.store.results import Evaluation, Threshold
+from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
 
 _MOST_NAMED = 10  # classes
@@ -100,8 +100,7 @@ def draw_evaluation(
 ) -> tuple[str, ...]:
     """The plots of (N, C) probabilities, which are `balanced` if they assume equally common classes; by file name."""
     # Imported here because training writes a card at each snapshot, and needs neither Matplotlib nor scikit-learn.
-    from soup_hub.report.class_figures import confusion_figure
-    from soup_hub.report.curve_figures import precision_recall_figure, reliability_figure, roc_figure
+    from soup_hub.report.class_figures import confusion_figure, precision_recall_figure, reliability_figure, roc_figure
 
     names = ("confusion.png", "roc.png", "precision-recall.png", "reliability.png")
     confusion, roc, precision_recall, reliability = (folder / name for name in names)
@@ -112,7 +111,7 @@ def draw_evaluation(
         decisions = {rule: each.findings[0] for rule, each in rules.items() if each}
     scored = probabilities, labels, label_names
     title = "Confusion matrix\n" + wording.decision_caption(evaluation, "\n")
-    confusion_figure(confusion, clinical.reported_confusion(evaluation), label_names, title)
+    confusion_figure(confusion, class_tables.reported_confusion(evaluation), label_names, title)
     roc_figure(roc, *scored, f"ROC curves\n{caption}", positive, decisions)
     precision_recall_figure(precision_recall, *scored, f"Precision against recall\n{caption}", positive, decisions)
     reliability_figure(reliability, *scored, f"Reliability\n{caption}", positive, balanced)
@@ -120,7 +119,7 @@ def draw_evaluation(
 
 
 def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
-    from soup_hub.report.selection_figures import diversity_figure, size_figure
+    from soup_hub.report.figures import diversity_figure, size_figure
 
     names = ("diversity.png", "soup-size.png")
     diversity, size = (folder / name for name in names)
@@ -152,3 +151,43 @@ def _task(config: ModelConfig) -> str:
     kind = "3D scans" if len(config.preprocessing.input_size) == 4 else "images"
     names = f": {first_few(config.label_names, _MOST_NAMED)}" if config.label_names else ""
     return f"sorts {kind} into {config.num_classes:,} classes{names}"
+
+
+def usage_snippet(
+    config: ModelConfig, repo: str | None = None, *, encoder: bool = False, threshold: Threshold | None = None
+) -> str:
+    """Python that prepares one file as training did, and prints its label, or an encoder's features."""
+    preprocessing = config.preprocessing
+    scale = preprocessing.intensity_scale
+    return render(
+        "snippet.py.jinja",
+        model=Verbatim(f'"hf-hub:{repo}"' if repo else '"local-dir:."'),
+        volume=len(preprocessing.input_size) == 4,
+        grid=preprocessing.voxel_size and Verbatim(f"{preprocessing.input_size[1:]}, {preprocessing.voxel_size}"),
+        whole=preprocessing.volume_fit == "whole",
+        clipped=preprocessing.volume_normalization == "clipped z-score",
+        grey=preprocessing.input_size[0] == 1,
+        integer_scale=scale.integer,
+        float_scale=scale.floating,
+        named=config.label_names is not None,
+        encoder=encoder,
+        threshold=threshold and Verbatim(repr(threshold.value)),
+        finding=threshold and (config.label_names or ()).index(threshold.positive),
+        double=Verbatim(".double()" if threshold else ""),  # a threshold may lie closer to 1 than float32 can tell
+    )
+
+
+def data_flags(data: DataRecord) -> list[str]:
+    """The flags that read the data and cut it as it was cut here, which matters where the hashes were not pushed."""
+    flags = ["--dataset", data.hub_id or "DATA"]
+    if data.config_name:
+        flags += ["--dataset-config", data.config_name]
+    if data.roles.group_pattern:
+        flags += ["--group-pattern", data.roles.group_pattern]
+    elif data.group_column == FROM_FILE_NAME:  # a public repo withholds the pattern
+        flags += ["--group-pattern", "REGEX"]
+    elif data.group_column or data.groups_declined:
+        flags += ["--group-column", data.group_column or "none"]
+    if data.split.seed:
+        flags += ["--split-seed", str(data.split.seed)]
+    return flags

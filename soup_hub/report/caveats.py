@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from soup_hub.errors import first_few
 from soup_hub.report.description import Statement
-from soup_hub.report.numbers import percent, plural
-from soup_hub.report.statements import baseline, scope
-from soup_hub.report.wording import BY_IMAGE, estimate, group_noun, score, score_name, score_of
+from soup_hub.report.statements import baseline, scored_on
+from soup_hub.report.wording import BY_IMAGE, estimate, group_noun, percent, plural, score, score_name, score_of
 from soup_hub.store.results import Evaluation, Scope
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
@@ -49,7 +48,7 @@ def of_run(record: RunRecord) -> list[Statement]:
 def of_scope(scored: Scope) -> list[Statement]:
     """The sentence on what was scored, if it holds a reason to doubt the figures."""
     flaws = scored.status != "clean", scored.group_column is None, scored.used_for_selection, scored.missing_classes
-    return [scope(scored)] if any(flaws) else []
+    return [scored_on(scored)] if any(flaws) else []
 
 
 def by_image(group_column: str | None) -> list[str]:

@@ -1,17 +1,27 @@
-"""The confusion matrix of one classifier on one split."""
+"""The figures that need classes: the confusion matrix, and curves of (N, C) probabilities against (N,) labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.ticker import PercentFormatter
-from numpy.typing import ArrayLike
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike, NDArray
+from sklearn.metrics import precision_recall_curve, roc_curve
 
-from soup_hub.report.canvas import canvas, short_labels
+from soup_hub.metrics.curves import average_precision, roc_auc
+from soup_hub.report.figures import canvas, short_labels
+from soup_hub.report.wording import decimal
+from soup_hub.store.results import Finding
+from soup_hub.tasks.classification import CLASSIFICATION
 
 _MOST_COUNTED = 20  # classes whose cells have room for a number
 _MOST_NAMED = 120  # classes whose rows have room for a name
+_MOST_CURVES = 10  # as many as there are distinct colours
+_BINS = 10
+Curve = tuple[NDArray, NDArray, float]  # x, y and the area
 
 
 def confusion_figure(
@@ -51,3 +61,130 @@ def confusion_figure(
             for row, column in zip(*np.nonzero(counts), strict=True):
                 colour = "white" if shares[row, column] > 0.55 else "black"
                 axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=size)
+
+
+def roc_figure(
+    path: Path,
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    label_names: Sequence[str],
+    title: str = "ROC curves",
+    positive: str | None = None,
+    decisions: Mapping[str, Finding] | None = None,
+) -> None:
+    """Each class against the rest, or the `positive` one alone, with the points that its `decisions` reach."""
+
+    def curve(has: NDArray, scores: NDArray) -> Curve:
+        false, true, _ = roc_curve(has, scores)
+        return false, true, float(roc_auc(scores, has))
+
+    points = {
+        rule: (1 - each.specificity, each.sensitivity)
+        for rule, each in (decisions or {}).items()
+        if each.specificity is not None and each.sensitivity is not None
+    }
+    with _curves(path, probabilities, labels, label_names, positive, curve, "ROC-AUC", points) as axes:
+        axes.plot([0, 1], [0, 1], ":", color="0.5", linewidth=1)
+        axes.set(xlabel="False positive rate (1 - specificity)", ylabel="Sensitivity", title=title)
+
+
+def precision_recall_figure(
+    path: Path,
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    label_names: Sequence[str],
+    title: str = "Precision against recall",
+    positive: str | None = None,
+    decisions: Mapping[str, Finding] | None = None,
+) -> None:
+    """As `roc_figure`. Each curve ends at its class's prevalence, which is what chance gives."""
+
+    def curve(has: NDArray, scores: NDArray) -> Curve:
+        precision, recall, _ = precision_recall_curve(has, scores, drop_intermediate=True)
+        area, _ = average_precision(scores, has, np.arange(len(has)))
+        return recall.repeat(2)[1:-1], precision.repeat(2)[:-2], area  # steps, whose area is the average precision
+
+    points = {
+        rule: (each.sensitivity, each.ppv)
+        for rule, each in (decisions or {}).items()
+        if each.sensitivity is not None and each.ppv is not None
+    }
+    with _curves(path, probabilities, labels, label_names, positive, curve, "average precision", points) as axes:
+        axes.set(xlabel="Recall (sensitivity)", ylabel="Precision (PPV), at this split's prevalence", title=title)
+
+
+@contextmanager
+def _curves(
+    path: Path,
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    label_names: Sequence[str],
+    positive: str | None,
+    curve: Callable[[NDArray, NDArray], Curve],
+    area: str,
+    points: Mapping[str, tuple[float, float]],
+) -> Iterator[Axes]:
+    """Of many classes, the weakest are named."""
+    scores, truth, names = np.asarray(probabilities), np.asarray(labels), short_labels(label_names)
+    present = np.unique(truth).tolist()
+    drawn = [index for index in present if present[1:] and positive in (None, label_names[index])]
+    curves = {index: curve(truth == index, scores[:, index]) for index in drawn}
+    named = drawn if len(drawn) <= _MOST_CURVES else sorted(drawn, key=lambda index: curves[index][2])[:5]
+    rest = [index for index in drawn if index not in named]
+    missing = [name for index, name in enumerate(names) if index not in present]
+    with canvas(path, 6.8 + 0.07 * max(map(len, names)), 4.8) as figure:
+        axes = figure.subplots()
+        legend = [(axes.plot(*curves[i][:2], zorder=3)[0], f"{names[i]} ({decimal(curves[i][2])})") for i in named]
+        if rest:
+            lines = [axes.plot(*curves[index][:2], color="0.8", linewidth=0.6)[0] for index in rest]
+            legend.append((lines[0], f"{len(rest)} other classes"))
+        for (rule, point), style in zip(points.items(), ("ko", "rx"), strict=False):
+            legend.append((axes.plot(*point, style, zorder=4, markersize=8, markeredgewidth=2)[0], rule))
+        notes = [f"{name} (missing)" for name in missing] if len(missing) <= 4 else [f"{len(missing)} classes missing"]
+        legend += [(axes.plot([], [], linestyle="none")[0], note) for note in notes]
+        if not drawn:
+            axes.text(0.5, 0.5, "No curve: the split holds one class", ha="center", backgroundcolor="white")
+        if legend:
+            heading = f"{'Weakest classes' if rest else 'Class'}\n({area})"
+            axes.legend(*zip(*legend, strict=True), title=heading, loc="center left", bbox_to_anchor=(1, 0.5))
+        axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+        axes.grid()
+        yield axes
+
+
+def reliability_figure(
+    path: Path,
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    label_names: Sequence[str],
+    title: str = "Reliability",
+    positive: str | None = None,
+    balanced: bool = False,
+) -> None:
+    """Of the `positive` class, or else the predicted one. `balanced` probabilities get a curve on their own terms."""
+    scores, truth = np.asarray(probabilities), np.asarray(labels)
+    if positive is None:
+        stated, happened = scores.max(axis=1), CLASSIFICATION.correct(scores, truth)
+        xlabel, ylabel = "Probability of the predicted class", "Share that is right"
+    else:
+        index = label_names.index(positive)
+        stated, happened, name = scores[:, index], truth == index, short_labels(label_names)[index]
+        xlabel, ylabel = f"Probability of {name}", f"Share that is {name}"
+    bins = np.linspace(0, 1, _BINS + 1)[1:-1].searchsorted(stated)
+    counts = np.bincount(bins, minlength=_BINS)
+    weightings = {"As scored": np.ones(len(truth))}
+    if balanced and np.ptp(CLASSIFICATION.balancing_weights(truth)):
+        weightings["With classes equally common,\nas the model assumes"] = CLASSIFICATION.balancing_weights(truth)
+    with canvas(path, 5.6, 5.8) as figure:
+        axes, below = figure.subplots(2, sharex=True, height_ratios=[4, 1])
+        for label, weights in weightings.items():
+            total, *sums = (np.bincount(bins, weights * each, _BINS)[counts > 0] for each in (1, stated, happened))
+            (line,) = axes.plot(*(sums / total), linewidth=1, label=label)
+            axes.scatter(*(sums / total), s=8 + 120 * counts[counts > 0] / counts.max(), color=line.get_color())
+        axes.plot([0, 1], [0, 1], ":", color="0.5", linewidth=1, label="Calibrated")
+        axes.set(ylabel=ylabel, title=title, xlim=(-0.03, 1.03), ylim=(-0.04, 1.04))
+        axes.grid()
+        below.bar((np.arange(_BINS) + 0.5) / _BINS, counts, 0.9 / _BINS, color="0.65")
+        below.set(xlabel=xlabel, ylabel="Samples")
+        below.yaxis.set_major_locator(MaxNLocator(3, integer=True))
+        figure.legend(loc="outside lower center", ncols=3)

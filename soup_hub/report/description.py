@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from pathlib import Path
+from typing import Self, TypeVar
 
-from soup_hub.report.wording import Table
 from soup_hub.store.results import Status
+
+Table = tuple[list[str], list[list[str]]]  # header, rows
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,16 @@ class Statement:
 
 @dataclass(frozen=True)
 class Figure:
-    """A picture beside a card."""
+    """A picture beside a card or a report."""
 
     file: str
     title: str
+    draw: Callable[[Path], None] | None = None  # None: it is there already
 
 
 Sentence = str | Statement
 Block = Sentence | Table | Figure
+_Block = TypeVar("_Block", bound=Block)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Description:
         return replace(self, next_step=shlex.join(["soup-hub", *map(str, arguments)]))
 
 
-def present(*blocks: Block | None) -> list[Block]:
+def present(*blocks: _Block | None) -> list[_Block]:
     """Without those that are missing, and tables that have no rows."""
     return [block for block in blocks if block and (not isinstance(block, tuple) or block[1])]
 

@@ -7,7 +7,7 @@ import numpy as np
 from pandas import DataFrame
 
 from soup_hub.metrics.class_metrics import METRICS
-from soup_hub.report.clinical_tables import by_rule, diagnosed
+from soup_hub.report.class_tables import by_rule, diagnosed
 from soup_hub.report.text import encodable
 from soup_hub.store.results import COMPARED_NAMES, Decisions, Evaluation, Finding, Interval, Rules
 from soup_hub.store.runs import RunRecord, Snapshot

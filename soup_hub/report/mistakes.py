@@ -13,8 +13,8 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.data.images.decoding import decode_image
 from soup_hub.data.inputs import EvalSet
 from soup_hub.errors import SoupError
-from soup_hub.report.numbers import percent, plural
-from soup_hub.report.templates import render_html
+from soup_hub.report.markdown import render_html
+from soup_hub.report.wording import percent, plural
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.disk import real_path, write_bytes
 

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from PIL import Image
 
-from soup_hub.report.description import Block, Description, Figure, Sentence, Statement, shortened
-from soup_hub.report.numbers import plural
-from soup_hub.report.templates import render_html
+from soup_hub.report.description import Block, Description, Figure, Sentence, Statement, Table, shortened
+from soup_hub.report.markdown import render_html
 from soup_hub.report.text import one_line
-from soup_hub.report.wording import Table
+from soup_hub.report.wording import plural
 
 _WARNINGS, _HEADLINES = 6, 10  # lines
 _BLOCKS, _ROWS, _COLUMNS = 40, 40, 14

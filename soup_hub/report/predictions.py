@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, first_few
 from soup_hub.report.description import Description
-from soup_hub.report.numbers import decimal, plural
 from soup_hub.report.text import write_csv
+from soup_hub.report.wording import decimal, plural
 from soup_hub.store.disk import real_path
 from soup_hub.store.results import Threshold
 from soup_hub.tasks import task_of

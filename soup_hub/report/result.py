@@ -10,11 +10,10 @@ import numpy as np
 from pandas import Categorical, DataFrame
 
 from soup_hub.errors import SoupError
+from soup_hub.report.describing import describe_evaluation, describe_run, describe_soup
 from soup_hub.report.description import Description
 from soup_hub.report.frames import Frames, evaluation_frames, run_frames, soup_frames
 from soup_hub.report.notebook import as_html, as_text
-from soup_hub.report.run_description import describe_run
-from soup_hub.report.soup_description import describe_evaluation, describe_soup
 from soup_hub.report.text import one_line
 from soup_hub.store.results import Evaluation
 from soup_hub.store.runs import RunRecord

@@ -1,25 +1,90 @@
-"""The sentences about an evaluation, a soup and a data set."""
+"""The sentences about an evaluation, a soup, a cross-validation and a data set."""
 
 from collections.abc import Sequence
+from statistics import fmean, stdev
 
 from soup_hub.errors import first_few
-from soup_hub.report.clinical_tables import diagnosed
+from soup_hub.metrics.class_metrics import metric_name
+from soup_hub.report.class_tables import diagnosed
 from soup_hub.report.description import Statement
-from soup_hub.report.numbers import percent, plural
 from soup_hub.report.wording import (
+    BY_IMAGE,
+    change,
     estimate,
     group_noun,
+    in_points,
+    percent,
+    plural,
     score,
     score_name,
     score_of,
-    score_sentence,
-    split_sentence,
-    verdict_sentence,
+    score_title,
+    span,
 )
-from soup_hub.store.results import Decisions, Evaluation, Scope, SiteEffect, Threshold
-from soup_hub.store.soups import SoupRecord
+from soup_hub.store.results import (
+    OUT_OF_FOLD,
+    Decisions,
+    Evaluation,
+    Scope,
+    SiteEffect,
+    Threshold,
+)
+from soup_hub.store.runs import PROBE
+from soup_hub.store.soups import Folds, SoupRecord
 
 _MOST_NAMED = 10  # classes
+_WAYS = {"retrain": "one more run on all samples", "average": "the average of the folds' soups"}
+
+
+def score_sentence(evaluation: Evaluation) -> str:
+    """The model's score. It is never quoted without its interval, or without what is wrong with it."""
+    model, metric = evaluation.model, evaluation.select_by
+    stated = f"{score_title(metric)} is {score_of(model, metric)}"
+    if interval := model.intervals.get(metric_name(metric)):
+        ends = f"{score(interval.low, metric)} to {score(interval.high, metric)}"
+        return f"{stated} (95% interval {ends}){_caveat(evaluation)}."
+    reason = f"it would mislead with only {_units(evaluation)} (it takes ten)"
+    return f"{stated}{_caveat(evaluation)}, with no interval: {reason}."
+
+
+def comparison(evaluation: Evaluation) -> Statement | None:
+    """Whether the soup beats its best single ingredient, if it has one."""
+    difference, metric = evaluation.versus_best_single, evaluation.select_by
+    if difference is None or evaluation.best_single is None:
+        return None
+    scores = " against ".join(score_of(each, metric) for each in (evaluation.model, evaluation.best_single))
+    gap = f"{scores}, or {change(difference.value, metric)}{' points' if in_points(metric) else ''}"
+    if difference.interval and difference.verdict:
+        verdict = f"{difference.verdict}{_caveat(evaluation)} ({gap}; 95% interval {span(difference)})."
+    elif evaluation.model.intervals:
+        verdict = f"no verdict ({gap}). That is from its card; an interval needs the ingredients."
+    else:
+        verdict = f"no verdict ({gap}), as there is no interval."
+    return Statement("the verdict", f"Compared with its best single ingredient: {verdict}", ("single",))
+
+
+def scored_on(scope: Scope) -> Statement:
+    """What was scored, and every reason to doubt the figures."""
+    where = {"all": "all of the data", OUT_OF_FOLD: "out-of-fold predictions"}.get(
+        scope.split, f"the {scope.split} split"
+    )
+    size = plural(scope.samples, "sample")
+    if scope.group_column is None:
+        sentences = [f"Scored on {where}: {size}, split by image.", BY_IMAGE]
+    else:
+        sentences = [f"Scored on {where}: {size} in {_units(scope)}."]
+    sentences.append(f"The figures are {scope.status}. {scope.status_reason.rstrip('.')}.")
+    if scope.used_for_selection:
+        sentences.append("These samples also chose the model, so the figures are optimistic.")
+    if scope.left_out:
+        left_out = plural(scope.left_out, "sample")
+        sentences.append(f"Left out: {left_out} seen in training or selection, or from a patient who was.")
+    if scope.unlabelled:
+        sentences.append(f"Not scored: {plural(scope.unlabelled, 'unlabelled sample')}.")
+    if scope.missing_classes:
+        sentences.append(f"Classes missing from this split, and so untested: {', '.join(scope.missing_classes)}.")
+    words = scope.split, *([] if scope.group_column else ["by image"]), *scope.missing_classes
+    return Statement("the scored samples", " ".join(sentences), words)
 
 
 def headline(evaluation: Evaluation) -> Statement:
@@ -37,11 +102,6 @@ def headline(evaluation: Evaluation) -> Statement:
     return Statement("the score", " ".join(others), (f"{score_name(metric)} is",), score_sentence(evaluation))
 
 
-def comparison(evaluation: Evaluation) -> Statement | None:
-    text = verdict_sentence(evaluation)
-    return Statement("the verdict", text, ("single",)) if text else None
-
-
 def loss_to_probe(evaluation: Evaluation) -> Statement | None:
     """Then the fine-tuning did harm, which the comparison with its own snapshots does not show."""
     difference, metric = evaluation.versus_probe, evaluation.select_by
@@ -49,11 +109,6 @@ def loss_to_probe(evaluation: Evaluation) -> Statement | None:
         return None
     text = f"The linear probe on the base model does better, with {score_of(evaluation.probe, metric)}."
     return Statement("the probe's score", text, ("probe", "better"))
-
-
-def scope(scored: Scope) -> Statement:
-    words = scored.split, *([] if scored.group_column else ["by image"]), *scored.missing_classes
-    return Statement("the scored samples", split_sentence(scored), words)
 
 
 def weakest_class(evaluation: Evaluation) -> Statement | None:
@@ -101,12 +156,12 @@ def selection(record: SoupRecord) -> Statement | None:
 def old_intervals(record: SoupRecord) -> Statement | None:
     if not record.earlier_intervals:
         return None
-    text = "soup_hub 0.1.0 made the intervals and verdict the old way, which can be too narrow where a class is rare."
+    text = "The intervals and verdict were made the old way, which can be too narrow where a class is rare."
     if record.only_soup_refreshed:
         text += (
             " Only the soup had a refresh of its BatchNorm statistics, so a gain may be due to it, not to averaging."
         )
-    return Statement("its old intervals", f"{text} Brew again for new ones.", ("0.1.0",))
+    return Statement("its old intervals", f"{text} Brew again for new ones.", ("old way",))
 
 
 def baseline(evaluation: Evaluation) -> Statement:
@@ -206,6 +261,8 @@ def threshold(rule: Threshold | None, by_fold: bool) -> Statement | None:
 
 
 def temperature(record: SoupRecord) -> Statement | None:
+    if record.cross_validation:
+        return _pooled_temperature(record)
     fitted = {name: value for name, value in record.rival_temperatures.items() if value != 1}
     if record.temperature != 1:
         text = (
@@ -220,6 +277,68 @@ def temperature(record: SoupRecord) -> Statement | None:
         listed = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in fitted.items()) or "none"
         text += f" By the same rule, the models beside it got these temperatures: {listed}."
     return Statement("the temperature", text, ("temperature",))
+
+
+def _pooled_temperature(record: SoupRecord) -> Statement | None:
+    if not record.settings.calibrate:
+        return None
+    if record.temperature == 1:
+        text = "No temperature is folded into the head, as none measurably helped on the out-of-fold predictions."
+    else:
+        text = f"A temperature of {record.temperature:g}, from the out-of-fold predictions, is folded into the head."
+    text += " In the pooled figures, each fold has the temperature that the other folds give by the same rule."
+    return Statement("the temperature", text, ("temperature",))
+
+
+def procedure(made: Folds) -> Statement:
+    how = f"each of {len(made.folds)} {'sites' if made.by_site else 'folds'}"
+    text = f"They come from {how} being scored by a soup that was trained and chosen without it."
+    alert = "The pooled figures estimate the procedure, and are not a test of these weights."
+    return Statement("what the pooled figures are", text, ("procedure", "not a test"), alert)
+
+
+def fold_spread(record: SoupRecord, made: Folds) -> Statement | None:
+    metric = record.evaluation.select_by
+    scores = [fold.score for fold in made.folds if fold.score is not None]
+    if len(scores) < 2:
+        return None
+    low, high, mean, deviation = (score(each(scores), metric) for each in (min, max, fmean, stdev))
+    text = (
+        f"Between {len(scores)} {'sites' if made.by_site else 'folds'}, {score_name(metric)} runs from {low} to "
+        f"{high}, with a mean of {mean} and a standard deviation of {deviation}."
+    )
+    if metric != "accuracy" and len({fold.classes for fold in made.folds} | {len(record.evaluation.model.classes)}) > 1:
+        text += " Some lack a class, and their scores are over the classes that they hold."
+    return Statement("the spread", text)
+
+
+def final_model(record: SoupRecord, made: Folds) -> Statement:
+    size = len(record.chosen)
+    if made.final == "fold":
+        text = f"These weights are the soup of one fold, {record.chosen[0].name}."
+    elif made.final == "average":
+        text = f"These weights are the average of the {size} folds' soups."
+    elif record.chosen[0].name.endswith(f"/{PROBE}"):
+        text = "These weights are the base model under a linear probe on all samples, as the probe won in most folds."
+    else:
+        text = f"These weights come from one more run on all samples: {plural(size, 'snapshot')} that the folds chose"
+        text += ", averaged." if size > 1 else "."
+    if made.untrained:
+        text += f" Their ingredients were not trained on {plural(made.untrained, 'sample')} of the folds."
+    if not made.collapsed:
+        return Statement("the final model", text, ("weights",))
+    alert = f"Not shipped, as it collapsed: {'; '.join(_WAYS.get(way, way) for way in made.collapsed)}."
+    return Statement("the final model", text, ("weights", "collapsed"), alert)
+
+
+def final_test(made: Folds) -> Statement | None:
+    if (tested := made.test) is None:
+        return None
+    text = (
+        f"These weights were tested on {plural(tested.samples, 'sample')} in no fold ({tested.status}). "
+        f"{score_sentence(tested)}"
+    )
+    return Statement("the test", text, ("tested", tested.status))
 
 
 def copy_sets(title: str, sets: Sequence[Sequence[str]]) -> str:
@@ -238,3 +357,16 @@ def site_effect_found(site: SiteEffect | None) -> str:
         f"(p = {site.p:.2g})."
     )
     return text + " A model may learn the site instead of the class. --test-sites holds one out." * site.predicts_label
+
+
+def _caveat(evaluation: Evaluation) -> str:
+    flaws = [] if evaluation.status == "clean" else [f"{evaluation.status} figures"]
+    flaws += ["the samples that chose the soup"] if evaluation.used_for_selection else []
+    return f", on {' from '.join(flaws)}" if flaws else ""
+
+
+def _units(scope: Scope) -> str:
+    """What an interval counts as independent."""
+    if scope.group_column is None or scope.groups is None:
+        return plural(scope.samples, "sample")
+    return f"{plural(scope.groups, 'group')} by {scope.group_column}"

@@ -10,9 +10,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 
-from soup_hub.report.description import Block, Description, Figure, shortened
+from soup_hub.report.description import Block, Description, Figure, Table, shortened
 from soup_hub.report.text import one_line
-from soup_hub.report.wording import Table
 
 _ROWS = 14  # of a table, unless verbose
 _GAP = 3  # between columns

@@ -1,11 +1,7 @@
-"""An evaluation's figures in words and in tables, as plain text."""
-
-from collections.abc import Iterable
+"""How figures, metrics and splits are written, in cards and in the terminal alike."""
 
 from soup_hub.metrics.class_metrics import METRICS, metric_name
 from soup_hub.options.shared import SelectBy
-from soup_hub.report.numbers import UNDEFINED, decimal, percent, plural, points, signed
-from soup_hub.report.text import Link
 from soup_hub.store.results import (
     OUT_OF_FOLD,
     Decisions,
@@ -16,40 +12,42 @@ from soup_hub.store.results import (
     Scope,
     SiteFigures,
 )
-from soup_hub.store.soups import Candidate, SoupRecord
 
-Table = tuple[list[str], list[list[str]]]  # header, rows
-
-_COMPARED = {"best_single": "Best single", "ensemble": "Ensemble", "probe": "Linear probe"}
+UNDEFINED = "n/a"
 BY_IMAGE = "If a patient gave several images, the figures may be too high and too certain for new patients."
 UNRECORDED = "Some earlier training of these weights has no record, so it may have included validation or test samples."
 
 
-def score_sentence(evaluation: Evaluation) -> str:
-    """The model's score. It is never quoted without its interval, or without what is wrong with it."""
-    model, metric = evaluation.model, evaluation.select_by
-    stated = f"{score_title(metric)} is {score_of(model, metric)}"
-    if interval := model.intervals.get(metric_name(metric)):
-        ends = f"{score(interval.low, metric)} to {score(interval.high, metric)}"
-        return f"{stated} (95% interval {ends}){_caveat(evaluation)}."
-    reason = f"it would mislead with only {_units(evaluation)} (it takes ten)"
-    return f"{stated}{_caveat(evaluation)}, with no interval: {reason}."
+def percent(rate: float | None) -> str:
+    """A rate from 0 to 1, as in `93.1%`."""
+    return UNDEFINED if rate is None else f"{rate * 100:.{_places(rate * 100, 1, (0, 100))}f}%"
 
 
-def verdict_sentence(evaluation: Evaluation) -> str | None:
-    """Whether the soup beats its best single ingredient, if it has one."""
-    difference, metric = evaluation.versus_best_single, evaluation.select_by
-    if difference is None or evaluation.best_single is None:
-        return None
-    scores = " against ".join(score_of(each, metric) for each in (evaluation.model, evaluation.best_single))
-    gap = f"{scores}, or {change(difference.value, metric)}{' points' if _in_points(metric) else ''}"
-    if difference.interval and difference.verdict:
-        verdict = f"{difference.verdict}{_caveat(evaluation)} ({gap}; 95% interval {span(difference)})."
-    elif evaluation.model.intervals:
-        verdict = f"no verdict ({gap}). That is from its card; an interval needs the ingredients."
-    else:
-        verdict = f"no verdict ({gap}), as there is no interval."
-    return f"Compared with its best single ingredient: {verdict}"
+def decimal(value: float | None, places: int = 3) -> str:
+    return UNDEFINED if value is None else f"{value:.{_places(value, places, (0, 1))}f}"
+
+
+def points(difference: float | None) -> str:
+    """A difference of rates in percentage points, with its sign."""
+    if difference is None:
+        return UNDEFINED
+    value = round(difference * 100, 9)
+    return f"{value:+.{_places(value, 1, (0,))}f}" if value else "0.0"
+
+
+def signed(difference: float) -> str:
+    """A difference of figures that are written as decimals."""
+    value = round(difference, 11)
+    return f"{value:+.{_places(value, 3, (0,))}f}" if value else "0.000"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _places(value: float, least: int, landmarks: tuple[int, ...]) -> int:
+    """Enough decimals that a near miss is not rounded to "perfect" or to "none"."""
+    return next((places for places in range(least, least + 4) if round(value, places) not in landmarks), least)
 
 
 def score_title(metric: SelectBy) -> str:
@@ -63,69 +61,11 @@ def score_name(metric: SelectBy) -> str:
 
 
 def score(value: float | None, metric: SelectBy) -> str:
-    return percent(value) if _in_points(metric) else decimal(value)
+    return percent(value) if in_points(metric) else decimal(value)
 
 
 def score_of(metrics: Metrics, metric: SelectBy) -> str:
     return score(getattr(metrics, metric_name(metric)), metric)
-
-
-def change(value: float, metric: SelectBy) -> str:
-    """With its sign: in percentage points, unless the metric is no percentage."""
-    return points(value) if _in_points(metric) else signed(value)
-
-
-def change_unit(metric: SelectBy) -> str:
-    return "Points" if _in_points(metric) else "Difference"
-
-
-def span(difference: Difference) -> str:
-    ends = (difference.interval.low, difference.interval.high) if difference.interval else ()
-    return " to ".join(change(end, difference.metric) for end in ends) or UNDEFINED
-
-
-def split_sentence(scope: Scope) -> str:
-    """What was scored, and every reason to doubt the figures."""
-    where = {"all": "all of the data", OUT_OF_FOLD: "out-of-fold predictions"}.get(
-        scope.split, f"the {scope.split} split"
-    )
-    size = plural(scope.samples, "sample")
-    if scope.group_column is None:
-        sentences = [f"Scored on {where}: {size}, split by image.", BY_IMAGE]
-    else:
-        sentences = [f"Scored on {where}: {size} in {_units(scope)}."]
-    sentences.append(f"The figures are {scope.status}. {scope.status_reason.rstrip('.')}.")
-    if scope.used_for_selection:
-        sentences.append("These samples also chose the model, so the figures are optimistic.")
-    if scope.left_out:
-        left_out = plural(scope.left_out, "sample")
-        sentences.append(f"Left out: {left_out} seen in training or selection, or from a patient who was.")
-    if scope.unlabelled:
-        sentences.append(f"Not scored: {plural(scope.unlabelled, 'unlabelled sample')}.")
-    if scope.missing_classes:
-        sentences.append(f"Classes missing from this split, and so untested: {', '.join(scope.missing_classes)}.")
-    return " ".join(sentences)
-
-
-def metric_rows(evaluation: Evaluation, *, recall: bool = False) -> Table:
-    """The model, and what a soup is compared with, side by side with 95% intervals in brackets.
-
-    The mean `recall` repeats the balanced accuracy, and only earlier cards have it.
-    """
-    compared = {title: getattr(evaluation, name) for name, title in _COMPARED.items()}
-    columns = {"Soup" if any(compared.values()) else "Model": evaluation.model}
-    columns |= {title: metrics for title, metrics in compared.items() if metrics}
-    rows = [
-        [
-            metric_title(name, evaluation),
-            *(estimate(metrics, name, METRICS[name].percent) for metrics in columns.values()),
-        ]
-        for name in METRICS
-        if (name != "recall" or recall) and (name != "group_accuracy" or evaluation.model.group_accuracy is not None)
-    ]
-    extras = dict.fromkeys(name for metrics in columns.values() for name in metrics.extra)
-    rows += [[name, *(decimal(metrics.extra.get(name)) for metrics in columns.values())] for name in extras]
-    return ["Metric", *columns], rows
 
 
 def estimate(figures: Metrics | Decisions | Finding | SiteFigures, name: str, as_percent: bool = True) -> str:
@@ -133,6 +73,20 @@ def estimate(figures: Metrics | Decisions | Finding | SiteFigures, name: str, as
     write = percent if as_percent else decimal
     interval = figures.intervals.get(name)
     return write(getattr(figures, name)) + (f" ({write(interval.low)} to {write(interval.high)})" if interval else "")
+
+
+def change(value: float, metric: SelectBy) -> str:
+    """With its sign: in percentage points, unless the metric is no percentage."""
+    return points(value) if in_points(metric) else signed(value)
+
+
+def change_unit(metric: SelectBy) -> str:
+    return "Points" if in_points(metric) else "Difference"
+
+
+def span(difference: Difference) -> str:
+    ends = (difference.interval.low, difference.interval.high) if difference.interval else ()
+    return " to ".join(change(end, difference.metric) for end in ends) or UNDEFINED
 
 
 def metric_title(name: str, evaluation: Evaluation) -> str:
@@ -148,76 +102,6 @@ def group_noun(scope: Scope) -> str:
     return next((noun for word, noun in nouns.items() if word in column), "group")
 
 
-def difference_rows(evaluation: Evaluation) -> Table:
-    metric = evaluation.select_by
-    rows = [
-        [f"Soup minus {title.lower()}", change(found.value, metric), span(found), found.verdict or "no verdict"]
-        for name, title in _COMPARED.items()
-        if (found := getattr(evaluation, f"versus_{name}"))
-    ]
-    return [f"Paired difference in {score_name(metric)}", change_unit(metric), "95% interval", "Verdict"], rows
-
-
-def class_rows(metrics: Metrics) -> Table:
-    """One row a class, numbered as the model's outputs are."""
-    rows = []
-    for index, row in enumerate(metrics.classes):
-        figures = [percent(row.precision), percent(row.recall), percent(row.f1), decimal(row.roc_auc)]
-        rows.append([str(index), row.label, f"{row.samples:,}", *(figures if row.samples else ["missing"] * 4)])
-    return ["No.", "Class", "Samples", "Precision", "Recall", "F1", "ROC-AUC"], rows
-
-
-def ranking_rows(candidates: Iterable[Candidate], title: str, metric: SelectBy) -> Table:
-    """`title` heads the names."""
-    return [title, score_title(metric), "Diversity", "Score rank", "Div. rank", "Sum", "Front", "Chosen"], [
-        [
-            item.name,
-            decimal(item.score),
-            decimal(item.diversity, 4),
-            *map(str, (item.score_rank, item.diversity_rank)),
-            str((item.score_rank or 0) + (item.diversity_rank or 0)),
-            str(item.front),
-            "" if item.coefficient is None else "yes",
-        ]
-        for item in candidates
-    ]
-
-
-def ingredient_rows(record: SoupRecord, usable: Iterable[Candidate]) -> Table:
-    """The recipe: the `usable` candidates by rank, then any probe, and the shared start if the soup draws on it."""
-    metric = record.settings.select_by
-    ranked = [
-        *((str(item.rank or UNDEFINED), item) for item in usable),
-        ("Probe", record.probe),
-        ("Start", record.start),
-    ]
-    return ["Rank", "Ingredient", score_title(metric), "Pinned to", "Coefficient"], [
-        [rank, item.name, score(item.score, metric), _pin(item), coefficient(item)] for rank, item in ranked if item
-    ]
-
-
-def _pin(candidate: Candidate) -> str:
-    if candidate.repo and candidate.commit:  # both are validated, and hold no markup
-        return Link(candidate.commit[:10], f"https://huggingface.co/{candidate.repo}/tree/{candidate.commit}")
-    return f"SHA-256 {candidate.digest[:10]}" if candidate.digest else UNDEFINED
-
-
-def coefficient(candidate: Candidate) -> str:
-    if candidate.tensor_coefficients:
-        values = [*candidate.tensor_coefficients.values()]
-        values += [] if candidate.coefficient is None else [candidate.coefficient]
-        return f"{decimal(min(values))} to {decimal(max(values))}, by tensor"
-    return "" if candidate.coefficient is None else decimal(candidate.coefficient)
-
-
-def cost_rows(record: SoupRecord) -> Table:
-    cost, size = record.cost, len(record.chosen)
-    return ["Model", "Forward passes", "Parameters", "Milliseconds a sample"], [
-        ["Soup", "1", f"{cost.parameters:,}", decimal(cost.soup_ms_per_sample, 2)],
-        ["Ensemble", str(size), f"{cost.parameters * size:,}", decimal(cost.ensemble_ms_per_sample, 2)],
-    ]
-
-
 def split_caption(scope: Scope) -> str:
     """For a figure's title, since a picture travels without its card."""
     optimistic = ", optimistic" if scope.used_for_selection else ""
@@ -231,18 +115,5 @@ def decision_caption(evaluation: Evaluation, gap: str = ", ") -> str:
     return split_caption(evaluation) + f"{gap}decided at the threshold" * at_threshold
 
 
-def _caveat(evaluation: Evaluation) -> str:
-    flaws = [] if evaluation.status == "clean" else [f"{evaluation.status} figures"]
-    flaws += ["the samples that chose the soup"] if evaluation.used_for_selection else []
-    return f", on {' from '.join(flaws)}" if flaws else ""
-
-
-def _units(scope: Scope) -> str:
-    """What an interval counts as independent."""
-    if scope.group_column is None or scope.groups is None:
-        return plural(scope.samples, "sample")
-    return f"{plural(scope.groups, 'group')} by {scope.group_column}"
-
-
-def _in_points(metric: SelectBy) -> bool:
+def in_points(metric: SelectBy) -> bool:
     return METRICS[metric_name(metric)].percent

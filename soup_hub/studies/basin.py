@@ -4,10 +4,10 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
-from pandas import DataFrame
 
 from soup_hub.errors import SoupError
 from soup_hub.models.building import parameter_keys
@@ -15,15 +15,11 @@ from soup_hub.models.compatibility import mismatch
 from soup_hub.options.keywords import takes
 from soup_hub.options.studies import BasinOptions
 from soup_hub.processes import join, on_main
-from soup_hub.report.description import Description, Section
+from soup_hub.report.describing import describe_scope
+from soup_hub.report.description import Description, Figure, Section, Table, present
 from soup_hub.report.frames import Frames
-from soup_hub.report.numbers import decimal, percent
 from soup_hub.report.result import Result
-from soup_hub.report.soup_description import describe_scope
-from soup_hub.report.study_figures import path_figure
-from soup_hub.report.templates import render
-from soup_hub.report.text import write_csv
-from soup_hub.report.wording import Table, split_caption
+from soup_hub.report.wording import decimal, percent, plural, split_caption
 from soup_hub.scoring.barriers import BasinShape, basin_shape
 from soup_hub.scoring.ensembles import common_labels, open_models
 from soup_hub.scoring.evaluator import Evaluator
@@ -33,10 +29,17 @@ from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.files import REPORT
 from soup_hub.store.output_folder import ReportFolder, read_figures
 from soup_hub.store.results import Scope
-from soup_hub.studies.interpolation import POINT_COLUMNS, Interpolation, barrier_table, grid, interpolate
+from soup_hub.studies.interpolation import READING_BARRIERS, Interpolation, barrier_table, grid, interpolate
+from soup_hub.studies.reporting import write_report
+from soup_hub.studies.study_figures import path_figure
 from soup_hub.tasks.classification import CLASSIFICATION
 
 log = logging.getLogger("soup_hub")
+
+_NO_LOSS = (
+    "Where the loss is n/a, the outputs were NaN, which counts as an infinite loss. Past an end, the usual cause is a "
+    "BatchNorm variance that turns negative; --batchnorm refresh avoids that."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,12 +78,22 @@ class Basin(Result):
         return ["g", "Loss", "Accuracy", "ROC-AUC"], rows
 
     def describe(self) -> Description:
-        scoped = describe_scope(f"Basin of {self.a} and {self.b}", self.scope, [self.path.verdict])
-        description = replace(scoped, summary=[self.barrier_table], sections=[Section("Points", [self.point_table])])
+        title, axis = f"From B to A: {split_caption(self.scope)}", "g (B at 0, A at 1)"
+        line = present(
+            f"A, at g = 1, is {self.a}. B, at g = 0, is {self.b}.",
+            Figure("path.png", title, partial(path_figure, named={"": self.path}, title=title, axis=axis)),
+            self.point_table,
+            _NO_LOSS if None in self.path.loss else None,
+        )
+        description = replace(
+            describe_scope(f"Basin of {self.a} and {self.b}", self.scope, [self.path.verdict]),
+            summary=[self.barrier_table],
+            sections=[Section("Points", line), Section("Reading the barriers", [READING_BARRIERS])],
+        )
         return description.at(f"The report is {self.folder / REPORT}", pictures=self.figures)
 
     def frames(self) -> Frames:
-        yield "path", DataFrame(self.path.rows, columns=POINT_COLUMNS)
+        yield "path", self.path.frame().assign(status=self.scope.status)
 
 
 @takes(BasinOptions)
@@ -106,7 +119,7 @@ def basin(options: BasinOptions) -> Basin:
     noisy = [_noisy_losses(evaluator, end, deviation, options, path.batchnorm == "refresh") for end in (second, first)]
     rises = basin_shape(g, [math.inf if value is None else value for value in path.loss], noisy)
     result = Basin(folder.path, first.shown, second.shown, part.scope, path, rises, distance, deviation)
-    on_main(lambda: _write(folder, result, options))
+    on_main(lambda: write_report(folder, result.describe(), result.frames(), _rise_section(result, options)))
     return replace(result, figures=read_figures(folder.path))
 
 
@@ -133,26 +146,23 @@ def _noisy_losses(
     return losses
 
 
-def _rise_table(check: BasinShape) -> Table:
-    holds = {True: "yes", False: "no", None: "not sampled: pass --beyond"}
+def _rise_section(result: Basin, options: BasinOptions) -> Section:
+    check, holds = result.rises, {True: "yes", False: "no", None: "not sampled: pass --beyond"}
     needed = f"at least {decimal(2 * check.epsilon)}"
-    return ["Rise over the mean loss", "At B", "At A", "Needed", "Holds"], [
+    rows = [
         ["Past the end", *map(decimal, check.rise_past_edges), needed, holds[check.rises_past_edges]],
         ["Under noise", *map(decimal, check.rise_under_noise), needed, holds[check.rises_under_noise]],
     ]
-
-
-def _write(folder: ReportFolder, result: Basin, options: BasinOptions) -> None:
-    path = result.path
-    with folder.replacing() as draft:
-        title = f"From B to A: {split_caption(result.scope)}"
-        path_figure(draft / "path.png", [path.trace("")], title, "g (B at 0, A at 1)")
-        write_csv(draft / "path.csv", [*POINT_COLUMNS, "status"], [(*row, result.scope.status) for row in path.rows])
-        text = render(
-            "basin.md.jinja",
-            result=result,
-            settings=options,
-            barriers=result.barrier_table,
-            walls=_rise_table(result.rises),
-        )
-        (draft / REPORT).write_text(text, encoding="utf-8")
+    rule = (
+        f"The segment is taken as the basin. On it the mean loss is {decimal(check.mean_loss)}, and the mean absolute "
+        f"deviation from that is {decimal(check.epsilon)}. A wall is a rise of twice that, at both ends."
+    )
+    noise = (
+        f"The noise is Gaussian, on every parameter, with standard deviation {result.noise_deviation:.3g} "
+        f"({plural(options.draws, 'draw')} at each end, seed {options.seed}). Its length is about {options.noise:g} "
+        f"times the distance from A to B, which is {result.distance:.3g}. Where the loss does not rise, the basin may "
+        "reach further than this segment. This check has no part in the verdict."
+    )
+    return Section(
+        "The basin's walls", [rule, (["Rise over the mean loss", "At B", "At A", "Needed", "Holds"], rows), noise]
+    )

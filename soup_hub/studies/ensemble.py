@@ -3,24 +3,21 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pandas import DataFrame
 
 from soup_hub.errors import SoupError
 from soup_hub.options.keywords import several, takes
 from soup_hub.options.shared import Source
 from soup_hub.options.studies import EnsembleOptions, Members
 from soup_hub.processes import join, on_main
-from soup_hub.report.description import Description
-from soup_hub.report.frames import Frames, text_column
-from soup_hub.report.numbers import decimal
+from soup_hub.report.describing import describe_scope
+from soup_hub.report.description import Description, Figure, Section, Table
+from soup_hub.report.frames import Frames
 from soup_hub.report.result import Result
-from soup_hub.report.soup_description import describe_scope
-from soup_hub.report.templates import render
-from soup_hub.report.text import write_csv
-from soup_hub.report.wording import Table, split_caption
+from soup_hub.report.wording import decimal, split_caption
 from soup_hub.scoring.unseen import unseen_part
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.flag_checks import check_flags
@@ -30,15 +27,18 @@ from soup_hub.store.files import REPORT
 from soup_hub.store.output_folder import ReportFolder, read_figures
 from soup_hub.store.results import Scope
 from soup_hub.studies.members import (
-    CURVE_COLUMNS,
     Group,
     MemberScorer,
+    curve_frame,
     curve_table,
-    draw_groups,
     independence,
     measure_group,
+    member_frame,
     pick,
+    reading_curves,
 )
+from soup_hub.studies.reporting import write_report
+from soup_hub.studies.study_figures import curve_figure
 from soup_hub.studies.subsets import DEFAULT_SIZES
 
 log = logging.getLogger("soup_hub")
@@ -59,15 +59,19 @@ class EnsembleCurves(Result):
 
     def describe(self) -> Description:
         notes = [f"{group.name}: {' '.join(group.notes)}" for group in self.groups]
-        description = replace(describe_scope("Ensemble curves", self.scope, notes), summary=[self.curve_table])
+        title = f"Ensembles by size: {split_caption(self.scope)}"
+        figure = Figure("curves.png", title, partial(curve_figure, groups=self.groups, title=title))
+        members = [[group, member, decimal(area, 4)] for group, member, area in member_frame(self.groups).to_numpy()]
+        description = replace(
+            describe_scope("Ensemble curves", self.scope, notes),
+            summary=[figure, self.curve_table],
+            sections=[Section("Members", [(["Group", "Member", "ROC-AUC"], members)])],
+        )
         return description.at(f"The report is {self.folder / REPORT}", pictures=self.figures)
 
     def frames(self) -> Frames:
-        yield "curves", DataFrame([row for group in self.groups for row in group.rows], columns=CURVE_COLUMNS)
-        rows = [
-            (g.name, *each) for g in self.groups for each in zip(text_column(g.members), g.member_roc_auc, strict=True)
-        ]
-        yield "members", DataFrame(rows, columns=["group", "member", "roc_auc"])
+        yield "curves", curve_frame(self.groups).assign(status=self.scope.status)
+        yield "members", member_frame(self.groups).assign(status=self.scope.status)
 
 
 @takes(EnsembleOptions)
@@ -110,7 +114,8 @@ def ensemble(options: EnsembleOptions) -> EnsembleCurves:
             )
         )
     result = EnsembleCurves(folder.path, part.scope, tuple(groups))
-    on_main(lambda: _write(folder, result, options))
+    method = Section("Reading the curves", [reading_curves(options.subsets, options.seed)])
+    on_main(lambda: write_report(folder, result.describe(), result.frames(), method))
     return replace(result, figures=read_figures(folder.path))
 
 
@@ -122,21 +127,3 @@ def _open_group(name: str, sources: Sequence[Source], given: GivenSettings, memb
             "Add SOURCEs, or take every snapshot of a run with --members all."
         )
     return models
-
-
-def _write(folder: ReportFolder, result: EnsembleCurves, options: EnsembleOptions) -> None:
-    groups, status = result.groups, result.scope.status
-    members = [(g.name, *member) for g in groups for member in zip(g.members, g.member_roc_auc, strict=True)]
-    with folder.replacing() as draft:
-        draw_groups(draft / "curves.png", groups, f"Ensembles by size: {split_caption(result.scope)}")
-        write_csv(draft / "curves.csv", [*CURVE_COLUMNS, "status"], [(*row, status) for g in groups for row in g.rows])
-        write_csv(draft / "members.csv", ["group", "member", "roc_auc", "status"], [(*row, status) for row in members])
-        text = render(
-            "ensemble.md.jinja",
-            result=result,
-            subsets=options.subsets,
-            seed=options.seed,
-            curves=result.curve_table,
-            members=(["Group", "Member", "ROC-AUC"], [(*row[:2], decimal(row[2], 4)) for row in members]),
-        )
-        (draft / REPORT).write_text(text, encoding="utf-8")

@@ -6,18 +6,25 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import DataFrame
 
 from soup_hub.metrics.intervals import finite
 from soup_hub.options.frozen import Record
-from soup_hub.report.numbers import decimal
-from soup_hub.report.study_figures import Trace
-from soup_hub.report.wording import Table
+from soup_hub.report.description import Table
+from soup_hub.report.wording import decimal
 from soup_hub.scoring.barriers import DEFAULT_POINTS, Line, barrier, error_title, midpoint, tolerance
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.tasks.classification import CLASSIFICATION
 
-POINT_COLUMNS = ("g", "loss", "accuracy", "roc_auc", "batchnorm")
+READING_BARRIERS = (
+    "Each barrier is a rise over the mean of the two ends. That of the worst point is at least half of the gap between "
+    "them. The verdict therefore rests on the midpoint, as brew's screening does: its error rate, less the mean of the "
+    "ends', must be under tau. Unless models are selected by plain accuracy, each class weighs the same in that error "
+    "rate. Also, no point may be clearly worse than both ends. There is no verdict for unequal ends, where the "
+    "midpoint fails but is no worse than the worse end, or for ends at chance. Where BatchNorm statistics are "
+    "refreshed, so are those of the ends."
+)
 
 
 class Interpolation(Record):
@@ -73,15 +80,12 @@ class Interpolation(Record):
             verdict += " The worst point's barrier reaches tau, but it includes half of the gap between unequal ends."
         return verdict
 
-    @property
-    def rows(self) -> list[tuple[object, ...]]:
-        """Under `POINT_COLUMNS`."""
+    def frame(self) -> DataFrame:
         at_ends = "refresh" if self.batchnorm == "refresh" else "own"
-        points = zip(self.g, self.loss, self.accuracy, self.roc_auc, strict=True)
-        return [(*point, at_ends if point[0] in (0, 1) else self.batchnorm) for point in points]
-
-    def trace(self, name: str) -> Trace:
-        return Trace(name, self.g, self.loss, self.accuracy, self.roc_auc, self.batchnorm == "refresh")
+        frame = DataFrame(
+            {"g": self.g, "loss": self.loss, "accuracy": self.accuracy, "roc_auc": self.roc_auc}, dtype=float
+        )
+        return frame.assign(batchnorm=[at_ends if g in (0, 1) else self.batchnorm for g in self.g])
 
 
 def barrier_table(paths: Sequence[tuple[str, Interpolation]]) -> Table:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from pandas import DataFrame
 
 from soup_hub.brewing import Gathered, Scored, score_confirmed, select
 from soup_hub.brewing.comparisons import choose_statistics
@@ -19,9 +19,9 @@ from soup_hub.models.building import label_order
 from soup_hub.models.compatibility import mismatch
 from soup_hub.options.shared import BatchNorm, SelectBy
 from soup_hub.options.studies import Members
-from soup_hub.report.numbers import decimal
-from soup_hub.report.study_figures import Band, curve_figure
-from soup_hub.report.wording import Table
+from soup_hub.report.description import Table
+from soup_hub.report.text import encodable
+from soup_hub.report.wording import decimal, plural
 from soup_hub.scoring.barriers import Line, midpoint
 from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
@@ -115,9 +115,8 @@ class MemberScorer:
         logits = validation.scorer.logits(choice.fuse(), inputs)
         kind = "refreshed" if choice.winner.refreshed else "averaged"
         treatment = f", with {kind} BatchNorm statistics" * validation.has_batchnorm
-        return CLASSIFICATION.probabilities(
-            logits
-        ), f"The members share a basin. The soup is the mean of them all{treatment}."
+        note = f"The members share a basin. The soup is the mean of them all{treatment}."
+        return CLASSIFICATION.probabilities(logits), note
 
     def members(self, models: Sequence[Ingredient], *, as_saved: bool = False) -> tuple[NDArray[np.float64], list[str]]:
         """(M, N, C), each model with a soup's choice of BatchNorm statistics; and a note if any is refreshed."""
@@ -159,9 +158,6 @@ def _validation(
     return Evaluator(config, part.cohort, data.cohort, batchnorm, select_by=select_by)
 
 
-CURVE_COLUMNS = ("group", "models", "size", "roc_auc_mean", "roc_auc_std", "plateau", "soup_roc_auc")
-
-
 @dataclass(frozen=True)
 class Group:
     name: str
@@ -170,12 +166,6 @@ class Group:
     curve: Curve
     soup_roc_auc: float | None  # None unless the members share a basin
     notes: tuple[str, ...]  # on independence and the soup
-
-    @property
-    def rows(self) -> list[tuple[object, ...]]:
-        """Under `CURVE_COLUMNS`."""
-        points = zip(self.curve.sizes, self.curve.mean, self.curve.std, strict=True)
-        return [(self.name, len(self.members), *point, self.curve.plateau, self.soup_roc_auc) for point in points]
 
 
 def measure_group(
@@ -217,6 +207,30 @@ def curve_table(groups: Sequence[Group]) -> Table:
     return ["Ensemble size", *(f"{group.name} ({len(group.members)} models)" for group in groups)], rows
 
 
-def draw_groups(path: Path, groups: Sequence[Group], title: str) -> None:
-    bands = [Band(g.name, g.curve.sizes, g.curve.mean, g.curve.std, g.curve.plateau, g.soup_roc_auc) for g in groups]
-    curve_figure(path, bands, title)
+def curve_frame(groups: Sequence[Group]) -> DataFrame:
+    rows = [
+        (encodable(group.name), len(group.members), *point, group.curve.plateau, group.soup_roc_auc)
+        for group in groups
+        for point in zip(group.curve.sizes, group.curve.mean, group.curve.std, strict=True)
+    ]
+    return DataFrame(
+        rows, columns=["group", "models", "size", "roc_auc_mean", "roc_auc_std", "plateau", "soup_roc_auc"]
+    )
+
+
+def member_frame(groups: Sequence[Group]) -> DataFrame:
+    rows = [
+        (encodable(group.name), encodable(member), area)
+        for group in groups
+        for member, area in zip(group.members, group.member_roc_auc, strict=True)
+    ]
+    return DataFrame(rows, columns=["group", "member", "roc_auc"])
+
+
+def reading_curves(subsets: int, seed: int) -> str:
+    return (
+        f"For each size, {plural(subsets, 'subset')} of the members are drawn with replacement (seed {seed}), and each "
+        "subset's probabilities are averaged. ROC-AUC is the mean over classes, each against the rest. The spread is "
+        "over subsets on these samples; it is no interval for new data. A curve levels off at the smallest size that "
+        "has 90% of the best size's gain over one model."
+    )

@@ -27,12 +27,12 @@ from soup_hub.studies.experiments import ALWAYS_COMPARED, Experiment
 from soup_hub.studies.interpolation import grid, interpolate
 from soup_hub.studies.members import by_leg
 from soup_hub.studies.plans import Soups
-from soup_hub.studies.samples import Samples
 from soup_hub.studies.study_results import (
     BEST_SINGLE,
     DDWA_ENSEMBLE,
     DDWA_SOUP,
     Pair,
+    Samples,
     SizedSoup,
     SoupMeasurements,
     Strategy,

@@ -1,27 +1,31 @@
 """`study()`: check a plan, work through its experiments, and report."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from pandas import DataFrame
 
 from soup_hub.options.keywords import takes
 from soup_hub.options.studies import StudyOptions
 from soup_hub.processes import join, on_main
-from soup_hub.report.description import Description
+from soup_hub.report import caveats
+from soup_hub.report.description import Block, Description, Table
 from soup_hub.report.frames import Frames
 from soup_hub.report.result import Result
-from soup_hub.report.wording import Table, split_caption
+from soup_hub.report.wording import plural, split_caption
+from soup_hub.store.files import REPORT
 from soup_hub.store.output_folder import ReportFolder, read_figures
-from soup_hub.studies import summaries
 from soup_hub.studies.csv_files import study_frames
 from soup_hub.studies.experiments import Experiment, check_runnable, expand, naming
 from soup_hub.studies.interpolation import barrier_table
 from soup_hub.studies.members import curve_table
 from soup_hub.studies.plans import Soups, read_plan
-from soup_hub.studies.reporting import describe_study, write_report
+from soup_hub.studies.reporting import rank_sentence, rank_table, strategy_table, study_sections, write_report
 from soup_hub.studies.strategies import compare_strategies
 from soup_hub.studies.study_results import (
+    Comparison,
     EnsembleComparison,
     Measurements,
     RankTest,
@@ -47,15 +51,15 @@ class Study(Result):
     figures: Mapping[str, bytes] = field(default_factory=dict, compare=False)  # PNGs, by file name
 
     @property
-    def comparisons(self) -> tuple[SoupComparison | EnsembleComparison, ...]:
+    def comparisons(self) -> tuple[Comparison, ...]:
         return (*self.soups, *self.ensembles)
 
     @property
     def summary(self) -> list[tuple[str, Table]]:
         """The main tables, under their headings."""
-        parts = [(_heading(comparison), summaries.strategy_table(comparison)) for comparison in self.soups]
+        parts = [(_heading(comparison), strategy_table(comparison)) for comparison in self.soups]
         if self.ranks:
-            parts.append((summaries.rank_sentence(self.ranks), summaries.rank_table(self.ranks)))
+            parts.append((rank_sentence(self.ranks), rank_table(self.ranks)))
         for comparison in self.ensembles:
             parts.append((_heading(comparison), curve_table(comparison.groups)))
             if comparison.pairs:
@@ -63,10 +67,28 @@ class Study(Result):
         return parts or [("The plan is valid.", self.work)]
 
     def describe(self) -> Description:
-        return describe_study(self.folder, len(self.work[1]), self.summary, self.comparisons, self.figures)
+        title = f"Study of {plural(len(self.work[1]), 'experiment')}"
+        summary: list[Block] = [block for headed in self.summary for block in headed]
+        if not self.comparisons:
+            return Description(title, ["Dry run: nothing was trained."], summary=summary)
+        # The worst comes first, since a repr shows only the first few.
+        order = "leaked", "unverified", "clean"
+        ranked = sorted(self.comparisons, key=lambda each: order.index(each.test.scope.status))
+        warnings = [
+            f"{each.dataset}, {each.architecture}: {doubt}"
+            for each in ranked
+            for doubt in caveats.of_scope(each.test.scope)
+        ]
+        sections = list(study_sections(self.soups, self.ensembles, self.ranks))
+        description = Description(title, (), warnings, summary, sections, status=ranked[0].test.scope.status)
+        return description.at(f"The report is {self.folder / REPORT}", pictures=self.figures)
 
     def frames(self) -> Frames:
-        return study_frames(self.soups, self.ensembles, self.ranks, self.work)
+        yield from study_frames(self.soups, self.ensembles, self.ranks)
+        frame = DataFrame(self.work[1], columns=[title.lower() for title in self.work[0]])
+        counts = frame.columns[1:-1]
+        frame[counts] = frame[counts].replace(",", "", regex=True).astype(int)
+        yield "work", frame
 
 
 @takes(StudyOptions)
@@ -80,7 +102,7 @@ def study(options: StudyOptions) -> Study:
     on_main(folder.check)
     experiments = expand(content, Path(plan).parent, options.data or {})
     stored = on_main(lambda: [workspace.load(experiment) for experiment in experiments])
-    work = summaries.work_table(experiments, [found is not None for found in stored])
+    work = _work_table(experiments, [found is not None for found in stored])
     pending = [experiment for experiment, found in zip(experiments, stored, strict=True) if found is None]
     on_main(lambda: check_runnable(pending, weights=not dry_run))
     if dry_run:
@@ -94,14 +116,10 @@ def study(options: StudyOptions) -> Study:
         )
         finished.append((experiment, found or _measure(experiment, workspace)))
     soups, ensembles = pool_experiments(finished)
-    ranks = rank_test(soups)
-
-    def write() -> None:
-        with folder.replacing() as draft:
-            write_report(draft, content, soups, ensembles, ranks)
-
-    on_main(write)
-    return Study(folder.path, work, soups, ensembles, ranks, read_figures(folder.path))
+    result = Study(folder.path, work, soups, ensembles, rank_test(soups))
+    description = replace(result.describe(), title=content.title)
+    on_main(lambda: write_report(folder, description, study_frames(soups, ensembles, result.ranks)))
+    return replace(result, figures=read_figures(folder.path))
 
 
 def _measure(experiment: Experiment, workspace: Workspace) -> Measurements:
@@ -114,5 +132,20 @@ def _measure(experiment: Experiment, workspace: Workspace) -> Measurements:
     return measured
 
 
-def _heading(comparison: SoupComparison | EnsembleComparison) -> str:
+def _work_table(experiments: Sequence[Experiment], finished: Sequence[bool]) -> Table:
+    rows = []
+    for experiment, done in zip(experiments, finished, strict=True):
+        section, setups = experiment.section, experiment.setups.values()
+        if isinstance(section, Soups):  # the constant rates share one warm-up
+            legs, spared = 1 + len(section.rate_factors), len(section.rate_factors) - 1
+        else:
+            legs, spared = section.models + len(section.gammas) - 1, 0
+        epochs = sum(legs * setup.epochs - spared * setup.settings.warmup_epochs for setup in setups)
+        snapshots = sum(legs * setup.settings.cycles for setup in setups)
+        samples = len(next(iter(setups)).options.dataset)
+        rows.append([experiment.title, *(f"{n:,}" for n in (samples, epochs, snapshots)), "done" if done else "to do"])
+    return ["Experiment", "Samples", "Epochs", "Snapshots", "State"], rows
+
+
+def _heading(comparison: Comparison) -> str:
     return f"{comparison.dataset}, {comparison.architecture}: {split_caption(comparison.test.scope)}"

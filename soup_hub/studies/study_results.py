@@ -7,16 +7,18 @@ then scores are averaged over seeds.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from soup_hub.data.cohort import group_hashes
+from soup_hub.data.leaks import Scorable
 from soup_hub.errors import SoupError
 from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import SelectBy
-from soup_hub.scoring.assessment import pool_predictions
+from soup_hub.scoring.assessment import least_trusted, pool_predictions
 from soup_hub.store.results import Difference, Metrics, Scope
 from soup_hub.store.soups import Candidate, Cost
 from soup_hub.studies.experiments import Experiment
@@ -24,7 +26,6 @@ from soup_hub.studies.friedman import Friedman, friedman
 from soup_hub.studies.interpolation import Interpolation
 from soup_hub.studies.members import Group, measure_group
 from soup_hub.studies.plans import Ensembles
-from soup_hub.studies.samples import Samples, pool_samples
 from soup_hub.studies.subsets import DEFAULT_SIZES
 from soup_hub.tasks.classification import CLASSIFICATION
 
@@ -37,6 +38,27 @@ def stored(probabilities: NDArray[np.float64], name: str) -> Probabilities:
     if not np.isfinite(probabilities).all():
         raise SoupError(f"The outputs of {name} are NaN or infinite, so it cannot be scored.")
     return tuple(map(tuple, probabilities.tolist()))
+
+
+class Samples(Record):
+    """The test samples, by hash."""
+
+    scope: Scope
+    ids: tuple[int, ...]
+    labels: tuple[int, ...]
+    label_names: tuple[str, ...]
+    groups: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, part: Scorable) -> Self:
+        cohort = part.cohort
+        return cls(
+            scope=part.scope,
+            ids=cohort.ids.tolist(),
+            labels=cohort.labels.tolist(),
+            label_names=cohort.label_names,
+            groups=None if cohort.groups is None else group_hashes(cohort).tolist(),
+        )
 
 
 class Strategy(Record):
@@ -129,6 +151,10 @@ class SoupComparison:
         return self.experiments[0][1].select_by
 
     @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return self.experiments[0][1].pairs
+
+    @property
     def scores(self) -> list[float]:
         """Each row's, over seeds."""
         return [row.mean(metric_name(self.select_by)) for row in self.rows]
@@ -147,6 +173,9 @@ class EnsembleComparison:
     groups: tuple[Group, ...]
     pairs: tuple[Pair, ...]
     experiments: tuple[tuple[Experiment, EnsembleMeasurements], ...] = field(repr=False)
+
+
+Comparison = SoupComparison | EnsembleComparison
 
 
 @dataclass(frozen=True)
@@ -184,11 +213,22 @@ def rank_test(comparisons: Sequence[SoupComparison]) -> RankTest | None:
     return RankTest(strategy_names(comparisons), len(comparisons), friedman(scores))
 
 
+def _pool_samples(folds: Sequence[Samples]) -> Samples:
+    """Fold after fold. The least trusted sets the status, and a patient who was seen at two sites counts once."""
+    scopes, lists = [fold.scope for fold in folds], ["ids", "labels"] + ([] if folds[0].groups is None else ["groups"])
+    joined = {name: tuple(value for fold in folds for value in getattr(fold, name)) for name in lists}
+    totals = {name: sum(getattr(each, name) for each in scopes) for name in ("samples", "left_out", "unlabelled")}
+    totals |= {"groups": len(set(joined["groups"]))} if "groups" in joined else {}
+    missing = tuple(name for name in folds[0].label_names if all(name in each.missing_classes for each in scopes))
+    scope = least_trusted(scopes).model_copy(update={**totals, "missing_classes": missing})
+    return folds[0].model_copy(update={**joined, "scope": scope})
+
+
 def _pool_soups(experiments: Sequence[tuple[Experiment, SoupMeasurements]]) -> SoupComparison:
     first, found = experiments[0]
     seeds = tuple(dict.fromkeys(experiment.seed for experiment, _ in experiments))
     by_seed = [[each for experiment, each in experiments if experiment.seed == seed] for seed in seeds]
-    test = pool_samples([fold.test for fold in by_seed[0]])
+    test = _pool_samples([fold.test for fold in by_seed[0]])
     groups = None if test.groups is None else np.array(test.groups, dtype=np.uint64)
     pooled = [
         pool_predictions([dict(enumerate(np.array(each.probabilities) for each in fold.strategies)) for fold in folds])
@@ -236,7 +276,7 @@ def _pool_ensembles(experiments: Sequence[tuple[Experiment, EnsembleMeasurements
     first, found = experiments[0]
     section = first.section
     assert isinstance(section, Ensembles)
-    test = pool_samples([each.test for _, each in experiments])
+    test = _pool_samples([each.test for _, each in experiments])
     groups = []
     for folds in zip(*(each.groups for _, each in experiments), strict=True):
         soups = [fold.soup for fold in folds if fold.soup is not None]

@@ -12,8 +12,7 @@ from soup_hub.studies.experiments import Experiment
 from soup_hub.studies.interpolation import grid, interpolate
 from soup_hub.studies.members import MemberScorer, best_snapshot, independence, snapshot_of
 from soup_hub.studies.plans import Ensembles
-from soup_hub.studies.samples import Samples
-from soup_hub.studies.study_results import EnsembleMeasurements, GroupMeasurements, Pair, stored
+from soup_hub.studies.study_results import EnsembleMeasurements, GroupMeasurements, Pair, Samples, stored
 from soup_hub.studies.workspace import Workspace
 
 Leg = Sequence[Ingredient]

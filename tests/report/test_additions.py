@@ -6,9 +6,16 @@ from huggingface_hub import ModelCard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soup_hub.report.additions import is_edited, keep_additions, loses_text, own_block
-from soup_hub.report.card_file import carry_kept_cards, read_card, write_card
-from soup_hub.report.parsing import split_card
+from soup_hub.report.card_file import (
+    carry_kept_cards,
+    is_edited,
+    keep_additions,
+    loses_text,
+    own_block,
+    read_card,
+    split_card,
+    write_card,
+)
 
 
 def card(figure, tag, extra=""):

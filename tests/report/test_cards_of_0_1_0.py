@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from soup_hub.report.additions import keep_additions
 from soup_hub.report.auditing import card_mismatches
+from soup_hub.report.card_file import keep_additions
 from soup_hub.store.files import parse_record
 from soup_hub.store.soups import SoupRecord
 

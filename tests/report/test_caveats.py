@@ -4,7 +4,7 @@ import pytest
 from soup_hub.report import caveats
 from soup_hub.report.auditing import card_mismatches
 from soup_hub.report.cards import soup_card
-from soup_hub.report.clinical_tables import reported_confusion
+from soup_hub.report.class_tables import reported_confusion
 from soup_hub.scoring.clinical import clinical_figures
 from soup_hub.store.results import Threshold
 from soup_hub.tasks.classification import CLASSIFICATION

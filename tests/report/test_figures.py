@@ -4,10 +4,8 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from soup_hub.report.canvas import short_labels
-from soup_hub.report.class_figures import confusion_figure
-from soup_hub.report.curve_figures import precision_recall_figure, reliability_figure, roc_figure
-from soup_hub.report.selection_figures import diversity_figure, size_figure
+from soup_hub.report.class_figures import confusion_figure, precision_recall_figure, reliability_figure, roc_figure
+from soup_hub.report.figures import diversity_figure, short_labels, size_figure
 from tests.report.samples import predictions
 
 pytestmark = [pytest.mark.figures, pytest.mark.filterwarnings("error")]  # Matplotlib only warns when a layout collapses

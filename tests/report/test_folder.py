@@ -1,9 +1,9 @@
 import pytest
 
 from soup_hub.errors import SoupError
-from soup_hub.report.study_figures import alike_spans
 from soup_hub.store.output_folder import ReportFolder
 from soup_hub.studies.strategies import spread_sizes
+from soup_hub.studies.study_figures import alike_spans
 
 
 def write(folder, command, *names, fail=False):

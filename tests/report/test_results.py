@@ -16,7 +16,7 @@ from soup_hub.brewing.writing import Soup
 from soup_hub.commands.cross_validate import CrossValidation
 from soup_hub.commands.demo import Demo
 from soup_hub.commands.predict import Predictions
-from soup_hub.report import soup_description
+from soup_hub.report import describing
 from soup_hub.report.result import Result
 from soup_hub.store.results import Threshold
 from soup_hub.store.shown import RESULTS
@@ -30,7 +30,7 @@ from tests.support.fixtures import NAMES
 
 @pytest.fixture
 def no_drawing(monkeypatch):
-    monkeypatch.setattr(soup_description, "_confusion", lambda evaluation: {})
+    monkeypatch.setattr(describing, "_confusion", lambda evaluation: {})
 
 
 def test_every_public_result_is_shown():

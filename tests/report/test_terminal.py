@@ -1,8 +1,8 @@
 import pytest
 from rich.cells import cell_len
 
+from soup_hub.report.describing import describe_soup
 from soup_hub.report.description import Description
-from soup_hub.report.soup_description import describe_soup
 from soup_hub.report.terminal import as_lines
 from soup_hub.store.soups import Candidate
 from tests.report.samples import HOSTILE, change, cross_validated_record, evaluation, metrics, soup_record

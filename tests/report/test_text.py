@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soup_hub.report.numbers import decimal, percent, points
-from soup_hub.report.templates import render
+from soup_hub.report.markdown import render
 from soup_hub.report.text import csv_field, markdown, write_csv
+from soup_hub.report.wording import decimal, percent, points
 from tests.report.samples import HOSTILE, PARSER, plain, tables
 
 BLOCK_STARTS = ("# title", "- item", "+ item", "1. item", "12) item", "> quote", "---", "===", "    code", "[a]: b")

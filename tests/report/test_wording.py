@@ -1,6 +1,7 @@
 import pytest
 
-from soup_hub.report.wording import difference_rows, metric_rows, score_sentence, split_sentence, verdict_sentence
+from soup_hub.report.statements import comparison, score_sentence, scored_on
+from soup_hub.report.tables import difference_rows, metric_rows
 from soup_hub.store.results import Difference, Interval
 from tests.report.samples import evaluation, metrics
 
@@ -10,11 +11,11 @@ GAIN = Difference(value=0.015, interval=Interval(low=0.005, high=0.03), verdict=
 
 def test_the_verdict_gives_its_figures():
     facts = ("no demonstrated gain", "90.0%", "88.5%", "+1.5", "-1.0 to +4.0")
-    places = [verdict_sentence(evaluation()).index(fact) for fact in facts]
+    places = [str(comparison(evaluation())).index(fact) for fact in facts]
     assert places == sorted(places)
 
 
-@pytest.mark.parametrize("sentence", [score_sentence, verdict_sentence])
+@pytest.mark.parametrize("sentence", [score_sentence, comparison])
 @pytest.mark.parametrize(
     ("fields", "doubt"),
     [
@@ -24,8 +25,8 @@ def test_the_verdict_gives_its_figures():
     ],
 )
 def test_neither_a_score_nor_a_gain_is_quoted_without_its_caveat(sentence, fields, doubt):
-    assert doubt in sentence(evaluation(versus_best_single=GAIN, **fields))
-    assert doubt not in sentence(evaluation(versus_best_single=GAIN))
+    assert doubt in str(sentence(evaluation(versus_best_single=GAIN, **fields)))
+    assert doubt not in str(sentence(evaluation(versus_best_single=GAIN)))
 
 
 def test_few_groups_give_no_verdict_and_say_why():
@@ -34,13 +35,13 @@ def test_few_groups_give_no_verdict_and_say_why():
         model=metrics(0.9, intervals={}),
         versus_best_single=Difference(value=0.015, interval=None, verdict=None),
     )
-    assert "no verdict" in verdict_sentence(few)
+    assert "no verdict" in str(comparison(few))
     assert "4 groups by patient" in score_sentence(few)
     assert difference_rows(few)[1][0] == ["Soup minus best single", "+1.5", "n/a", "no verdict"]
 
 
 def test_a_difference_from_an_old_card_does_not_blame_the_sample():
-    old = verdict_sentence(evaluation(versus_best_single=Difference(value=0.015, interval=None, verdict=None)))
+    old = str(comparison(evaluation(versus_best_single=Difference(value=0.015, interval=None, verdict=None))))
     assert "no verdict" in old
     assert "needs the ingredients" in old
 
@@ -52,7 +53,7 @@ def test_a_lone_model_has_one_column_and_no_verdict():
     assert (dict(rows)["ROC-AUC"], dict(rows)["mcc"]) == ("n/a", "0.700")
     assert not any("averaged by" in title for title in dict(rows))
     assert "Recall" not in dict(rows)
-    assert verdict_sentence(alone) is None
+    assert comparison(alone) is None
     assert all(figure in score_sentence(alone) for figure in ("90.0%", "85.0% to 94.0%"))
 
 
@@ -72,5 +73,5 @@ def test_slides_are_not_called_patients():
     ],
 )
 def test_each_doubt_is_stated_only_when_it_holds(fields, doubt):
-    assert doubt in split_sentence(evaluation(**fields))
-    assert doubt not in split_sentence(evaluation())
+    assert doubt in str(scored_on(evaluation(**fields)))
+    assert doubt not in str(scored_on(evaluation()))

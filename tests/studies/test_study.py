@@ -125,7 +125,7 @@ def test_folds_pool_every_sample_once(done):
 
 
 def test_names_stay_text_and_inside_the_folder(done):
-    assert r"### ../=a\|b, test_resnet" in report(done.folder)
+    assert r"## Soups: ../=a\|b, test_resnet" in report(done.folder)
     assert {entry.name for entry in done.folder.parent.iterdir()} == {"digits", "plan.yaml", "out"}
     assert all((run / "run.json").is_file() for run in (done.folder / "runs").iterdir())
 
@@ -204,7 +204,7 @@ def test_ensembles_choose_gamma_on_validation_and_pool_folds(tmp_path):
 
 
 def test_a_study_in_a_notebook(done):
-    for name in (None, "scores", "friedman"):
+    for name in (None, "scores", "rankings", "paths", "friedman"):
         numbers = pd.read_csv(done.folder / f"{name or 'table'}.csv").replace("^'", "", regex=True)
         pd.testing.assert_frame_equal(done.to_pandas(name)[numbers.columns], numbers, check_dtype=False)
     assert list(done.to_pandas("work")["samples"]) == [120] * 2 + [45] * 6

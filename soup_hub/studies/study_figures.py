@@ -1,43 +1,25 @@
 """The studies' figures: interpolation paths, ensemble curves, and strategies side by side."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
-from numpy.typing import ArrayLike
+from matplotlib.ticker import MaxNLocator
 
-from soup_hub.report.canvas import canvas, percent_axis, short_labels
+from soup_hub.metrics.class_metrics import metric_name
+from soup_hub.report.figures import canvas, rate_axis, short_labels, size_canvas
+from soup_hub.studies.interpolation import Interpolation
+from soup_hub.studies.members import Group
+from soup_hub.studies.study_results import SizedSoup, SoupComparison, strategy_names
 
 MARKERS = "os^Dv<>PX*"
 _LOSS_RANGE = 50  # losses further apart than this factor get a logarithmic axis
 
 
-@dataclass(frozen=True)
-class Trace:
-    name: str  # "" for a lone path
-    g: Sequence[float]
-    loss: Sequence[float | None]
-    accuracy: Sequence[float | None]
-    roc_auc: Sequence[float | None]
-    refreshed: bool
-
-
-@dataclass(frozen=True)
-class Band:
-    name: str
-    sizes: Sequence[int]
-    mean: Sequence[float]
-    std: Sequence[float]
-    plateau: int
-    soup: float | None
-
-
-def path_figure(path: Path, traces: Sequence[Trace], title: str, axis: str = "g (from 0 to 1)") -> None:
-    """Loss, accuracy and ROC-AUC side by side. What lies past the ends is shaded."""
+def path_figure(path: Path, named: Mapping[str, Interpolation], title: str, axis: str) -> None:
+    """Loss, accuracy and ROC-AUC side by side. What lies past the ends is shaded. A lone path may be named ""."""
+    traces = named.values()
     low, high = min(trace.g[0] for trace in traces), max(trace.g[-1] for trace in traces)
     with canvas(path, 11, 4.0) as figure:
         panels = figure.subplots(1, 3, sharex=True)
@@ -57,33 +39,39 @@ def path_figure(path: Path, traces: Sequence[Trace], title: str, axis: str = "g 
                 axes.axvspan(*span, color="0.93", zorder=0)
             axes.set(xlabel=axis, ylabel=label)
             axes.grid()
-        percent_axis(panels[1])
-        _no_ticks_past_one(panels[2])
-        names = [", ".join(filter(None, [trace.name, "BatchNorm refreshed" * trace.refreshed])) for trace in traces]
+        rate_axis(panels[1].yaxis)
+        rate_axis(panels[2].yaxis, percent=False)
+        names = [
+            ", ".join(filter(None, [name, "BatchNorm refreshed" * (trace.batchnorm == "refresh")]))
+            for name, trace in named.items()
+        ]
         if any(names):
             figure.legend(panels[0].lines, names, loc="outside lower center", ncols=2)
         figure.suptitle(title, size=11)
 
 
-def curve_figure(path: Path, bands: Sequence[Band], title: str) -> None:
+def curve_figure(path: Path, groups: Sequence[Group], title: str) -> None:
     """Mean ROC-AUC with one standard deviation around it, and that deviation on its own."""
     with canvas(path, 10, 4.4) as figure:
         left, right = figure.subplots(1, 2, sharex=True, width_ratios=[3, 2])
-        handles, names = [], short_labels([band.name for band in bands])
-        for index, band in enumerate(bands):
-            mean, std, colour = np.array(band.mean), np.array(band.std), f"C{index}"
+        handles, names = [], short_labels([group.name for group in groups])
+        for index, group in enumerate(groups):
+            curve = group.curve
+            mean, std, colour = np.array(curve.mean), np.array(curve.std), f"C{index}"
             look = {"color": colour, "marker": MARKERS[index % len(MARKERS)], "markersize": 4}
-            handles += left.plot(band.sizes, mean, **look)
-            left.fill_between(band.sizes, mean - std, np.minimum(mean + std, 1), color=colour, alpha=0.15, linewidth=0)
-            left.plot(band.plateau, mean[band.sizes.index(band.plateau)], "o", color=colour, markersize=12, mfc="none")
-            if band.soup is not None:
-                left.axhline(band.soup, color=colour, linestyle="--", linewidth=1)
-            right.plot(band.sizes, std, **look)
+            handles += left.plot(curve.sizes, mean, **look)
+            left.fill_between(curve.sizes, mean - std, np.minimum(mean + std, 1), color=colour, alpha=0.15, linewidth=0)
+            left.plot(
+                curve.plateau, mean[curve.sizes.index(curve.plateau)], "o", color=colour, markersize=12, mfc="none"
+            )
+            if group.soup_roc_auc is not None:
+                left.axhline(group.soup_roc_auc, color=colour, linestyle="--", linewidth=1)
+            right.plot(curve.sizes, std, **look)
         keys = {"Levels off": Line2D([], [], color="0.3", marker="o", markersize=10, mfc="none", linestyle="none")}
-        if any(band.soup is not None for band in bands):
+        if any(group.soup_roc_auc is not None for group in groups):
             keys["Soup of the same models"] = Line2D([], [], color="0.3", linestyle="--", linewidth=1)
         left.set(ylabel="ROC-AUC (mean ± standard deviation)")
-        _no_ticks_past_one(left)
+        rate_axis(left.yaxis, percent=False)
         right.set(ylabel="Standard deviation of ROC-AUC", ylim=(0, None))
         for axes in (left, right):
             axes.set_xlabel("Ensemble size")
@@ -93,22 +81,11 @@ def curve_figure(path: Path, bands: Sequence[Band], title: str) -> None:
         figure.suptitle(title, size=11)
 
 
-def _no_ticks_past_one(axes: Axes) -> None:
-    low, high = axes.get_ylim()
-    axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
-
-
-def strategy_figure(
-    path: Path,
-    strategies: Sequence[str],
-    architectures: Sequence[str],
-    mean: ArrayLike,
-    std: ArrayLike,
-    title: str,
-    metric: str = "Accuracy",
-) -> None:
-    """From (architectures, strategies) scores. Points rather than bars, since the axis does not start at 0."""
-    means, spreads, rows = np.asarray(mean), np.asarray(std), np.arange(len(strategies))
+def strategy_figure(path: Path, comparisons: Sequence[SoupComparison], title: str, metric: str) -> None:
+    """One data set's architectures. Points rather than bars, since the axis does not start at 0."""
+    strategies, means = strategy_names(comparisons), [each.scores for each in comparisons]
+    spreads = np.array([[row.std(metric_name(each.select_by)) or 0 for row in each.rows] for each in comparisons])
+    rows = np.arange(len(strategies))
     with canvas(path, 7.5, 1.6 + len(rows) * (0.22 + 0.06 * len(means))) as figure:
         axes = figure.subplots()
         handles = [
@@ -127,34 +104,23 @@ def strategy_figure(
         axes.set_yticks(rows, strategies)
         label = f"{metric} (mean ± standard deviation over seeds)" if spreads.any() else metric
         axes.set(xlabel=label, title=title, ylim=(len(rows) - 0.5, -0.5))
-        low, high = axes.get_xlim()
-        axes.set_xticks([tick for tick in axes.get_xticks() if max(low, 0) <= tick <= min(high, 1 + 1e-9)])
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        rate_axis(axes.xaxis)
         axes.grid(axis="x")
-        figure.legend(handles, short_labels(architectures), loc="outside lower center", ncols=3)
+        figure.legend(
+            handles, short_labels([each.architecture for each in comparisons]), loc="outside lower center", ncols=3
+        )
 
 
-def soup_size_figure(
-    path: Path,
-    rows: Sequence[tuple[int, float, float, float]],
-    chosen: Sequence[int],
-    title: str,
-    metric: str = "Accuracy",
-) -> None:
-    """A row is a size, its soup's validation and test score, and its ensemble's validation score."""
-    sizes, validation, test, ensemble = zip(*rows, strict=True)
-    with canvas(path, height=4.7) as figure:
-        axes = figure.subplots()
-        axes.plot(sizes, test, "o-", color="C3", markersize=5, label="Soup, test")
-        axes.plot(sizes, validation, "s-", color="C0", markersize=4, label="Soup, validation")
-        axes.plot(sizes, ensemble, ".--", color="0.45", label="Ensemble, validation")
+def soup_size_figure(path: Path, soups: Sequence[SizedSoup], chosen: Sequence[int], title: str, metric: str) -> None:
+    sizes = [soup.size for soup in soups]
+    with size_canvas(path, title, "Snapshots, from the top of the DDWA ranking", metric) as axes:
+        axes.plot(sizes, [soup.test for soup in soups], "o-", color="C3", markersize=5, label="Soup, test")
+        axes.plot(sizes, [soup.validation for soup in soups], "s-", color="C0", markersize=4, label="Soup, validation")
+        axes.plot(
+            sizes, [soup.ensemble_validation for soup in soups], ".--", color="0.45", label="Ensemble, validation"
+        )
         for index, size in enumerate(sorted(set(chosen))):
             axes.axvline(size, color="0.2", linestyle=":", zorder=1, label=None if index else "Chosen on validation")
-        axes.set(xlabel="Snapshots, from the top of the DDWA ranking", ylabel=metric, title=title)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-        percent_axis(axes)
-        axes.grid()
-        figure.legend(loc="outside lower center", ncols=2)
 
 
 def alike_spans(ranks: Sequence[float], critical: float) -> list[tuple[float, float]]:

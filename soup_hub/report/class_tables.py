@@ -1,18 +1,32 @@
-"""The clinical figures as tables."""
+"""The tables that need classes: by class, by finding and by subgroup."""
 
 from collections.abc import Iterator
 
-from soup_hub.report.numbers import UNDEFINED
-from soup_hub.report.wording import Table, estimate, group_noun
-from soup_hub.store.results import Decisions, Evaluation, Matrix, Rules
+from soup_hub.report.description import Table
+from soup_hub.report.wording import UNDEFINED, decimal, estimate, group_noun, percent
+from soup_hub.store.results import (
+    Decisions,
+    Evaluation,
+    Matrix,
+    Metrics,
+    Rules,
+)
 
 _FINDING = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 _OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy"}
-
 PREVALENCE_NOTE = (
     "PPV and NPV, the predictive values, and average precision depend on prevalence: they hold only where the finding "
     "is as common as it is here."
 )
+
+
+def class_rows(metrics: Metrics) -> Table:
+    """One row a class, numbered as the model's outputs are."""
+    rows = []
+    for index, row in enumerate(metrics.classes):
+        figures = [percent(row.precision), percent(row.recall), percent(row.f1), decimal(row.roc_auc)]
+        rows.append([str(index), row.label, f"{row.samples:,}", *(figures if row.samples else ["missing"] * 4)])
+    return ["No.", "Class", "Samples", "Precision", "Recall", "F1", "ROC-AUC"], rows
 
 
 def overall_rows(evaluation: Evaluation) -> Table:

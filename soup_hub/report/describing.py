@@ -1,15 +1,15 @@
-"""What an evaluation says, and the soups and cross-validations that hold one."""
+"""What each record says: an evaluation, the soups and cross-validations that hold one, and a run."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from soup_hub.report import caveats, folds, statements, wording
-from soup_hub.report import clinical_tables as clinical
+from soup_hub.report import caveats, class_tables, statements, tables, wording
 from soup_hub.report.description import Block, Description, Figure, Section, Sentence, Statement, present
-from soup_hub.report.numbers import plural
+from soup_hub.report.wording import decimal, plural
 from soup_hub.store.results import Evaluation, Scope
+from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 
 _REJECTIONS = 3  # that are named outside their table
@@ -28,17 +28,18 @@ _BATCHNORM = {
 def describe_scope(title: str, scope: Scope, headline: Sequence[Sentence]) -> Description:
     """The sentence on what was scored follows the headline, and is a warning if it holds a reason for doubt."""
     doubts = caveats.of_scope(scope)
-    return Description(title, [*headline, *([] if doubts else [statements.scope(scope)])], doubts, status=scope.status)
+    return Description(
+        title, [*headline, *([] if doubts else [statements.scored_on(scope)])], doubts, status=scope.status
+    )
 
 
 def describe_evaluation(evaluation: Evaluation) -> Description:
-    subgroups = present(*clinical.subgroup_tables(evaluation))
     return replace(
         _scored("Evaluation", evaluation, caveats.of_evaluation(evaluation)),
         sections=[
-            _results("Results", evaluation, _intervals(evaluation, "training seeds")),
+            _results(evaluation, _intervals(evaluation, "training seeds")),
             _classes(evaluation),
-            *[Section("Subgroups", subgroups)] * bool(subgroups),
+            *_subgroups(evaluation),
         ],
     )
 
@@ -53,18 +54,17 @@ def describe_soup(record: SoupRecord, candidates: Sequence[Candidate] = (), *, c
     scored = _scored(title, evaluation, caveats.of_soup(record))
     own = _cross_validated(record, made, card) if made else _brewed(record, candidates or record.candidates, card)
     unrecorded = [] if record.history_complete or evaluation.status == "unverified" else [wording.UNRECORDED]
-    old = _said(statements.old_intervals(record))
-    temperature = (folds if made else statements).temperature(record)
+    old = present(statements.old_intervals(record))
+    temperature = statements.temperature(record)
     intervals = None if old else _intervals(evaluation, "training seeds" + ", or the cut into folds" * bool(made))
     sections = [
-        _results("Results", evaluation, *_comparators(record, candidates), temperature, intervals),
+        _results(evaluation, *_comparators(record, candidates), temperature, intervals),
         _classes(evaluation, *(each for each in _CURVES if each.file in record.figures)),
         *own.sections,
     ]
     if not card:
-        subgroups = present(*clinical.subgroup_tables(evaluation))
-        cost = present(wording.cost_rows(record), f"Forward time in float32, measured on {record.cost.device}.")
-        sections += [*[Section("Subgroups", subgroups)] * bool(subgroups), Section("Inference cost", cost)]
+        cost = present(tables.cost_rows(record), f"Forward time in float32, measured on {record.cost.device}.")
+        sections += [*_subgroups(evaluation), Section("Inference cost", cost)]
     return replace(
         scored,
         warnings=[*own.warnings, *scored.warnings, *old, *unrecorded],
@@ -84,21 +84,21 @@ def describe_dry_run(candidates: Sequence[Candidate]) -> Description:
 
 def _scored(title: str, evaluation: Evaluation, against: Sequence[Statement]) -> Description:
     facts = (statements.headline, statements.finding, statements.weakest_class, statements.diagnoses)
-    scoped = describe_scope(title, evaluation, _said(*(each(evaluation) for each in facts)))
+    scoped = describe_scope(title, evaluation, present(*(each(evaluation) for each in facts)))
     return replace(
         scoped,
         warnings=[*against, *scoped.warnings],
-        summary=_said(statements.comparison(evaluation), statements.loss_to_probe(evaluation)),
+        summary=present(statements.comparison(evaluation), statements.loss_to_probe(evaluation)),
         pictures=lambda: _confusion(evaluation),
     )
 
 
-def _results(title: str, evaluation: Evaluation, *notes: Block | None) -> Section:
+def _results(evaluation: Evaluation, *notes: Block | None) -> Section:
     baseline, column = statements.baseline(evaluation), evaluation.group_column
     by_group = column and evaluation.model.group_accuracy is not None
     blocks = present(
-        wording.metric_rows(evaluation),
-        wording.difference_rows(evaluation),
+        tables.metric_rows(evaluation),
+        tables.difference_rows(evaluation),
         *notes,
         None if baseline.alert else baseline,  # then it is a warning
         "The decision here is the arg max, the class with the highest probability. Precision, F1 and ROC-AUC are means "
@@ -107,7 +107,7 @@ def _results(title: str, evaluation: Evaluation, *notes: Block | None) -> Sectio
         if by_group
         else None,
     )
-    return Section(title, blocks)
+    return Section("Results", blocks)
 
 
 def _intervals(evaluation: Evaluation, uncovered: str) -> str | None:
@@ -120,20 +120,25 @@ def _intervals(evaluation: Evaluation, uncovered: str) -> str | None:
 
 
 def _classes(evaluation: Evaluation, *figures: Figure) -> Section:
-    blocks = present(wording.class_rows(evaluation.model))
+    blocks: list[Block] = present(class_tables.class_rows(evaluation.model))
     if found := evaluation.clinical:
         noun = wording.group_noun(evaluation)
         blocks += present(
             "That table is by the arg max." if found.threshold else None,
-            clinical.overall_rows(evaluation),
-            *clinical.finding_tables(evaluation),
+            class_tables.overall_rows(evaluation),
+            *class_tables.finding_tables(evaluation),
             statements.threshold(found.threshold, found.by_fold),
             f"A diagnosis comes from the mean probabilities of a {noun}'s images, by the same rule as an image."
-            if clinical.diagnosed(evaluation)
+            if class_tables.diagnosed(evaluation)
             else None,
-            clinical.PREVALENCE_NOTE,
+            class_tables.PREVALENCE_NOTE,
         )
     return Section("By class, and clinical figures" if found else "By class", [*blocks, *figures])
+
+
+def _subgroups(evaluation: Evaluation) -> list[Section]:
+    found = class_tables.subgroup_tables(evaluation)
+    return [Section("Subgroups", found)] if found else []
 
 
 def _comparators(record: SoupRecord, candidates: Sequence[Candidate]) -> Iterator[Sentence]:
@@ -170,7 +175,7 @@ def _brewed(record: SoupRecord, candidates: Sequence[Candidate], card: bool) -> 
         named[_REJECTIONS:] = [f"Rejected {len(named) - _REJECTIONS:,} more."]
     recipe = present(
         *_method(record),
-        wording.ingredient_rows(record, usable),
+        tables.ingredient_rows(record, usable),
         "The coefficient is the share in the average. A model without one is not in the soup.",
         statements.selection(record),
         "These scores are with each ingredient's own BatchNorm statistics."
@@ -181,14 +186,14 @@ def _brewed(record: SoupRecord, candidates: Sequence[Candidate], card: bool) -> 
         *(each for each in _SELECTION if each.file in record.figures),
     )
     ranking: list[Block] = [
-        wording.ranking_rows(usable, "Ingredient", record.settings.select_by),
+        tables.ranking_rows(usable, "Ingredient", record.settings.select_by),
         "Diversity is high for a model that is right where the others are wrong. The first front holds the models "
         "that no other beats on both score and diversity.",
     ]
     return Description(
         "",
-        warnings=_said(probe) if record.probe_won else [],
-        summary=[*_said(statements.recipe(record)), *named],
+        warnings=present(probe) if record.probe_won else [],
+        summary=[*present(statements.recipe(record)), *named],
         sections=[Section("Recipe", recipe), *[Section("Ranking", ranking)] * (not card)],
     )
 
@@ -211,30 +216,32 @@ def _method(record: SoupRecord) -> list[Block]:
 
 def _cross_validated(record: SoupRecord, made: Folds, card: bool) -> Description:
     """What only a cross-validation says."""
-    final = folds.final(record)
+    final = statements.final_model(record, made)
     recipe = present(
         "In each fold, a run was trained and its snapshots were brewed, on a validation split of its own. The final "
         "model is the weighted average below.",
         *_method(record),
-        folds.recipe_rows(record),
+        tables.recipe_rows(record),
         "It was checked only for collapse: on the samples that it learned, it does not do clearly worse than the "
         "folds did without them."
         if made.final != "fold"
         else None,
     )
-    sections = [Section(f"By {'site' if made.by_site else 'fold'}", [folds.fold_rows(record, named=not card)])]
-    warnings = [folds.procedure(record), *[final] * bool(final.alert)]
+    sections = [Section(f"By {'site' if made.by_site else 'fold'}", [tables.fold_rows(record, made, named=not card)])]
+    warnings = [statements.procedure(made), *[final] * bool(final.alert)]
     if tested := made.test:
         doubts = caveats.of_scope(tested)
         warnings += [replace(each, alert="The test of these weights:") for each in doubts]
-        tables = wording.metric_rows(tested), clinical.overall_rows(tested), *clinical.finding_tables(tested)
+        scores = tables.metric_rows(tested), class_tables.overall_rows(tested), *class_tables.finding_tables(tested)
         sections.append(
-            Section("Test of these weights", present(None if doubts else statements.scope(tested), *tables))
+            Section("Test of these weights", present(None if doubts else statements.scored_on(tested), *scores))
         )
     return Description(
         "",
         warnings=warnings,
-        summary=_said(folds.spread(record), None if final.alert else final, folds.test(record)),
+        summary=present(
+            statements.fold_spread(record, made), None if final.alert else final, statements.final_test(made)
+        ),
         sections=[*sections, Section("Recipe", recipe)],
     )
 
@@ -246,9 +253,32 @@ def _confusion(evaluation: Evaluation) -> dict[str, bytes]:
     names, caption = [row.label for row in evaluation.model.classes], wording.decision_caption(evaluation, "\n")
     with tempfile.TemporaryDirectory(prefix="soup_hub-") as folder:
         file = Path(folder, "confusion.png")
-        confusion_figure(file, clinical.reported_confusion(evaluation), names, f"Confusion matrix\n{caption}")
+        confusion_figure(file, class_tables.reported_confusion(evaluation), names, f"Confusion matrix\n{caption}")
         return {file.name: file.read_bytes()}
 
 
-def _said(*found: Statement | None) -> list[Statement]:
-    return [each for each in found if each]
+def describe_run(record: RunRecord) -> Description:
+    unrecorded = [] if record.history_complete else [wording.UNRECORDED]
+    probe = "probe is the base model, frozen, under a linear probe. Training left from it, and a soup has to match it."
+    snapshots = Section("Snapshots", present(tables.snapshot_rows(record), probe if record.settings.probe else None))
+    return Description(
+        f"Run of {record.architecture}, {plural(len(record.snapshots), 'snapshot')}",
+        [_best_snapshot(record)],
+        [*caveats.of_run(record), *caveats.by_image(record.data.group_column), *unrecorded],
+        sections=[snapshots] if record.snapshots else [],
+    )
+
+
+def _best_snapshot(record: RunRecord) -> str:
+    trained = [snapshot for snapshot in record.snapshots if snapshot.cycle]
+    if not trained:
+        return "No cycle of training has ended yet."
+    best, metric = max(trained, key=lambda snapshot: snapshot.rank_key), record.settings.select_by
+    if record.settings.objective == "contrastive":
+        return f"The latest snapshot, {trained[-1].name}, has a validation loss of {decimal(trained[-1].loss)}."
+    samples = plural(record.data.sizes.get("validation", 0), "validation sample")
+    apart = f", split by {record.data.group_column}" if record.data.group_column else ""
+    return (
+        f"The best snapshot is {best.name}: its {wording.score_name(metric)} is {wording.score(best.score, metric)} "
+        f"on {samples}{apart}. That is optimistic, as those samples chose it. brew gives figures with intervals."
+    )

@@ -1,17 +1,89 @@
-"""Figures of how a soup's ingredients and size were chosen."""
+"""What all figures share, and the two that show how a soup's ingredients and size were chosen."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from matplotlib import font_manager, style
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from soup_hub.report.canvas import canvas, percent_axis
+from soup_hub.report.text import one_line
+from soup_hub.store.disk import atomic
 
+_STYLE = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "axes.axisbelow": True,
+    "axes.titlesize": 11,
+    "grid.color": "0.9",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+_LONGEST_LABEL = 28
 _MOST_NUMBERED = 15  # more numbers than this cover each other
 _TREATMENTS = {"average": ("Soup, BatchNorm averaged", "C0", "o"), "refresh": ("Soup, BatchNorm refreshed", "C2", "s")}
+
+
+@contextmanager
+def canvas(path: Path, width: float = 6.4, height: float = 4.4) -> Iterator[Figure]:
+    """Yield an empty figure of this size in inches, and save it as a PNG when the block ends."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
+        yield figure
+        with atomic(path) as draft:
+            figure.savefig(draft, format="png", metadata={"Software": None})
+
+
+def rate_axis(axis: Axis, *, percent: bool = True) -> None:
+    """Once rates are plotted along `axis`, tick it only from 0 to 1."""
+    low, high = axis.get_view_interval()
+    if percent:
+        axis.set_major_formatter(PercentFormatter(1))
+        if high - low < 0.01:  # or rounding errors between equal scores would fill the axis
+            low, high = (low + high) / 2 - 0.005, (low + high) / 2 + 0.005
+            axis.set_view_interval(low, high, ignore=True)
+    axis.set_ticks([tick for tick in axis.get_ticklocs() if max(low, 0) <= tick <= min(high, 1 + 1e-9)])
+
+
+@contextmanager
+def size_canvas(path: Path, title: str, counted: str, metric: str) -> Iterator[Axes]:
+    """For scores against a soup's size. The legend takes the labels of what was plotted."""
+    with canvas(path, height=4.7) as figure:
+        axes = figure.subplots()
+        yield axes
+        axes.set(xlabel=counted, ylabel=metric, title=title)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        rate_axis(axes.yaxis)
+        axes.grid()
+        figure.legend(loc="outside lower center", ncols=2)
+
+
+@cache
+def _glyphs() -> Container[int]:
+    return font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+
+
+def short_label(name: str) -> str:
+    """A name that fits a figure, in the letters that its font has."""
+    glyphs, half = _glyphs(), _LONGEST_LABEL // 2
+    label = "".join(char if ord(char) in glyphs else "?" for char in one_line(name))
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"
+
+
+def short_labels(names: Sequence[str]) -> list[str]:
+    """If any name has to change, all get their number, so that they stay distinct."""
+    labels = [short_label(name) for name in names]
+    return labels if labels == list(names) else [f"{index}: {label}" for index, label in enumerate(labels)]
 
 
 def diversity_figure(
@@ -40,7 +112,7 @@ def diversity_figure(
         axes.set_xticks(
             [tick for tick in axes.get_xticks() if max(0, axes.get_xlim()[0]) <= tick <= axes.get_xlim()[1]]
         )
-        percent_axis(axes)
+        rate_axis(axes.yaxis)
         axes.grid()
         figure.legend(loc="outside lower center", ncols=3)
 
@@ -59,8 +131,7 @@ def size_figure(
     `shipped` is the size and treatment that were kept, the treatment being "none" for a model without BatchNorm.
     """
     plain = shipped is not None and shipped[1] == "none"
-    with canvas(path, height=4.7) as figure:
-        axes = figure.subplots()
+    with size_canvas(path, title, "Ingredients", metric) as axes:
         if len(ensemble):
             marker = "." if len(ensemble) <= 30 else ""
             sizes = range(1, len(ensemble) + 1)
@@ -78,11 +149,6 @@ def size_figure(
             scores = {score for size, kind, score in trials if size == shipped[0] and (plain or kind == shipped[1])}
             if len(scores) == 1:  # among several, the trials do not say which blend was kept
                 axes.plot(shipped[0], scores.pop(), "*", color="C3", markersize=20, zorder=1.5, label="Shipped soup")
-        axes.set(xlabel="Ingredients", ylabel=metric, title=title)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-        percent_axis(axes)
-        axes.grid()
-        figure.legend(loc="outside lower center", ncols=2)
 
 
 def _number(axes: Axes, x: np.ndarray, y: np.ndarray, indices: np.ndarray) -> None:

@@ -23,12 +23,15 @@ from soup_hub.store.disk import write_bytes
 from soup_hub.store.files import CARD
 
 log = logging.getLogger("soup_hub")
+
 KEPT_CARDS = "README.kept-*.md"  # a glob
 # Without these two rules, a line is never hidden, and never changes the meaning of the one above it.
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"]).disable(["lheading", "reference"])
+
 _BEGIN = "<!-- soup_hub begin: this block is rewritten. Put your own text above it, or below its end. -->"
 _END = "<!-- soup_hub end [{}] -->"
 _BLOCK = re.compile(r"^<!-- soup_hub begin\b[^>]*-->(.*?)^<!-- soup_hub end\s+\[([0-9a-f\s]*)\]\s*-->", re.M | re.S)
+
 _FIELD_START = re.compile(r"^(?=[^\s#\]}-])", re.MULTILINE)
 _TRAILING_COMMENTS = re.compile(r"(?:^(?:#.*|[ \t\r]*)\n)*\Z", re.MULTILINE)
 _COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")

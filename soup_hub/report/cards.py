@@ -100,51 +100,35 @@ def draw_evaluation(
 ) -> tuple[str, ...]:
     """The plots of (N, C) probabilities, which are `balanced` if they assume equally common classes; by file name."""
     # Imported here because training writes a card at each snapshot, and needs neither Matplotlib nor scikit-learn.
-    from soup_hub.report.class_figures import confusion_figure, precision_recall_figure, reliability_figure, roc_figure
+    from soup_hub.report.class_figures import (
+        Predicted,
+        confusion_figure,
+        precision_recall_figure,
+        reliability_figure,
+        roc_figure,
+    )
 
     names = ("confusion.png", "roc.png", "precision-recall.png", "reliability.png")
     confusion, roc, precision_recall, reliability = (folder / name for name in names)
     label_names, caption = [row.label for row in evaluation.model.classes], wording.split_caption(evaluation)
-    positive, decisions = None, {}
-    if evaluation.clinical and (positive := evaluation.clinical.positive) is not None:
-        rules = {"Arg max": evaluation.clinical.images.arg_max, "Threshold": evaluation.clinical.images.at_threshold}
-        decisions = {rule: each.findings[0] for rule, each in rules.items() if each}
-    scored = probabilities, labels, label_names
+    found = evaluation.clinical
+    scored = Predicted(
+        probabilities, labels, label_names, found.positive if found else None, found.images if found else None
+    )
     title = "Confusion matrix\n" + wording.decision_caption(evaluation, "\n")
     confusion_figure(confusion, class_tables.reported_confusion(evaluation), label_names, title)
-    roc_figure(roc, *scored, f"ROC curves\n{caption}", positive, decisions)
-    precision_recall_figure(precision_recall, *scored, f"Precision against recall\n{caption}", positive, decisions)
-    reliability_figure(reliability, *scored, f"Reliability\n{caption}", positive, balanced)
+    roc_figure(roc, scored, f"ROC curves\n{caption}")
+    precision_recall_figure(precision_recall, scored, f"Precision against recall\n{caption}")
+    reliability_figure(reliability, scored, f"Reliability\n{caption}", balanced)
     return names
 
 
 def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
     from soup_hub.report.figures import diversity_figure, size_figure
 
-    names = ("diversity.png", "soup-size.png")
-    diversity, size = (folder / name for name in names)
-    selection = f"{record.settings.split} split, {record.validation_samples:,} samples, {record.validation_status}"
-    metric = wording.score_title(record.settings.select_by)
-    points = [each for each in record.candidates if each.rejection is None and None not in (each.score, each.diversity)]
-    diversity_figure(
-        diversity,
-        scores=np.array([candidate.score for candidate in points]),
-        diversity=np.array([candidate.diversity for candidate in points]),
-        chosen=[candidate.position is not None for candidate in points],
-        best=next((index for index, candidate in enumerate(points) if candidate.name == record.best_single), None),
-        metric=metric,
-        title=f"{metric} against diversity\n{selection}",
-    )
-    size_figure(
-        size,
-        trials=[(trial.size, trial.batchnorm, trial.score) for trial in record.trials],
-        ensemble=record.ensemble_by_size,
-        shipped=None if record.probe_won else (len(record.chosen), record.batchnorm),
-        probe=record.probe.score if record.probe else None,
-        metric=metric,
-        title=f"{metric} against soup size\n{selection}",
-    )
-    return names
+    diversity_figure(folder / "diversity.png", record)
+    size_figure(folder / "soup-size.png", record)
+    return "diversity.png", "soup-size.png"
 
 
 def _task(config: ModelConfig) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from soup_hub.metrics.curves import average_precision, roc_auc
+from soup_hub.report.class_tables import by_rule
 from soup_hub.report.figures import canvas, short_labels
 from soup_hub.report.wording import decimal
-from soup_hub.store.results import Finding
+from soup_hub.store.results import Finding, Rules
 from soup_hub.tasks.classification import CLASSIFICATION
 
 _MOST_COUNTED = 20  # classes whose cells have room for a number
@@ -24,9 +26,21 @@ _BINS = 10
 Curve = tuple[NDArray, NDArray, float]  # x, y and the area
 
 
-def confusion_figure(
-    path: Path, confusion: ArrayLike, label_names: Sequence[str], title: str = "Confusion matrix"
-) -> None:
+@dataclass(frozen=True)
+class Predicted:
+    probabilities: NDArray  # (N, C)
+    labels: NDArray  # (N,)
+    label_names: Sequence[str]
+    positive: str | None = None  # the finding, whose curve is then the only one
+    rules: Rules | None = None  # whose decisions are marked on that curve
+
+    def decisions(self) -> list[tuple[str, Finding]]:
+        if self.rules is None or self.positive is None:
+            return []
+        return [(rule.capitalize(), each.findings[0]) for rule, each in by_rule(self.rules)]
+
+
+def confusion_figure(path: Path, confusion: ArrayLike, label_names: Sequence[str], title: str) -> None:
     """`confusion` is [true][predicted] counts. Colour is the share of a row, so that a rare class's errors show."""
     counts = np.asarray(confusion)
     classes = len(counts)
@@ -63,16 +77,8 @@ def confusion_figure(
                 axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=size)
 
 
-def roc_figure(
-    path: Path,
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    label_names: Sequence[str],
-    title: str = "ROC curves",
-    positive: str | None = None,
-    decisions: Mapping[str, Finding] | None = None,
-) -> None:
-    """Each class against the rest, or the `positive` one alone, with the points that its `decisions` reach."""
+def roc_figure(path: Path, scored: Predicted, title: str) -> None:
+    """Each class against the rest."""
 
     def curve(has: NDArray, scores: NDArray) -> Curve:
         false, true, _ = roc_curve(has, scores)
@@ -80,23 +86,15 @@ def roc_figure(
 
     points = {
         rule: (1 - each.specificity, each.sensitivity)
-        for rule, each in (decisions or {}).items()
+        for rule, each in scored.decisions()
         if each.specificity is not None and each.sensitivity is not None
     }
-    with _curves(path, probabilities, labels, label_names, positive, curve, "ROC-AUC", points) as axes:
+    with _curves(path, scored, curve, "ROC-AUC", points) as axes:
         axes.plot([0, 1], [0, 1], ":", color="0.5", linewidth=1)
         axes.set(xlabel="False positive rate (1 - specificity)", ylabel="Sensitivity", title=title)
 
 
-def precision_recall_figure(
-    path: Path,
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    label_names: Sequence[str],
-    title: str = "Precision against recall",
-    positive: str | None = None,
-    decisions: Mapping[str, Finding] | None = None,
-) -> None:
+def precision_recall_figure(path: Path, scored: Predicted, title: str) -> None:
     """As `roc_figure`. Each curve ends at its class's prevalence, which is what chance gives."""
 
     def curve(has: NDArray, scores: NDArray) -> Curve:
@@ -106,28 +104,25 @@ def precision_recall_figure(
 
     points = {
         rule: (each.sensitivity, each.ppv)
-        for rule, each in (decisions or {}).items()
+        for rule, each in scored.decisions()
         if each.sensitivity is not None and each.ppv is not None
     }
-    with _curves(path, probabilities, labels, label_names, positive, curve, "average precision", points) as axes:
+    with _curves(path, scored, curve, "average precision", points) as axes:
         axes.set(xlabel="Recall (sensitivity)", ylabel="Precision (PPV), at this split's prevalence", title=title)
 
 
 @contextmanager
 def _curves(
     path: Path,
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    label_names: Sequence[str],
-    positive: str | None,
+    scored: Predicted,
     curve: Callable[[NDArray, NDArray], Curve],
     area: str,
     points: Mapping[str, tuple[float, float]],
 ) -> Iterator[Axes]:
     """Of many classes, the weakest are named."""
-    scores, truth, names = np.asarray(probabilities), np.asarray(labels), short_labels(label_names)
+    scores, truth, names = scored.probabilities, scored.labels, short_labels(scored.label_names)
     present = np.unique(truth).tolist()
-    drawn = [index for index in present if present[1:] and positive in (None, label_names[index])]
+    drawn = [index for index in present if present[1:] and scored.positive in (None, scored.label_names[index])]
     curves = {index: curve(truth == index, scores[:, index]) for index in drawn}
     named = drawn if len(drawn) <= _MOST_CURVES else sorted(drawn, key=lambda index: curves[index][2])[:5]
     rest = [index for index in drawn if index not in named]
@@ -152,23 +147,15 @@ def _curves(
         yield axes
 
 
-def reliability_figure(
-    path: Path,
-    probabilities: ArrayLike,
-    labels: ArrayLike,
-    label_names: Sequence[str],
-    title: str = "Reliability",
-    positive: str | None = None,
-    balanced: bool = False,
-) -> None:
-    """Of the `positive` class, or else the predicted one. `balanced` probabilities get a curve on their own terms."""
-    scores, truth = np.asarray(probabilities), np.asarray(labels)
-    if positive is None:
+def reliability_figure(path: Path, scored: Predicted, title: str, balanced: bool) -> None:
+    """Of the finding, or else the predicted class. `balanced` probabilities get a curve on their own terms."""
+    scores, truth = scored.probabilities, scored.labels
+    if scored.positive is None:
         stated, happened = scores.max(axis=1), CLASSIFICATION.correct(scores, truth)
         xlabel, ylabel = "Probability of the predicted class", "Share that is right"
     else:
-        index = label_names.index(positive)
-        stated, happened, name = scores[:, index], truth == index, short_labels(label_names)[index]
+        index = scored.label_names.index(scored.positive)
+        stated, happened, name = scores[:, index], truth == index, short_labels(scored.label_names)[index]
         xlabel, ylabel = f"Probability of {name}", f"Share that is {name}"
     bins = np.linspace(0, 1, _BINS + 1)[1:-1].searchsorted(stated)
     counts = np.bincount(bins, minlength=_BINS)

@@ -12,10 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from numpy.typing import ArrayLike
 
 from soup_hub.report.text import one_line
+from soup_hub.report.wording import score_title
 from soup_hub.store.disk import atomic
+from soup_hub.store.soups import SoupRecord
 
 _STYLE = {
     "text.parse_math": False,
@@ -86,17 +87,13 @@ def short_labels(names: Sequence[str]) -> list[str]:
     return labels if labels == list(names) else [f"{index}: {label}" for index, label in enumerate(labels)]
 
 
-def diversity_figure(
-    path: Path,
-    scores: ArrayLike,
-    diversity: ArrayLike,
-    chosen: ArrayLike,
-    best: int | None = None,
-    title: str = "Accuracy against diversity",
-    metric: str = "Accuracy",
-) -> None:
-    """One point a candidate, given in order of rank. `chosen` is a mask, and `best` the best single one's index."""
-    x, y, mask = np.asarray(diversity), np.asarray(scores), np.asarray(chosen, dtype=bool)
+def diversity_figure(path: Path, record: SoupRecord) -> None:
+    """One point for each usable candidate, in order of rank."""
+    points = [each for each in record.candidates if each.rejection is None and None not in (each.score, each.diversity)]
+    x, y = np.array([each.diversity for each in points]), np.array([each.score for each in points])
+    mask = np.array([each.position is not None for each in points], dtype=bool)
+    best = next((index for index, each in enumerate(points) if each.name == record.best_single), None)
+    metric, title = _titles(record, "diversity")
     with canvas(path) as figure:
         axes = figure.subplots()
         if not mask.all():
@@ -117,38 +114,35 @@ def diversity_figure(
         figure.legend(loc="outside lower center", ncols=3)
 
 
-def size_figure(
-    path: Path,
-    trials: Sequence[tuple[int, str, float]],
-    ensemble: Sequence[float],
-    shipped: tuple[int, str] | None = None,
-    title: str = "Accuracy against soup size",
-    metric: str = "Accuracy",
-    probe: float | None = None,
-) -> None:
-    """`trials` are (size, BatchNorm treatment, score); `ensemble` is the score of the top 1, 2, ... together.
-
-    `shipped` is the size and treatment that were kept, the treatment being "none" for a model without BatchNorm.
-    """
-    plain = shipped is not None and shipped[1] == "none"
+def size_figure(path: Path, record: SoupRecord) -> None:
+    """Every soup that was tried, beside the ensembles of the top 1, 2, ... candidates."""
+    ensemble, shipped, plain = record.ensemble_by_size, len(record.chosen), record.batchnorm == "none"
+    metric, title = _titles(record, "soup size")
     with size_canvas(path, title, "Ingredients", metric) as axes:
-        if len(ensemble):
+        if ensemble:
             marker = "." if len(ensemble) <= 30 else ""
             sizes = range(1, len(ensemble) + 1)
             axes.plot(sizes, ensemble, "--", marker=marker, color="0.45", label="Ensemble of the top candidates")
         for treatment, (label, colour, marker) in _TREATMENTS.items():
-            if tried := sorted((size, score) for size, kind, score in trials if kind == treatment):
+            if tried := sorted((each.size, each.score) for each in record.trials if each.batchnorm == treatment):
                 name = "Soup" if plain else label
                 axes.plot(*zip(*tried, strict=True), marker, color=colour, markersize=5, label=name)
                 # Greedy tries several blends of a size; the line follows the best of each.
                 axes.plot(*zip(*dict(tried).items(), strict=True), color=colour)
-        if probe is not None:
-            axes.axhline(probe, color="C1", linestyle=":", label="Linear probe")
-        if shipped:
-            axes.axvline(shipped[0], color="C3", linewidth=1, zorder=1, label=f"Shipped size ({shipped[0]})")
-            scores = {score for size, kind, score in trials if size == shipped[0] and (plain or kind == shipped[1])}
+        if record.probe and record.probe.score is not None:
+            axes.axhline(record.probe.score, color="C1", linestyle=":", label="Linear probe")
+        if not record.probe_won:
+            axes.axvline(shipped, color="C3", linewidth=1, zorder=1, label=f"Shipped size ({shipped})")
+            alike = [each for each in record.trials if plain or each.batchnorm == record.batchnorm]
+            scores = {each.score for each in alike if each.size == shipped}
             if len(scores) == 1:  # among several, the trials do not say which blend was kept
-                axes.plot(shipped[0], scores.pop(), "*", color="C3", markersize=20, zorder=1.5, label="Shipped soup")
+                axes.plot(shipped, scores.pop(), "*", color="C3", markersize=20, zorder=1.5, label="Shipped soup")
+
+
+def _titles(record: SoupRecord, against: str) -> tuple[str, str]:
+    """Of the y axis, and of the figure."""
+    metric, samples = score_title(record.settings.select_by), f"{record.validation_samples:,} samples"
+    return metric, f"{metric} against {against}\n{record.settings.split} split, {samples}, {record.validation_status}"
 
 
 def _number(axes: Axes, x: np.ndarray, y: np.ndarray, indices: np.ndarray) -> None:

@@ -18,7 +18,7 @@ TASK = "image-classification"
 
 def run_metadata(record: RunRecord) -> Verbatim:
     task = "image-feature-extraction" if record.settings.objective == "contrastive" else TASK
-    data = _common(record, task, RUN_TAG)
+    data = _described(record.architecture, record.data.hub_id, record.license, record.base_terms, task, RUN_TAG)
     if record.base_model:
         data["base_model"], data["base_model_relation"] = record.base_model, "finetune"
     return Verbatim(data.to_yaml())
@@ -26,7 +26,7 @@ def run_metadata(record: RunRecord) -> Verbatim:
 
 def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
     evaluation = (record.cross_validation and record.cross_validation.test) or record.evaluation
-    data = _common(record, TASK, SOUP_TAG)
+    data = _described(record.architecture, record.data.hub_id, record.license, record.base_terms, TASK, SOUP_TAG)
     repos = list(_besides(repo, (candidate.repo for candidate in record.chosen)))
     bases = repos or list(record.base_models)
     data["base_model"] = bases or None
@@ -77,29 +77,22 @@ def _besides(repo: str | None, names: Iterable[str | None]) -> tuple[str, ...]:
 
 def early_metadata(architecture: str, dataset: str | None, license: str | None, bases: Sequence[BaseTerms]) -> str:
     """As much as is known before any training or brewing, for the Hub to check."""
-    data = _described(architecture, dataset, TASK, ())
+    data = _described(architecture, dataset, license, bases, TASK)
     data["base_model"] = list(dict.fromkeys(base.repo for base in bases if base.repo)) or None
-    return _licensed(data, license, bases).to_yaml()
+    return data.to_yaml()
 
 
-def _common(record: RunRecord | SoupRecord, task: str, kind: str) -> ModelCardData:
-    data = _described(record.architecture, record.data.hub_id, task, [kind])
-    return _licensed(data, record.license, record.base_terms)
-
-
-def _described(architecture: str, dataset: str | None, task: str, tags: Sequence[str]) -> ModelCardData:
-    return ModelCardData(
+def _described(
+    architecture: str, dataset: str | None, license: str | None, bases: Sequence[BaseTerms], task: str, *tags: str
+) -> ModelCardData:
+    data = ModelCardData(
         library_name="timm",
         pipeline_tag=task,
         tags=["timm", task, *tags, ARCHITECTURE_TAG.format(architecture)],
         datasets=[dataset] if dataset else None,
+        license=license,
     )
-
-
-def _licensed(data: ModelCardData, license: str | None, bases: Sequence[BaseTerms]) -> ModelCardData:
-    if license is None or license in LISTED_LICENSES - {"other"}:
-        data.license = license
-    else:
+    if license is not None and license not in LISTED_LICENSES - {"other"}:
         data.license, data.license_name = "other", as_license_name(license)
         data.license_link = next((base.link for base in bases if base.license == license and base.link), None)
     return data

@@ -27,20 +27,6 @@ def decimal(value: float | None, places: int = 3) -> str:
     return UNDEFINED if value is None else f"{value:.{_places(value, places, (0, 1))}f}"
 
 
-def points(difference: float | None) -> str:
-    """A difference of rates in percentage points, with its sign."""
-    if difference is None:
-        return UNDEFINED
-    value = round(difference * 100, 9)
-    return f"{value:+.{_places(value, 1, (0,))}f}" if value else "0.0"
-
-
-def signed(difference: float) -> str:
-    """A difference of figures that are written as decimals."""
-    value = round(difference, 11)
-    return f"{value:+.{_places(value, 3, (0,))}f}" if value else "0.000"
-
-
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -77,7 +63,8 @@ def estimate(figures: Metrics | Decisions | Finding | SiteFigures, name: str, as
 
 def change(value: float, metric: SelectBy) -> str:
     """With its sign: in percentage points, unless the metric is no percentage."""
-    return points(value) if in_points(metric) else signed(value)
+    value, places = (round(value * 100, 9), 1) if in_points(metric) else (round(value, 11), 3)
+    return f"{value:+.{_places(value, places, (0,))}f}" if value else f"{0:.{places}f}"
 
 
 def change_unit(metric: SelectBy) -> str:

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+import numpy as np
+
 from soup_hub.metrics.class_metrics import METRICS, metric_name
-from soup_hub.report.class_figures import confusion_figure, roc_figure
+from soup_hub.report.class_figures import Predicted, confusion_figure, roc_figure
 from soup_hub.report.description import Block, Description, Figure, Section, Table
 from soup_hub.report.figures import short_label
 from soup_hub.report.frames import Frames
@@ -135,7 +137,7 @@ def _soup_blocks(comparison: SoupComparison, number: int) -> Iterator[Block]:
     yield Figure(
         _file("roc", number, comparison),
         "ROC curves",
-        lambda path: roc_figure(path, soup.probabilities[0], test.labels, test.label_names, title),
+        lambda path: roc_figure(path, Predicted(soup.probabilities[0], np.array(test.labels), test.label_names), title),
     )
     if comparison.sizes:
         caption = f"{_title(comparison)}\n{split_caption(test.scope)}"

@@ -38,8 +38,6 @@ def ensemble_curve(
         raise SoupError("A model's outputs hold NaN or infinity. Leave that model out.")
     if members.min() < 0:
         raise ValueError("Expected probabilities, not logits.")
-    if subsets < 1 or any(size < 1 for size in sizes):
-        raise SoupError("Ensemble sizes and the number of subsets must be at least 1.")
     classes = [1] if members.shape[2] == 2 else held
     columns = [(np.ascontiguousarray(members[:, :, index], dtype=np.float64), truth == index) for index in classes]
     steps = tuple(sorted({1, *map(int, sizes)}))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from soup_hub.report.markdown import render
 from soup_hub.report.text import csv_field, markdown, write_csv
-from soup_hub.report.wording import decimal, percent, points
+from soup_hub.report.wording import change, decimal, percent
 from tests.report.samples import HOSTILE, PARSER, plain, tables
 
 BLOCK_STARTS = ("# title", "- item", "+ item", "1. item", "12) item", "> quote", "---", "===", "    code", "[a]: b")
@@ -84,4 +84,5 @@ def test_a_forgotten_value_is_an_error():
 def test_rounding_never_claims_perfection_or_no_difference():
     assert [percent(x) for x in (0.9314, 0.9996, 1, 0, None)] == ["93.1%", "99.96%", "100.0%", "0.0%", "n/a"]
     assert [decimal(x) for x in (0.99971, 1.0, 0.0)] == ["0.9997", "1.000", "0.000"]
-    assert [points(x) for x in (0.0004, -0.0004, -1e-17, 0.015)] == ["+0.04", "-0.04", "0.0", "+1.5"]
+    assert [change(x, "accuracy") for x in (0.0004, -0.0004, -1e-17, 0.015)] == ["+0.04", "-0.04", "0.0", "+1.5"]
+    assert [change(x, "roc-auc") for x in (0.0004, -1e-17, -0.015)] == ["+0.0004", "0.000", "-0.015"]

@@ -1,6 +1,15 @@
 import pytest
 
+import soup_hub.commands.evaluate  # noqa: F401  (or it would keep the stand-in below)
+from soup_hub.report import cards
 from tests.digits import quick_train, write_digits
+
+
+@pytest.fixture(autouse=True)
+def soups_without_figures(monkeypatch):
+    """A soup is brewed here only for its numbers."""
+    for name in ("draw_evaluation", "_draw_selection"):
+        monkeypatch.setattr(cards, name, lambda *_, **__: ())
 
 
 @pytest.fixture(scope="session")

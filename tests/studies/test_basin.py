@@ -11,7 +11,6 @@ from soup_hub.cli import main
 from soup_hub.errors import SoupError
 from soup_hub.studies.interpolation import Interpolation, find_bump, grid
 from tests.studies.checks import plain_probabilities, report, rows
-from tests.support.speed import rendered_figures
 
 A, NEAR, FAR = "lr0.003-seed0-cycle-002", "lr0.003-seed0-cycle-001", "lr0.003-seed1-cycle-002"
 
@@ -19,8 +18,7 @@ A, NEAR, FAR = "lr0.003-seed0-cycle-002", "lr0.003-seed0-cycle-001", "lr0.003-se
 @pytest.fixture(scope="module")
 def near(independent_run, study_digits, tmp_path_factory):
     ends = independent_run / A, independent_run / NEAR
-    with rendered_figures():
-        return soup_hub.basin(*ends, study_digits, tmp_path_factory.mktemp("near"), beyond=0.5, batchnorm="average")
+    return soup_hub.basin(*ends, study_digits, tmp_path_factory.mktemp("near"), beyond=0.5, batchnorm="average")
 
 
 def test_neighbouring_snapshots_share_a_basin(near):

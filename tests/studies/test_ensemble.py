@@ -29,7 +29,6 @@ def other_architecture(study_digits, tmp_path_factory):
     return quick_train(study_digits, folder, "test_efficientnet", **options).folder
 
 
-@pytest.mark.figures
 def test_groups_share_a_report(independent_run, other_architecture, study_digits, tmp_path):
     leg = [independent_run / name for name in LEG]
     groups = {"=1+1|<b>": leg, "legs": independent_run, "mixed": [leg[1], f"{other_architecture}@last"]}

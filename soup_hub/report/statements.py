@@ -156,7 +156,9 @@ def selection(record: SoupRecord) -> Statement | None:
 def old_intervals(record: SoupRecord) -> Statement | None:
     if not record.earlier_intervals:
         return None
-    text = "The intervals and verdict were made the old way, which can be too narrow where a class is rare."
+    text = (
+        "An older soup_hub made the intervals and verdict the old way, which can be too narrow where a class is rare."
+    )
     if record.only_soup_refreshed:
         text += (
             " Only the soup had a refresh of its BatchNorm statistics, so a gain may be due to it, not to averaging."

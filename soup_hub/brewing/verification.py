@@ -20,7 +20,7 @@ from soup_hub.options.data import DataOptions, ReadingOptions
 from soup_hub.options.keywords import keywords_of
 from soup_hub.options.shared import Source
 from soup_hub.report.auditing import card_mismatches
-from soup_hub.report.parsing import decode_card
+from soup_hub.report.card_file import decode_card
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.clinical import figures_on
 from soup_hub.scoring.evaluator import Evaluator

@@ -29,11 +29,11 @@ from soup_hub.processes import on_main
 from soup_hub.publishing.terms import choose_terms
 from soup_hub.report.card_file import read_card
 from soup_hub.report.cards import write_soup_card
+from soup_hub.report.describing import describe_dry_run, describe_soup
 from soup_hub.report.description import Description
 from soup_hub.report.frames import Frames, ingredient_frame, soup_frames
 from soup_hub.report.mistakes import write_mistakes
 from soup_hub.report.result import Result
-from soup_hub.report.soup_description import describe_dry_run, describe_soup
 from soup_hub.report.wording import decision_caption
 from soup_hub.scoring.assessment import assess
 from soup_hub.scoring.clinical import decisions_on, figures_on

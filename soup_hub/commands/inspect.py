@@ -22,13 +22,12 @@ from soup_hub.errors import SoupError
 from soup_hub.options.data import InspectOptions
 from soup_hub.options.keywords import takes
 from soup_hub.report import caveats
-from soup_hub.report.description import Description
+from soup_hub.report.description import Description, Table
 from soup_hub.report.frames import Frames, text_column
-from soup_hub.report.numbers import plural
 from soup_hub.report.result import Result
 from soup_hub.report.statements import copy_sets, site_effect_found
 from soup_hub.report.text import write_csv
-from soup_hub.report.wording import Table
+from soup_hub.report.wording import plural
 from soup_hub.scoring.site_effects import site_effect
 from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.config import Preprocessing

@@ -10,11 +10,9 @@ from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
 from soup_hub.hub.repos import Pinned
 from soup_hub.publishing.terms import config_under, soup_files
-from soup_hub.report.additions import keep_additions
-from soup_hub.report.card_file import kept_name, note_kept
+from soup_hub.report.card_file import decode_card, keep_additions, kept_name, note_kept, unicode_text
 from soup_hub.report.cards import run_card, soup_card
 from soup_hub.report.metadata import bases_besides
-from soup_hub.report.parsing import decode_card, unicode_text
 from soup_hub.store.config import parse_config
 from soup_hub.store.disk import file_digest
 from soup_hub.store.files import (

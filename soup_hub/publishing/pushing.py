@@ -17,10 +17,8 @@ from soup_hub.hub.destination import Destination, check_card
 from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
 from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, check_vouched, terms_of
-from soup_hub.report.additions import is_edited, keep_additions
-from soup_hub.report.card_file import read_card
+from soup_hub.report.card_file import is_edited, keep_additions, read_card, split_card, unicode_text
 from soup_hub.report.metadata import early_metadata
-from soup_hub.report.parsing import split_card, unicode_text
 from soup_hub.store.files import CARD, SAMPLES, read_hashes
 from soup_hub.store.runs import RunRecord
 

@@ -14,9 +14,8 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import NotOnHub
 from soup_hub.hub.repos import Pinned, pin
-from soup_hub.report.card_file import read_card, write_card
+from soup_hub.report.card_file import load_metadata, read_card, split_card, write_card
 from soup_hub.report.cards import run_card, soup_card
-from soup_hub.report.parsing import load_metadata, split_card
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import parse_config
 from soup_hub.store.disk import write_bytes

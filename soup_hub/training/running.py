@@ -21,11 +21,11 @@ from soup_hub.options.keywords import several
 from soup_hub.options.training import TrainOptions
 from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import BackgroundPusher
+from soup_hub.report.cards import data_flags
+from soup_hub.report.describing import describe_run
 from soup_hub.report.description import Description
 from soup_hub.report.frames import Frames, run_frames
 from soup_hub.report.result import Result
-from soup_hub.report.run_description import describe_run
-from soup_hub.report.snippet import data_flags
 from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.runs import RunRecord
 from soup_hub.tasks import task_of

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, recall_score
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.report import class_figures, curve_figures
+from soup_hub.report import class_figures
 from soup_hub.report.auditing import card_mismatches
 from tests.report.pages import warnings
 from tests.report.samples import blocks
@@ -99,7 +99,7 @@ def test_plots_and_mistakes_show_the_thresholds_decisions(split, soup, ward, tmp
     drawn, outputs = [], {"predictions": tmp_path / "rows.csv", "mistakes": tmp_path / "page.html"}
     monkeypatch.setattr(class_figures, "confusion_figure", lambda file, counts, *rest: drawn.append(counts))
     for name in ("roc_figure", "precision_recall_figure", "reliability_figure"):
-        monkeypatch.setattr(curve_figures, name, lambda *arguments: None)
+        monkeypatch.setattr(class_figures, name, lambda *arguments: None)
     images = soup_hub.evaluate(soup, ward[0], split=split, plots=tmp_path / "plots", **outputs).clinical.images
     table = pd.read_csv(outputs["predictions"])
     assert (table.label == table.predicted).sum() == images.arg_max.right != images.at_threshold.right

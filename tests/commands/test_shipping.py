@@ -15,8 +15,7 @@ from soup_hub.models.building import build
 from soup_hub.models.compatibility import mismatch
 from soup_hub.models.weights import write_model, write_soup_model
 from soup_hub.publishing.terms import config_under
-from soup_hub.report.cards import run_card
-from soup_hub.report.snippet import usage_snippet
+from soup_hub.report.cards import run_card, usage_snippet
 from soup_hub.store.config import parse_config
 from soup_hub.store.results import Threshold
 from tests.report.samples import blocks, model_config, run_record

@@ -7,7 +7,7 @@ import pytest
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.commands import brew as pipeline
-from soup_hub.report.additions import own_block
+from soup_hub.report.card_file import own_block
 from soup_hub.store.output_folder import ReportFolder
 from tests.digits import write_digits
 from tests.publishing.hub_folders import write_run, write_soup

@@ -1,5 +1,6 @@
 """What leaves the machine. Files are picked by name, so nothing else in a folder can be pushed."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
 from soup_hub.hub.repos import Pinned
 from soup_hub.publishing.terms import config_under, soup_files
-from soup_hub.report.card_file import decode_card, keep_additions, kept_name, note_kept, unicode_text
+from soup_hub.report.card_file import decode_card, differ_in_notes, keep_additions, kept_name, note_kept, unicode_text
 from soup_hub.report.cards import run_card, soup_card
 from soup_hub.report.metadata import bases_besides
 from soup_hub.store.config import parse_config
@@ -29,6 +30,8 @@ from soup_hub.store.files import (
 )
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
+
+log = logging.getLogger("soup_hub")
 
 # By name in the repo. All but weights are read at once, since a trainer may replace them during the upload.
 Payload = dict[str, bytes | Path]
@@ -94,6 +97,12 @@ def card_payload(folder: Path, record: RunRecord | SoupRecord, config: bytes, he
     published = head.fetch(CARD).read_bytes() if CARD in head.files else b""
     local = decode_card(_read(folder / CARD)) if (folder / CARD).exists() else ""
     card = unicode_text(keep_additions(new, decode_card(published), also=local))  # the Hub takes nothing but UTF-8
+    if differ_in_notes(local, decode_card(published)):
+        log.warning(
+            "Your text in %s differs from that on the card of %s, which now has both. If one was meant to replace "
+            "the other, delete that one on the Hub.",
+            *(folder / CARD, head.repo),
+        )
     if name := kept_name(published, card):
         note_kept(head.repo, name)
     return {CARD: card.encode()} | ({name: published} if name and name not in head.files else {})

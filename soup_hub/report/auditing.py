@@ -21,6 +21,7 @@ from soup_hub.store.soups import SoupRecord
 _FIGURE = r"(?<![\w.])(?<![^\W\d]-)(?!95%)(?:(?<!%)[-+\u2212])?\d+(?:,\d{3})*(?:\.\d+)?"
 _FACT = re.compile(rf"\b(?:not? (?:\w+ )?)?(?:clean|leaked|unverified|optimistic|gain|loss|verdict(?!:))\b|{_FIGURE}")
 _THRESHOLD_IN_CODE = re.compile(r"^threshold = ([\d.e-]+)", re.MULTILINE)
+_CLASSES_IN_CODE = re.compile(r"^finding, other = (\d+, \d+)", re.MULTILINE)
 Rows = list[list[str]]
 
 
@@ -44,8 +45,12 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
     today = [*describe_soup(record, card=True).blocks(), statements.prevalence(record)]
     yield from _metadata_mismatches(load_metadata(split_card(card)[0]), load_metadata(soup_metadata(record)))
     yield from min(list(missing(today)), list(missing(_earlier_card(record))), key=len)
-    if record.threshold and set(_THRESHOLD_IN_CODE.findall(body)) - {repr(record.threshold.value)}:
-        yield "the threshold in its code"
+    if rule := record.threshold:
+        finding = int(record.evaluation.model.classes[0].label != rule.positive)
+        if set(_THRESHOLD_IN_CODE.findall(body)) - {repr(rule.value)}:
+            yield "the threshold in its code"
+        if set(_CLASSES_IN_CODE.findall(body)) - {f"{finding}, {1 - finding}"}:
+            yield "the finding in its code"
 
 
 def _earlier_card(record: SoupRecord) -> list[Block]:

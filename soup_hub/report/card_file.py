@@ -70,7 +70,8 @@ def kept_name(old: bytes, card: str) -> str | None:
 def note_kept(place: Path | str, name: str) -> None:
     log.warning(
         "The card in %s was from an older soup_hub, or was edited in a part that soup_hub rewrites. It is kept there "
-        "as %s. Copy any text of yours from it into %s, above or below the marked block, and then delete it.",
+        "as %s. Copy any text of yours from it into %s, above or below the marked block, and then delete it. "
+        "A licence is set with --license.",
         *(place, name, CARD),
     )
 
@@ -173,6 +174,12 @@ def keep_additions(new_card: str, old_card: str = "", *, also: str = "") -> str:
 def own_block(card: str) -> str:
     """The text of our block, or the whole body of a card that has none."""
     return _parse(card).block.replace("\r\n", "\n") + "\n"
+
+
+def differ_in_notes(card: str, other: str) -> bool:
+    """Whether each has a line of the user's that the other lacks, as after a note was reworded in one."""
+    ours, theirs = ({*_lines(each.above), *_lines(each.below)} for each in map(_parse, (card, other)))
+    return bool(ours - theirs and theirs - ours)
 
 
 def is_edited(card: str) -> bool:

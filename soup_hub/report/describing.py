@@ -9,7 +9,7 @@ from soup_hub.report import caveats, class_tables, statements, tables, wording
 from soup_hub.report.description import Block, Description, Figure, Section, Sentence, Statement, present
 from soup_hub.report.wording import decimal, plural
 from soup_hub.store.results import Evaluation, Scope
-from soup_hub.store.runs import RunRecord
+from soup_hub.store.runs import PROBE, RunRecord
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 
 _REJECTIONS = 3  # that are named outside their table
@@ -51,12 +51,13 @@ def describe_soup(record: SoupRecord, candidates: Sequence[Candidate] = (), *, c
     """
     evaluation, made = record.evaluation, record.cross_validation
     title = f"{'Cross-validated soup' if made else 'Soup'} of {record.architecture}"
-    scored = _scored(title, evaluation, caveats.of_soup(record))
+    scored = _scored(title, evaluation, caveats.of_soup(record), record.probe_won)
     own = _cross_validated(record, made, card) if made else _brewed(record, candidates or record.candidates, card)
     unrecorded = [] if record.history_complete or evaluation.status == "unverified" else [wording.UNRECORDED]
     old = present(statements.old_intervals(record))
     temperature = statements.temperature(record)
-    intervals = None if old else _intervals(evaluation, "training seeds" + ", or the cut into folds" * bool(made))
+    uncovered = "training seeds" + ", or the cut into folds" * bool(made)
+    intervals = None if record.earlier_intervals else _intervals(evaluation, uncovered)
     sections = [
         _results(evaluation, *_comparators(record, candidates), temperature, intervals),
         _classes(evaluation, *(each for each in _CURVES if each.file in record.figures)),
@@ -82,13 +83,13 @@ def describe_dry_run(candidates: Sequence[Candidate]) -> Description:
     )
 
 
-def _scored(title: str, evaluation: Evaluation, against: Sequence[Statement]) -> Description:
+def _scored(title: str, evaluation: Evaluation, against: Sequence[Statement], probe_won: bool = False) -> Description:
     facts = (statements.headline, statements.finding, statements.weakest_class, statements.diagnoses)
     scoped = describe_scope(title, evaluation, present(*(each(evaluation) for each in facts)))
     return replace(
         scoped,
-        warnings=[*against, *scoped.warnings],
-        summary=present(statements.comparison(evaluation), statements.loss_to_probe(evaluation)),
+        warnings=[*against, *scoped.warnings] if evaluation.status == "clean" else [*scoped.warnings, *against],
+        summary=present(statements.comparison(evaluation, probe_won), statements.loss_to_probe(evaluation)),
         pictures=lambda: _confusion(evaluation),
     )
 
@@ -278,7 +279,9 @@ def _best_snapshot(record: RunRecord) -> str:
         return f"The latest snapshot, {trained[-1].name}, has a validation loss of {decimal(trained[-1].loss)}."
     samples = plural(record.data.sizes.get("validation", 0), "validation sample")
     apart = f", split by {record.data.group_column}" if record.data.group_column else ""
+    ahead = [each.score for each in record.snapshots if each.name == PROBE and each.rank_key > best.rank_key]
+    probe = "".join(f" The linear probe does better, with {wording.score(score, metric)}." for score in ahead)
     return (
         f"The best snapshot is {best.name}: its {wording.score_name(metric)} is {wording.score(best.score, metric)} "
-        f"on {samples}{apart}. That is optimistic, as those samples chose it. brew gives figures with intervals."
+        f"on {samples}{apart}. That is optimistic, as those samples chose it.{probe} brew gives figures with intervals."
     )

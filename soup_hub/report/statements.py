@@ -47,7 +47,7 @@ def score_sentence(evaluation: Evaluation) -> str:
     return f"{stated}{_caveat(evaluation)}, with no interval: {reason}."
 
 
-def comparison(evaluation: Evaluation) -> Statement | None:
+def comparison(evaluation: Evaluation, probe_won: bool = False) -> Statement | None:
     """Whether the soup beats its best single ingredient, if it has one."""
     difference, metric = evaluation.versus_best_single, evaluation.select_by
     if difference is None or evaluation.best_single is None:
@@ -60,7 +60,8 @@ def comparison(evaluation: Evaluation) -> Statement | None:
         verdict = f"no verdict ({gap}). That is from its card; an interval needs the ingredients."
     else:
         verdict = f"no verdict ({gap}), as there is no interval."
-    return Statement("the verdict", f"Compared with its best single ingredient: {verdict}", ("single",))
+    rival = "the best single fine-tuned model" if probe_won else "its best single ingredient"
+    return Statement("the verdict", f"Compared with {rival}: {verdict}", ("single",))
 
 
 def scored_on(scope: Scope) -> Statement:
@@ -155,7 +156,11 @@ def selection(record: SoupRecord) -> Statement | None:
 
 def old_intervals(record: SoupRecord) -> Statement | None:
     if not record.earlier_intervals:
-        return None
+        text = (
+            "An older soup_hub made these figures. Its intervals for differences, PPV and NPV can be too narrow, and "
+            "it did not check whether the site predicts the label. Brew again for new ones."
+        )
+        return Statement("its old intervals", text, ("older", "narrow")) if record.narrow_differences else None
     text = (
         "An older soup_hub made the intervals and verdict the old way, which can be too narrow where a class is rare."
     )

@@ -70,17 +70,19 @@ def test_a_second_brew_keeps_the_text_from_the_folder_and_from_the_hub(data, run
 
 
 @pytest.mark.parametrize("write", [write_run, write_soup])
-def test_an_edit_after_the_last_push_reaches_the_hub_beside_those_made_there(write, tmp_path, hub):
+def test_an_edit_after_the_last_push_reaches_the_hub_beside_those_made_there(write, tmp_path, hub, caplog):
     soup_hub.push(write(tmp_path), "me/a")
     note_on_the_hub(hub, "Written there.")
     before, tags = len(hub.commits("me/a")), hub.tags("me/a")
     soup_hub.push(tmp_path, "me/a")
     assert len(hub.commits("me/a")) == before
+    assert "now has both" not in caplog.text
     note(tmp_path, "Written here.")
     for _ in range(2):
         soup_hub.push(tmp_path, "me/a")
         assert (len(hub.commits("me/a")), hub.tags("me/a")) == (before + 1, tags)
         assert counts(hub.files("me/a")["README.md"], "Written here.", "Written there.", "language: en") == [1, 1, 1]
+    assert caplog.text.count("now has both") == 1
 
 
 def kept_cards(files):

@@ -110,7 +110,14 @@ def test_a_card_of_0_2_0(folder):
         files = {each.name.removeprefix("./"): archive.extractfile(each).read() for each in archive if each.isfile()}
     card, record = files[f"{folder}/README.md"].decode(), parse_record(SoupRecord, files[f"{folder}/soup.json"])
     assert mismatches(card + NOTE, record) == []
-    for before in ("sensitivity is ", r"\| Recall \| ", r"\| Soup \| 1 \| ", r"threshold = 0\.", r"at least 0\."):
+    for before in (
+        "sensitivity is ",
+        r"\| Recall \| ",
+        r"\| Soup \| 1 \| ",
+        r"threshold = 0\.",
+        r"at least 0\.",
+        "other = ",
+    ):
         assert mismatches(card, record, (f"({before})", r"\g<1>7"))
 
 

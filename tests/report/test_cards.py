@@ -111,7 +111,7 @@ def test_doubts_reach_the_metadata():
     assert data.eval_results[0].metric_name == "Accuracy (unverified, optimistic)"
     assert data.eval_results[0].dataset_split == "validation"
     assert (data.datasets, data.license) == (None, None)
-    assert "No licence is stated" in card
+    assert "No licence was given" in card
     assert "apache-2.0, cc-by-4.0" in card
 
 
@@ -222,3 +222,22 @@ def test_a_contrastive_run_is_no_ingredient():
     assert "soup-hub brew" not in card
     assert "--encoder ./cycle-001" in blocks(card, "sh")[0]
     assert table(card, "Snapshot")[1] == ["cycle-001", "5", "0.400", "0.450"]
+
+
+def test_a_new_card_for_figures_of_0_2_0_says_what_they_lack():
+    assert "PPV and NPV can be too narrow" in card_of(narrow_differences=True)
+    assert "too narrow" not in card_of()
+
+
+def test_a_probe_that_won_is_not_called_an_average():
+    card = card_of(probe=candidate(1, coefficient=1))
+    assert "Compared with the best single fine-tuned model" in card
+    assert "soup averages" not in card
+
+
+@pytest.mark.parametrize("score", [0.8, 0.95])
+def test_a_run_says_if_its_probe_is_ahead_of_every_snapshot(score):
+    start, cycle = samples.run_record().snapshots
+    record = samples.run_record(snapshots=(change(start, name="probe", score=score), start, cycle))
+    assert ("The linear probe does better, with 95.0%" in run_card(record, model_config())) == (score > cycle.score)
+    assert "does better, with 80" not in run_card(record, model_config())

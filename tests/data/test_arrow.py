@@ -1,11 +1,5 @@
-import hashlib
-import json
-import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import datasets
 import nibabel
@@ -15,6 +9,7 @@ import pytest
 from soup_hub.data.inputs import check_readable
 from soup_hub.errors import SoupError
 from tests.data.samples import encode, pixels, read_quietly, write
+from tests.digits import write_digits
 
 IMAGES = [encode(pixels(seed)) for seed in range(4)]
 
@@ -96,55 +91,37 @@ def test_what_cannot_be_used_is_refused(tmp_path):
         read_quietly(tmp_path)
 
 
-def serve_data_set(files, licenses):
-    """The read-only part of the Hub's protocol that `load_dataset` needs, for one repo."""
-    commit = "a" * 40
-    entries = [
-        {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
-        for name, content in files.items()
-    ]
-
-    class Handler(BaseHTTPRequestHandler):
-        def reply(self):
-            path = urlsplit(self.path).path
-            form = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-            if "/resolve/" in path:
-                body = files.get(path.split("/resolve/")[1].partition("/")[2])
-            elif "/paths-info/" in path:
-                body = json.dumps([entry for entry in entries if entry["path"] in form]).encode()
-            elif "/tree/" in path:
-                body = None if "/" in path.split("/tree/")[1] else json.dumps(entries).encode()
-            else:
-                body = json.dumps({"id": "lab/tiles", "sha": commit, "cardData": {"license": licenses}}).encode()
-            self.send_response(404 if body is None else 200)
-            self.send_header("X-Repo-Commit", commit)
-            self.send_header(*(("ETag", hashlib.sha1(body).hexdigest()) if body else ("X-Error-Code", "EntryNotFound")))
-            self.send_header("Content-Length", str(len(body or b"")))
-            self.end_headers()
-            if body and self.command != "HEAD":
-                self.wfile.write(body)
-
-        do_GET = do_HEAD = do_POST = reply
-
-    return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-
-
-def test_a_hub_data_set_with_its_licences_and_a_folder_without_the_slow_import(tmp_path):
-    licenses, read = ["mit", "cc-by-nd-4.0"], "mit-and-cc-by-nd-4.0"
-    folder = write(tmp_path / "folder", "a/1.png", "b/2.png")
+def test_a_hub_data_set_comes_with_its_licences(hub, tmp_path):
     source = dataset(range(4), [0, 1, 0, 1], ["tumor", "stroma"])
     source.to_parquet(tmp_path / "train.parquet")
-    files = {"README.md": b"---\nlicense: cc-by-4.0\n---\n", "train.parquet": (tmp_path / "train.parquet").read_bytes()}
+    card = b"---\nlicense: [mit, cc-by-nd-4.0]\n---\n"
+    hub.add_dataset("lab/tiles", {"README.md": card, "train.parquet": (tmp_path / "train.parquet").read_bytes()})
+    cohort = read_quietly("lab/tiles")
+    assert (cohort.hub_id, cohort.license) == ("lab/tiles", "mit-and-cc-by-nd-4.0")
+    assert (cohort.digest, cohort.label_names) == (read_quietly(source).digest, ("tumor", "stroma"))
+
+
+def test_a_hub_repo_of_loose_images_is_read_as_the_same_folder(hub, tmp_path):
+    for skip, split in enumerate(["train", "Val", "Test"]):  # `imagefolder` would lose the last two
+        write_digits(tmp_path / split, samples=4, names="ab", skip=4 * skip)
+    files = {file.relative_to(tmp_path).as_posix(): file.read_bytes() for file in tmp_path.rglob("*.png")}
+    hub.add_dataset("lab/loose", files | {"README.md": b"---\nlicense: cc-by-4.0\n---\n"})
+    cohort = read_quietly("lab/loose")
+    assert [len(cohort.split(name)) for name in ("train", "validation", "test")] == [4, 4, 4]
+    assert (cohort.digest, cohort.license) == (read_quietly(tmp_path).digest, "cc-by-4.0")
+
+
+def test_a_folder_is_read_without_the_slow_import_of_datasets(tmp_path):
     script = (
         "import sys; from soup_hub.data.open_data import read_cohort\n"
-        "read_cohort(sys.argv[1]); assert 'datasets' not in sys.modules\n"
-        "import datasets; datasets.config.USE_PARQUET_EXPORT = False\n"  # that service is on another host
-        "cohort = read_cohort('lab/tiles'); print(cohort.hub_id, cohort.license, cohort.digest, *cohort.label_names)"
+        "print(len(read_cohort(sys.argv[1])), 'datasets' in sys.modules)"
     )
-    with serve_data_set(files, licenses) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0"}
-        environment = os.environ | settings | {"HF_HOME": str(tmp_path / "home")}
-        result = subprocess.run([sys.executable, "-c", script, folder], env=environment, capture_output=True, text=True)
-        server.shutdown()
-    assert result.stdout.split() == ["lab/tiles", read, read_quietly(source).digest, "tumor", "stroma"], result.stderr
+    folder = write(tmp_path, "a/1.png", "b/2.png")
+    result = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True)
+    assert result.stdout.split() == ["2", "False"], result.stderr
+
+
+def test_a_file_that_a_row_names_must_be_there(tmp_path):
+    lost = datasets.Dataset.from_dict({"image": [str(tmp_path / "gone.png")]}).cast_column("image", datasets.Image())
+    with pytest.raises(SoupError, match=r"row 0 \(gone.png\).*cannot be opened"):
+        read_quietly(lost)

@@ -107,7 +107,7 @@ def test_patients_are_found_wherever_they_are(hide, frame):
         (lambda frame: frame.assign(Label=1), "more than one column or index named 'label'"),
         (lambda frame: frame.assign(label=[[0, 1]] * 60), "Several labels an image"),
         (lambda frame: frame.assign(a=[np.eye(8)] * 60, b=[np.eye(8)] * 60), "Several columns hold images: a, b"),
-        (lambda frame: frame.assign(image=[np.zeros((8, 8, 8))] * 60), r"Row 0 of the DataFrame: its shape is"),
+        (lambda frame: frame.assign(image=[np.zeros((8, 8, 8))] * 60), r"0/scan-0000.png .*: its shape is"),
     ],
 )
 def test_a_fault_is_named(spoil, message, frame):

@@ -11,8 +11,7 @@ from soup_hub.data.listing import Listing, SplitCheck
 from soup_hub.data.listing.image_folders import list_folder
 from soup_hub.data.listing.sample_files import walk
 from soup_hub.data.listing.sample_tables import TABLE_SUFFIXES
-from soup_hub.data.naming import split_word
-from soup_hub.errors import SoupError, first_few
+from soup_hub.errors import SoupError
 from soup_hub.options.data import Roles
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -49,38 +48,23 @@ def _list_path(path: Path, roles: Roles, config: str | None, check_splits: Split
         if not (path / config).is_dir():
             raise SoupError(f"{path} has no subfolder {config!r}. Leave out --dataset-config.")
         path = path / config
-    if path.is_file():
-        if path.suffix.lower() == ".parquet" and (listing := _list_parquet(path.parent, [path], roles, check_splits)):
-            return listing
-        if not path.name.lower().endswith((*TABLE_SUFFIXES, ".txt")):
-            raise SoupError(
-                f"{path} is not a table or a Parquet file. Pass the folder of images; unpack an archive, "
-                "convert DICOM, and cut a whole slide into tiles."
-            )
-        return list_folder(path.parent, walk(path.parent), (path.name,), roles)
-
     if (path / "dataset_dict.json").exists() or ((path / "state.json").exists() and any(path.glob("*.arrow"))):
         import datasets
 
         return _list_object(datasets.load_from_disk(str(path)), roles, check_splits)
-    files = walk(path)
-    parquet = [path.joinpath(*parts) for parts in files if parts[-1].lower().endswith(".parquet")]
-    if parquet and (listing := _list_parquet(path, parquet, roles, check_splits)):
-        return listing
-    return list_folder(path, files, None, roles)
-
-
-def _list_parquet(root: Path, files: list[Path], roles: Roles, check_splits: SplitCheck) -> Listing | None:
-    from soup_hub.data.listing.arrow import holds_samples, list_parquet
-
-    files = [file for file in files if holds_samples(file)]
-    configs = {"/".join(part for part in file.relative_to(root).parts[:-1] if not split_word(part)) for file in files}
-    if len(configs) > 1:
+    if path.is_file() and not path.name.lower().endswith((*TABLE_SUFFIXES, ".txt")):
         raise SoupError(
-            f"{root} holds Parquet files in several folders: {first_few(name or '.' for name in sorted(configs))}. "
-            "Choose one with --dataset-config."
+            f"{path} is not a table or a Parquet file. Pass the folder of images; unpack an archive, "
+            "convert DICOM, and cut a whole slide into tiles."
         )
-    return list_parquet(root, files, roles.image_column, check_splits) if files else None
+    root, table = (path.parent, (path.name,)) if path.is_file() else (path, None)
+    files = [table] if table else walk(root)
+    if parquet := [root.joinpath(*parts) for parts in files if parts[-1].lower().endswith(".parquet")]:
+        from soup_hub.data.listing.embedded import list_parquet
+
+        if listing := list_parquet(root, parquet, roles.image_column, check_splits):
+            return listing
+    return list_folder(root, walk(root) if table else files, table, roles)
 
 
 def _list_object(dataset: Any, roles: Roles, check_splits: SplitCheck) -> Listing:
@@ -93,7 +77,7 @@ def _list_object(dataset: Any, roles: Roles, check_splits: SplitCheck) -> Listin
 
     import datasets
 
-    from soup_hub.data.listing.arrow import list_datasets
+    from soup_hub.data.listing.embedded import list_datasets
 
     splits = dataset if isinstance(dataset, Mapping) and dataset else {"": dataset}
     for split in splits.values():
@@ -102,5 +86,4 @@ def _list_object(dataset: Any, roles: Roles, check_splits: SplitCheck) -> Listin
                 f"A {type(split).__name__} cannot be used as a data set. "
                 "Pass a path, a Hub id, one DataFrame, or a Dataset or DatasetDict that was loaded without streaming."
             )
-    check_splits(list(map(str, splits)))
-    return list_datasets(splits, roles.image_column)
+    return list_datasets(splits, roles.image_column, check_splits)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -9,16 +10,16 @@ from soup_hub.data.columns import SEVERAL
 from soup_hub.data.listing import TABLE_NAME, Listing, Parts
 from soup_hub.data.listing.joining import Cells, JoinedTables
 from soup_hub.data.listing.sample_files import (
-    FileReader,
     are_volumes,
     hash_files,
     is_sample,
     masks_among,
+    read_file,
     read_start,
     skip_note,
     stem,
 )
-from soup_hub.data.listing.sample_tables import FILE_COLUMNS, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, TextTable
+from soup_hub.data.listing.sample_tables import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, TextTable
 from soup_hub.data.naming import TEST, TRAIN, fold, held_out_in, split_in, split_word, words
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import Roles
@@ -26,8 +27,6 @@ from soup_hub.options.data import Roles
 _PAPERWORK = (".md", ".txt", ".json", ".yaml", ".yml", ".pdf", ".py", ".ipynb", "license")
 _DEEPEST_TABLE = 3  # parts of its path
 _WIDEST_LINE = 4_000  # bytes; a wider table that nobody named holds pixels or features
-
-_Skipped = dict[str, Sequence[Parts]]  # by the reason
 
 
 def list_folder(
@@ -41,8 +40,13 @@ def list_folder(
     samples = [parts for parts in files if is_sample(parts[-1])]
     others = [parts for parts in files if not is_sample(parts[-1]) and parts not in declared]
     unknown = [parts for parts in others if not parts[-1].lower().endswith(_PAPERWORK)]
-    joined = _declared_tables(JoinedTables(root, roles.image_column, sheets), root, declared, samples, others, roles)
-    skipped: _Skipped = {}
+    joined = JoinedTables(root, roles.image_column, sheets)
+    try:
+        joined.declare(declared, samples)
+    except SoupError:
+        _refuse_dicom(root, samples, others)  # the likelier cause
+        raise
+    skipped: dict[str, Sequence[Parts]] = {}  # by the reason
     if joined.listed:
         skipped["that no table lists"] = [parts for parts in samples if parts not in joined.cells]
         samples = list(joined.cells)
@@ -57,10 +61,12 @@ def list_folder(
     found = [] if table or roles.plain_layout else [path for path in others if _may_describe(root, path)]
     joined.add_found(found, samples)
     if not joined.listed:
-        skipped |= _unused(unknown, joined)
+        tables = [parts for parts in unknown if parts[-1].lower().endswith(TABLE_SUFFIXES)]
+        skipped["that are tables, but not of these files"] = [parts for parts in tables if parts not in joined.used]
+        skipped["that are not images"] = sorted(set(unknown) - set(tables))
 
     base = root.resolve()
-    ids = hash_files([str(base.joinpath(*parts)) for parts in samples], cache_for=root)
+    ids = hash_files([str(base.joinpath(*parts)) for parts in samples], root)
     places = {parts: row for row, parts in enumerate(samples)}
     if not (joined.listed or roles.plain_layout):
         places = _unnest(samples, ids.tolist())
@@ -74,7 +80,7 @@ def list_folder(
         names=names,
         splits=splits,
         columns=_columns(rows),
-        reader=FileReader([str(base / name) for name in names]),
+        reader=partial(_read_sample, base, names),
         volumes=are_volumes(names),
         folders=folders,
         file_names=[parts[-1] for parts in kept],
@@ -86,6 +92,10 @@ def list_folder(
             if _names_splits(path[-1], used=path in joined.used)
         },
     )
+
+
+def _read_sample(root: Path, names: Sequence[str], position: int) -> bytes:
+    return read_file(root / names[position])
 
 
 def _metadata_tables(files: Sequence[Parts]) -> list[Parts]:
@@ -102,27 +112,6 @@ def _metadata_tables(files: Sequence[Parts]) -> list[Parts]:
             raise SoupError(f"There are several metadata tables: {names}. Keep one, or pass one as the data set.")
         tables += exported
     return tables
-
-
-def _declared_tables(
-    joined: JoinedTables,
-    root: Path,
-    paths: Sequence[Parts],
-    samples: Sequence[Parts],
-    others: Sequence[Parts],
-    roles: Roles,
-) -> JoinedTables:
-    try:
-        joined.declare(paths, samples)
-        if paths and not joined.cells:
-            raise SoupError(
-                f"No row of {root.joinpath(*paths[0])} names the file column. "
-                f"Head it {roles.image_column or FILE_COLUMNS[0]!r}, or give its name with --image-column."
-            )
-    except SoupError:
-        _refuse_dicom(root, samples, others)  # the likelier cause
-        raise
-    return joined
 
 
 def _may_describe(root: Path, path: Parts) -> bool:
@@ -142,14 +131,6 @@ def _names_splits(name: str, *, used: bool) -> bool:
     """Whether a file is named for splits that are not trained on. One that fits no sample may be `test_log.csv`."""
     is_list = used or name.lower().endswith(".txt") or split_word(stem(name))
     return bool(held_out_in(name) and is_list) or not {"split", "splits"}.isdisjoint(words(name))
-
-
-def _unused(unknown: Sequence[Parts], joined: JoinedTables) -> _Skipped:
-    tables = [parts for parts in unknown if parts[-1].lower().endswith(TABLE_SUFFIXES)]
-    return {
-        "that are tables, but not of these files": [parts for parts in tables if parts not in joined.used],
-        "that are not images": sorted(set(unknown) - set(tables)),
-    }
 
 
 def _columns(rows: Sequence[Cells]) -> dict[str, list[str | None]]:

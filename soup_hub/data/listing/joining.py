@@ -106,6 +106,11 @@ class JoinedTables:
     def declare(self, paths: Sequence[Parts], samples: Sequence[Parts]) -> None:
         """These tables say which files count, and each of their faults is an error."""
         self._add(paths, samples, strict=True)
+        if paths and not self.cells:
+            raise SoupError(
+                f"No row of {self._finder.root.joinpath(*paths[0])} names the file column. "
+                f"Head it {self._image_column or FILE_COLUMNS[0]!r}, or give its name with --image-column."
+            )
         self._declared = {group_kind(name) for cells in self.cells.values() for name in cells}
 
     def add_found(self, paths: Sequence[Parts], samples: Sequence[Parts]) -> None:

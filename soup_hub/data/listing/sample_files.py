@@ -5,8 +5,6 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -37,15 +35,7 @@ _MASK_STEM = re.compile(r"(.+)[_\-. ](?:mask|seg|segmentation)(?:[_\-]?\d+)?", r
 _MASK_FOLDER = re.compile("^(annotations|labels)(?=(tr|ts|val?)?$)")
 
 
-@dataclass(frozen=True)
-class FileReader:
-    paths: Sequence[str]
-
-    def __call__(self, position: int) -> bytes:
-        return read_file(self.paths[position])
-
-
-def read_file(path: str) -> bytes:
+def read_file(path: str | Path) -> bytes:
     file = Path(path)
     try:
         if (size := file.stat().st_size) > MAX_FILE_BYTES:
@@ -142,9 +132,10 @@ def are_volumes(names: Sequence[str]) -> bool:
     return bool(volumes)
 
 
-def hash_files(paths: Sequence[str], cache_for: Path | None = None) -> NDArray[np.uint64]:
-    """Each file's id. `cache_for` is the folder or table under whose name the ids are remembered."""
-    known = _cached_ids(cache_for) if cache_for else {}
+def hash_files(paths: Sequence[str], root: Path) -> NDArray[np.uint64]:
+    """Each file's id. They are remembered under the name of `root`."""
+    cache_key = f"{hash_bytes(os.fsencode(root.resolve())):016x}"
+    known = dict(np.frombuffer(disk.read_cached("hashes", cache_key) or b"", dtype="<u8").reshape(-1, 2).tolist())
     settled: dict[int, int] = {}
     ids, faults = [], []
     for path in bar(paths, desc="Hashing", unit="file"):
@@ -160,9 +151,8 @@ def hash_files(paths: Sequence[str], cache_for: Path | None = None) -> NDArray[n
             settled[key] = ids[-1]
     if faults:
         raise SoupError(f"{len(faults)} files cannot be opened. Restore or remove them:\n" + "\n".join(faults))
-    if cache_for and settled != known:
-        with suppress(OSError):
-            disk.write_bytes(_cache_file(cache_for), np.array(list(settled.items()), dtype="<u8").tobytes())
+    if settled != known:
+        disk.write_cached("hashes", cache_key, np.array(list(settled.items()), dtype="<u8").tobytes())
     return np.array(ids, dtype=np.uint64)
 
 
@@ -170,14 +160,3 @@ def _hash_file(file: Path, size: int) -> int:
     with file.open("rb") as handle:
         # An oversized file is refused when it is read; nobody should wait for a whole slide to be hashed first.
         return hash_bytes(handle.read(2**20 if size > MAX_FILE_BYTES else -1))
-
-
-def _cache_file(source: Path) -> Path:
-    return disk.cache_folder("hashes") / f"{hash_bytes(os.fsencode(source.resolve())):016x}"
-
-
-def _cached_ids(source: Path) -> dict[int, int]:
-    try:
-        return dict(np.fromfile(_cache_file(source), dtype="<u8").reshape(-1, 2).tolist())
-    except (OSError, ValueError):
-        return {}

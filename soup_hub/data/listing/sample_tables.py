@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,13 @@ from soup_hub.errors import SoupError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", *WORKBOOK_SUFFIXES)
-LONGEST_LIST = 4  # enough to show that a cell holds several values
 FILE_COLUMNS = (
     *("file_name", "image_file_name", "nifti_file_name", "file_path", "image_path", "image_file", "image_name"),
     *("file", "path", "image", "image_id"),
 )
 
 _SEPARATORS = ",;\t|"
+_LONGEST_LIST = 4  # enough to show that a cell holds several values
 _HEADER_WITHIN = 100  # rows
 _Lines = list[tuple[int, list[str]]]  # line number and cells
 
@@ -52,42 +52,43 @@ def read_text(path: Path) -> str:
 
 def read_tables(path: Path, file_column: str | None = None) -> list[TextTable]:
     """The file's table, or one for each sheet of a workbook."""
-    wanted, suffix = [file_column] if file_column else FILE_COLUMNS, path.suffix.lower()
+    wanted = [file_column] if file_column else FILE_COLUMNS
     try:
-        if suffix in WORKBOOK_SUFFIXES:
-            book = CalamineWorkbook.from_path(path)
-            sheets = {
-                f"{path.name}, sheet {name}": book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in book.sheet_names
-            }
-            grids = {
-                name: [(number, list(map(cell_text, row))) for number, row in enumerate(rows, 1)]
-                for name, rows in sheets.items()
-            }
-            found = {
-                name: lines[_header_row([cells for _, cells in lines], wanted)[1] :] for name, lines in grids.items()
-            }
-        elif suffix == ".parquet":
-            import pyarrow.parquet
-
-            found = {path.name: _record_lines(dict(enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1)))}
-        elif suffix == ".jsonl":
-            lines = enumerate(read_text(path).split("\n"), 1)
-            found = {path.name: _record_lines({number: json.loads(line) for number, line in lines if line.strip()})}
-        elif suffix == ".json":
-            found = {path.name: _split_lines(json.loads(read_text(path)))}
-        else:
-            found = {path.name: _delimited_lines(read_text(path), wanted, _SEPARATORS + " " * (suffix == ".txt"))}
+        is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+        found = dict(_sheets(path, wanted)) if is_workbook else {path.name: _file_lines(path, wanted)}
     except (OSError, ValueError, RecursionError, csv.Error, CalamineError) as error:
         raise SoupError(f"{path} cannot be read as a table: {error}.") from error
     return [text_table(name, lines) for name, lines in found.items() if lines]
 
 
-def cell_text(value: object) -> str:
+def _sheets(path: Path, wanted: Sequence[str]) -> Iterator[tuple[str, _Lines]]:
+    book = CalamineWorkbook.from_path(path)
+    for name in book.sheet_names:
+        rows = [list(map(cell_text, row)) for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)]
+        yield f"{path.name}, sheet {name}", list(enumerate(rows, 1))[_header_row(rows, wanted)[1] :]
+
+
+def _file_lines(path: Path, wanted: Sequence[str]) -> _Lines:
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        import pyarrow.parquet
+
+        return _record_lines(dict(enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1)))
+    text = read_text(path)
+    if suffix == ".jsonl":
+        return _record_lines({n: json.loads(line) for n, line in enumerate(text.split("\n"), 1) if line.strip()})
+    if suffix == ".json":
+        return _split_lines(json.loads(text))
+    return _delimited_lines(text, wanted, _SEPARATORS + " " * (suffix == ".txt"))
+
+
+def cell_text(value: Any) -> str:
     """A typed value as a table would show it. Whole numbers come as floats from workbooks and from pandas."""
-    if isinstance(value, list):
-        return SEVERAL.join(map(cell_text, value))
-    if value is None or value != value:
+    if getattr(value, "ndim", None) in (0, 1):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return SEVERAL.join(map(cell_text, value[:_LONGEST_LIST]))
+    if value is None or value != value or isinstance(value, bytes | dict):
         return ""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
@@ -104,14 +105,6 @@ def as_columns(records: Sequence[Mapping[str, Any]], blank: Any = None) -> dict[
     """A column for every key of any record."""
     keys = dict.fromkeys(key for record in records for key in record)
     return {key: [record.get(key, blank) for record in records] for key in keys}
-
-
-def pick_image_column(candidates: Sequence[str]) -> str:
-    """The only one of those that hold images or volumes, or the one with a usual name."""
-    found = candidates[0] if len(candidates) == 1 else find_column(candidates, ["image", "img", "nifti", "volume"])
-    if found is None:
-        raise SoupError(f"Several columns hold images: {', '.join(candidates)}. Choose with --image-column.")
-    return found
 
 
 def _header_row(rows: Sequence[list[str]], wanted: Sequence[str]) -> tuple[tuple[bool, ...], int]:

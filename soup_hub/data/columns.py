@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -34,10 +33,8 @@ SETTING = re.compile(  # magnifications, sequences and the like
     re.IGNORECASE,
 )
 VISIT = re.compile(r"(?i:ses(sion)?|visit|series|study|scan|run|slide|site)[\W_]*\d+|ses-\w+|anat|func|dwi|fmap|perf")
-DATE = re.compile(r".*(?<!\d)((19|20)\d\d([\W_]?[01]\d([\W_]?[0-3]\d)?)?|\d\d?[./-]\d\d?[./-]\d{2,4})(?!\d).*")
 # These only spare a question: a column that they miss is asked about.
 _MEASURE = re.compile(r"(patient|study|image|file)?(age|sex|gender|date|time|year|width|height|size|weight)")
-_TEXT = re.compile(r"(caption|comment|description|impression|note|prompt|question|remark|text)s?")
 _ORIGINS = (*SITE_NAMES, "device", "annotator", "source", "url", "fold", "batch")
 
 
@@ -109,12 +106,6 @@ def are_answers(names: Iterable[str]) -> bool:
     return set(map(fold, names)) <= {*YES, *NO}
 
 
-def is_free_text(column: str, names: Sequence[str]) -> bool:
-    """Captions and comments. People's names are shorter, and their words have capitals."""
-    phrases = sum(len(parts := name.split()) > 2 and any(map(str.islower, parts)) for name in names)
-    return 2 * phrases > len(names) or any(map(_TEXT.fullmatch, words(column)[-1:]))
-
-
 def counts_up(names: Sequence[str]) -> bool:
     """Whether their last numbers run from 0 or 1 with few gaps, as class numbers do."""
     numbers = {int(found[-1][:18]) for name in names if (found := re.findall(r"[0-9]+", name))}
@@ -125,35 +116,6 @@ def id_key(text: str) -> str:
     """`007`, `7` and `7.0` are one id, since spreadsheets turn one into another."""
     number = re.fullmatch(r"0*([0-9]+)(\.0+)?", text)
     return number[1] if number else fold(text)
-
-
-def repeats(values: Column) -> int:
-    """How many cells have the value of an earlier one."""
-    return int((values != "").sum()) - len(set(values.tolist()) - {""})
-
-
-def are_many(values: Column) -> bool:
-    """Many small sets, as patients are, and not a few large ones, as categories are."""
-    count, cells = len(set(values.tolist()) - {""}), int((values != "").sum())
-    return count > 3 * FEW and count**2 >= cells and 10 * (cells - count) >= cells
-
-
-def goes_with(values: Column, trait: Column) -> bool:
-    """Whether samples that share a value share the trait far more often than chance allows, as a patient's do."""
-    known = (values != "") & (trait != "")
-    if not known.any():
-        return False
-    sizes, kinds = Counter(values[known].tolist()), Counter(trait[known].tolist())
-    cells = Counter(zip(values[known].tolist(), trait[known].tolist(), strict=True))
-    pairs, agreeing = (sum(n * (n - 1) for n in counts.values()) for counts in (sizes, cells))
-    differ_by_chance = 1 - sum(n * n for n in kinds.values()) / known.sum() ** 2
-    telling = (known.sum() - len(sizes)) * differ_by_chance >= 5
-    return bool(telling and pairs - agreeing <= 0.2 * differ_by_chance * pairs)
-
-
-def subdivides(values: Column, labels: Column) -> bool:
-    """Whether the values cut each class into several sets, as patients with one diagnosis each do."""
-    return len(distinct(values)) > max(FEW, 2 * len(distinct(labels)) - 1) and goes_with(values, labels)
 
 
 def summary(values: Column, noun: str) -> str:

@@ -14,9 +14,8 @@ from soup_hub.data.listing import Listing
 from soup_hub.data.naming import NoSuchColumn, find_column, short_split
 from soup_hub.data.origins import Origin
 from soup_hub.data.roles.assigning import build_cohort, level_columns, table_columns
-from soup_hub.data.roles.ids_in_names import is_generic
 from soup_hub.data.roles.label_column import fits
-from soup_hub.data.roles.patients import FROM_FILE_NAME
+from soup_hub.data.roles.patients import FROM_FILE_NAME, is_generic
 from soup_hub.data.roles.private_names import with_real_names
 from soup_hub.data.roles.split_column import check_split_names
 from soup_hub.data.splits.choosing import shares_samples
@@ -75,10 +74,10 @@ def _as_trained(
     if was_cut and any(short_split(name) for values in columns.values() for name in distinct(values)[:9]):
         stored = stored.model_copy(update={"split_column": "none"})  # this model's split was cut across such names
     roles = _under(given, stored)
-    known_as_own = as_stored or (found.hub_id is not None and found.hub_id == data.hub_id)
-    if not known_as_own and origin.hashes and not shares_samples(found.ids, origin.hashes.samples):
+    same_source = as_stored or (found.hub_id is not None and found.hub_id == data.hub_id)
+    if not same_source and origin.hashes and not shares_samples(found.ids, origin.hashes.samples):
         return None
-    known_as_own = known_as_own or bool(origin.hashes)
+    known_as_own = same_source or bool(origin.hashes)
 
     def with_recorded_digests(label: str | None) -> Cohort | None:
         with suppress(SoupError):

@@ -14,7 +14,6 @@ from soup_hub.data.listing import TABLE_NAME, Listing, Parts
 from soup_hub.data.listing.sample_files import skip_note
 from soup_hub.data.naming import find_column, fold, require_column, split_in, split_word, tidy
 from soup_hub.data.roles import label_column, patients
-from soup_hub.data.roles.ids_in_names import BREAKHIS_NAME, ids_from_names
 from soup_hub.data.roles.split_column import FILE_NAME, find_splits, splits_in_names
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import Roles
@@ -29,7 +28,7 @@ def table_columns(listing: Listing) -> dict[str, Column]:
         spelling = {fold(name): name for name in listing.columns}
         if (hot := label_column.one_hot(columns, spelling)) is not None:
             columns[label_column.ONE_HOT] = hot
-    matches = [BREAKHIS_NAME.search(name) for name in listing.names]
+    matches = [patients.BREAKHIS_NAME.search(name) for name in listing.names]
     if all(matches) and not find_column(columns, ["patient", "patient_id"]):
         columns["patient"] = np.array([match[1] for match in matches if match], dtype=str)
     if (splits := splits_in_names(listing.file_names)) is not None:
@@ -166,7 +165,7 @@ def _grouped(cohort: Cohort, level_names: Collection[str], file_names: list[str]
     derived = {}
     if pattern is not None:
         column = patients.FROM_FILE_NAME
-        derived[column] = ids_from_names(pattern, file_names, cohort.names.tolist())
+        derived[column] = patients.ids_from_names(pattern, file_names, cohort.names.tolist())
     elif fold(column or "") == patients.FOLDER and (level := patients.patient_folder(levels)):
         derived[patients.FOLDER] = levels[level]
     roles = roles.model_copy(update={"group_pattern": pattern})

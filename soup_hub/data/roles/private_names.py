@@ -14,7 +14,7 @@ import numpy as np
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import Columns, distinct
 from soup_hub.data.naming import SPLITS, column_key
-from soup_hub.data.roles.ids_in_names import is_generic
+from soup_hub.data.roles.patients import is_generic
 from soup_hub.store.files import NO_HASHES, Hashes, StoredHashes
 from soup_hub.store.runs import DataRecord
 from soup_hub.store.soups import SoupRecord

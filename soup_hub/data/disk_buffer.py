@@ -62,7 +62,7 @@ class Decodings:
 
 
 class SharedDecodings:
-    """Lets all the parts of a data set, such as its folds, decode each sample once between them."""
+    """A slot for each sample, which all the parts of a data set, such as its folds, can share."""
 
     def __init__(self, ids: NDArray[np.uint64]) -> None:
         self._ids, self._by_way = np.unique(ids), dict[Hashable, Decodings]()

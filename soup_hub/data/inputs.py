@@ -14,12 +14,12 @@ from timm.data.transforms import str_to_pil_interp
 from torchvision.transforms import Compose
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.disk_buffer import Decodings
+from soup_hub.data.disk_buffer import SharedDecodings
 from soup_hub.data.images.augmenting import ImageAugmenter, augment_volume
 from soup_hub.data.images.decoding import decode_with_notes, read_image, upright_size
 from soup_hub.data.images.grids import decode_volume
 from soup_hub.data.images.nifti import Geometry, read_volume, require_nibabel
-from soup_hub.data.images.scanning import raise_faults, scan
+from soup_hub.data.images.scanning import decode_all, names_by_note, raise_faults, scan
 from soup_hub.errors import SoupError, first_few
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
@@ -32,10 +32,8 @@ Geometries = Mapping[int, Geometry]  # by sample id
 
 
 def image_sizes(cohort: Cohort, rows: Sequence[int]) -> NDArray[np.int64]:
-    """(N, 2): the height and width of these images when they are upright, in any order."""
-    sizes: dict[int, tuple[int, int]] = {}
-    raise_faults(cohort, scan(cohort, rows, upright_size, sizes.__setitem__))
-    return np.array(list(sizes.values()))
+    """(N, 2): the height and width of these images when they are upright."""
+    return np.array(decode_all(cohort, rows, upright_size))
 
 
 def check_readable(cohort: Cohort) -> Geometries | None:
@@ -45,10 +43,8 @@ def check_readable(cohort: Cohort) -> Geometries | None:
         raise_faults(cohort, scan(cohort, rows, read_image, lambda row, image: None, "Checking images"))
         return None
     require_nibabel()
-    found: dict[int, Geometry] = {}
-    faults = scan(cohort, rows, lambda content: read_volume(content)[1], found.__setitem__, "Checking volumes")
-    raise_faults(cohort, faults)
-    return {int(cohort.ids[row]): geometry for row, geometry in found.items()}
+    geometries = decode_all(cohort, rows, lambda content: read_volume(content)[1], "Checking volumes")
+    return dict(zip(cohort.ids.tolist(), geometries, strict=True))
 
 
 class _Decoded:
@@ -59,22 +55,17 @@ class _Decoded:
     ) -> None:
         """`use` tells one `resize` from another."""
         self._cohort, self._preprocessing, self._resize = cohort, preprocessing, resize
-        kept, self._slots = (
-            cohort.decodings.of(cohort.ids, (preprocessing, cohort.volumes or use))
-            if cohort.decodings
-            else (Decodings(len(cohort)), np.arange(len(cohort)))
-        )
+        decodings = cohort.decodings or SharedDecodings(cohort.ids)
+        kept, self._slots = decodings.of(cohort.ids, (preprocessing, cohort.volumes or use))
         self._buffer, self._shapes, self._noted = kept.buffer, kept.shapes, kept.noted
 
     def fill(self, rows: Sequence[int], title: str | None = None) -> None:
         if not (missing := [row for row in dict.fromkeys(rows) if self._lacks(row)]):
             return
-        noted: dict[str, list[str]] = {}
+        notes: dict[int, list[str]] = {}
 
         def keep(row: int, decoded: tuple[NDArray[Any], list[str]]) -> None:
-            sample, notes = decoded
-            for note in notes:
-                noted.setdefault(note, []).append(str(self._cohort.names[row]))
+            sample, notes[row] = decoded
             self._shapes[self._slots[row]] = sample.shape
             self._buffer.write(self._slots[row], sample.tobytes())
 
@@ -82,11 +73,11 @@ class _Decoded:
             # Go through the rest too, so that one run names every faulty file.
             rest = [row for row in range(len(self._cohort)) if self._lacks(row) and row not in faults]
             raise_faults(self._cohort, faults | scan(self._cohort, rest, self._decode, keep, "Checking samples"))
-        for note, names in sorted(noted.items()):
+        for note, names in names_by_note(self._cohort, notes.items()).items():
             self._noted[note] += 1
             if self._noted[note] <= _MOST_NOTES:
                 others = ", and perhaps others" * (self._noted[note] == _MOST_NOTES)
-                logger.warning("%s: %s%s.", note, first_few(sorted(names)), others)
+                logger.warning("%s: %s%s.", note, first_few(names), others)
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         dtype = np.float32 if self._cohort.volumes else np.uint8

@@ -1,6 +1,7 @@
 """Small generated images, folders and cohorts."""
 
 import io
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +33,16 @@ def tiff(values, **options):
     return buffer.getvalue()
 
 
+@cache
+def _png_for(name):
+    return encode(pixels(hash_bytes(name.encode())))
+
+
 def write(root: Path, *names: str) -> Path:
     """A different PNG under each name."""
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(encode(pixels(hash_bytes(name.encode()))))
+        (root / name).write_bytes(_png_for(name))
     return root
 
 

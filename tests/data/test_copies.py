@@ -1,3 +1,4 @@
+import functools
 import gzip
 import io
 import sqlite3
@@ -27,6 +28,7 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache" / "copies"
 
 
+@functools.cache
 def photo(seed, size=(128, 128)):
     """Tinted texture at several scales, as in tissue."""
     random = np.random.default_rng(seed)
@@ -179,6 +181,7 @@ def test_a_file_that_cannot_be_decoded_is_its_own_unit():
     assert not resembles(prints(broken), prints([b"other text", whole])).any()
 
 
+@functools.cache
 def brain(seed, side=24):
     """Everyone has the same head, with folds of their own."""
     head = side / 2.2 > np.linalg.norm((np.indices((side,) * 3).T - (side - 1) / 2) / [0.9, 1, 0.8], axis=-1).T

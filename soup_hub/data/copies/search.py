@@ -28,17 +28,14 @@ def with_copies(cohort: Cohort) -> Cohort:
 def find_copies(cohort: Cohort) -> NDArray[np.uint64]:
     """For each row, the least sample id among its copies (its own id if it has none)."""
     ids, rows, inverse = np.unique(cohort.ids, return_index=True, return_inverse=True)
-    least = _recall(ids, cohort.volumes)
-    if least is None:
-        thumbnails = read_thumbnails(cohort.take(rows))
-        # A file that fails today may decode once its codec is installed, so a result is kept for the others only.
-        decoded = thumbnails["pixels"] != 0
-        found = _recall(ids[decoded], cohort.volumes)
-        if found is None:
-            found = ids[decoded][first_copies(thumbnails if decoded.all() else thumbnails[decoded])]
-            disk.write_cached("copies", _name(ids[decoded], cohort.volumes), found.astype("<u8").tobytes())
-        least = ids.copy()
-        least[decoded] = found
+    name = hashlib.sha256(repr((VERSION, THUMBNAIL_VERSION, cohort.volumes)).encode() + ids.astype("<u8").tobytes())
+    if (cached := disk.read_cached("copies", name.hexdigest())) is not None:
+        return np.frombuffer(cached, dtype="<u8")[inverse]
+    thumbnails, least = read_thumbnails(cohort.take(rows)), ids.copy()
+    decoded = thumbnails["pixels"] != 0
+    least[decoded] = ids[decoded][_first_copies(thumbnails if decoded.all() else thumbnails[decoded])]
+    if decoded.all():  # a file that fails today may decode once its codec is installed
+        disk.write_cached("copies", name.hexdigest(), least.astype("<u8").tobytes())
     return least[inverse]
 
 
@@ -56,7 +53,7 @@ def resembles(prints: NDArray[np.void], stored: NDArray[np.void]) -> NDArray[np.
     return found
 
 
-def first_copies(thumbnails: NDArray[np.void]) -> NDArray[np.int64]:
+def _first_copies(thumbnails: NDArray[np.void]) -> NDArray[np.int64]:
     """For each thumbnail, the first row that is a copy of it: by its pixels, its fingerprint, or an alignment."""
     _, distinct, inverse = np.unique(thumbnails["pixels"], return_index=True, return_inverse=True)
     first = _joined(distinct[inverse], distinct[matching_pairs(fingerprints_of(thumbnails)[distinct])])
@@ -82,13 +79,3 @@ def _joined(first: NDArray[np.int64], pairs: NDArray[np.int64]) -> NDArray[np.in
     links = sparse.coo_array((np.ones(len(pairs)), first[pairs].T), shape=(len(first),) * 2)
     units = connected_components(links, directed=False)[1]
     return np.unique(units, return_index=True)[1][units[first]]
-
-
-def _name(ids: NDArray[np.uint64], volumes: bool) -> str:
-    key = hashlib.sha256(repr((VERSION, THUMBNAIL_VERSION, volumes)).encode() + ids.astype("<u8").tobytes())
-    return key.hexdigest()
-
-
-def _recall(ids: NDArray[np.uint64], volumes: bool) -> NDArray[np.uint64] | None:
-    content = disk.read_cached("copies", _name(ids, volumes))
-    return None if content is None else np.frombuffer(content, dtype="<u8")

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.images.decoding import MAX_PIXELS, Raster, read_image
+from soup_hub.data.images.decoding import MAX_PIXELS, Raster, read_image, upright_rgb
 from soup_hub.data.images.grids import moments, resample
 from soup_hub.data.images.nifti import read_volume
 from soup_hub.data.images.scanning import scan
@@ -76,10 +76,7 @@ def _of_image(content: bytes) -> tuple[int, NDArray[np.uint8]]:
         colours = np.broadcast_to(values, (*values.shape[:2], 3))
         image = Image.fromarray(colours @ _LUMA)
     else:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("RGB")
+        image = upright_rgb(image)
         colours = np.asarray(image)
     if min(image.size) < 3:  # once enlarged and stretched, unrelated ones would look the same
         image = Image.new("F", (1, 1))

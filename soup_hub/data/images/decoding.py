@@ -53,14 +53,19 @@ def decode_image(content: bytes, scale: IntensityScale) -> Image.Image:
 
 
 def decode_with_notes(content: bytes, scale: IntensityScale) -> tuple[Image.Image, list[str]]:
-    """Upright 8-bit RGB, with transparency shown over white; and what the user should know about it."""
+    """Upright 8-bit RGB, and what the user should know about it."""
     image, notes = read_image(content), list[str]()
     if isinstance(image, Raster):
         image, notes = _to_8_bits(image, scale)
+    return upright_rgb(image), notes
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """Transparency is shown over white."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB"), notes
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def read_image(content: bytes) -> Image.Image | Raster:

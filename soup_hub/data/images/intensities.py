@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -18,7 +17,7 @@ from soup_hub.data.images.decoding import (
     read_image,
     scale_for,
 )
-from soup_hub.data.images.scanning import raise_faults, scan
+from soup_hub.data.images.scanning import decode_all, names_by_note, scan
 from soup_hub.data.naming import TRAIN
 from soup_hub.errors import SoupError, first_few
 from soup_hub.store.config import IntensityScale, Preprocessing
@@ -55,21 +54,14 @@ def check_scale(cohort: Cohort, scale: IntensityScale) -> None:
     """NaN and out-of-range pixels show only when the scale is applied, which for test data would be after training."""
     if scale == IntensityScale():
         return
-    noted: dict[str, list[str]] = {}
-
-    def keep(row: int, decoded: tuple[object, list[str]]) -> None:
-        for note in decoded[1]:
-            noted.setdefault(note, []).append(str(cohort.names[row]))
-
-    decode = partial(decode_with_notes, scale=scale)
-    raise_faults(cohort, scan(cohort, range(len(cohort)), decode, keep, "Checking intensities"))
-    for note, names in sorted(noted.items()):
-        log.warning("%s: %s.", note, first_few(sorted(names), 20))
+    rows = range(len(cohort))
+    notes = decode_all(cohort, rows, lambda content: decode_with_notes(content, scale)[1], "Checking intensities")
+    for note, names in names_by_note(cohort, enumerate(notes)).items():
+        log.warning("%s: %s.", note, first_few(names, 20))
 
 
 def _peaks(cohort: Cohort, rows: Sequence[int]) -> list[float]:
     """In rising order."""
-
     peaks: dict[int, float] = {}
     scan(cohort, rows, _peak, peaks.__setitem__, "Measuring intensities")
     return sorted(peaks.values())

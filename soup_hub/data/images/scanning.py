@@ -1,6 +1,6 @@
 """Decoding many samples in threads, with every fault collected under its file's name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import TypeVar
@@ -47,6 +47,21 @@ def scan(
             found.update(chain.from_iterable(pool.map(work, [window[i::_THREADS] for i in range(_THREADS)])))
             progress.update(len(window))
     return found
+
+
+def decode_all(cohort: Cohort, rows: Sequence[int], decode: Callable[[bytes], T], title: str | None = None) -> list[T]:
+    """What `decode` makes of each row. One error names all that fail."""
+    found: dict[int, T] = {}
+    raise_faults(cohort, scan(cohort, rows, decode, found.__setitem__, title))
+    return [found[row] for row in rows]
+
+
+def names_by_note(cohort: Cohort, notes: Iterable[tuple[int, list[str]]]) -> dict[str, list[str]]:
+    """From each row's notes to each note's samples, both sorted."""
+    names: dict[str, list[str]] = {}
+    for note, name in sorted((note, str(cohort.names[row])) for row, each in notes for note in each):
+        names.setdefault(note, []).append(name)
+    return names
 
 
 def raise_faults(cohort: Cohort, faults: dict[int, str]) -> None:

@@ -12,7 +12,7 @@ from pandas import DataFrame
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import id_key
-from soup_hub.data.roles.ids_in_names import ids_from_names
+from soup_hub.data.roles.patients import ids_from_names
 from soup_hub.data.unlabelled import open_unlabelled
 from soup_hub.errors import SoupError, Unreadable
 from soup_hub.options.evaluation import PredictOptions

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.brewing.comparisons import stored_comparisons
-from soup_hub.data.cohort import Cohort
+from soup_hub.data.cohort import Cohort, Labels
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.leaks import Scorable
 from soup_hub.data.naming import TEST, TRAIN
@@ -30,7 +30,7 @@ from soup_hub.store.files import NO_HASHES, SAMPLES
 from soup_hub.store.results import COMPARED_NAMES, OUT_OF_FOLD, Evaluation, Threshold
 from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
 from soup_hub.tasks import task_of
-from soup_hub.tasks.task import Labels, Logits
+from soup_hub.tasks.task import Logits
 
 Scores = Mapping[str, NDArray]  # (N, C) probabilities, of the "soup" and of each model that it is compared with
 

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.data.cohort import Cohort
+from soup_hub.data.cohort import Cohort, Labels, Mask
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import Indices, Values, units
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.results import Threshold
 from soup_hub.store.soups import SoupRecord
 from soup_hub.tasks import task_of
-from soup_hub.tasks.task import Labels, Mask, Task
+from soup_hub.tasks.task import Task
 
 log = logging.getLogger("soup_hub")
 

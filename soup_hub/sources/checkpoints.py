@@ -14,7 +14,7 @@ from timm.models import PretrainedCfg, split_model_name_tag
 from soup_hub.errors import SoupError, describe_invalid
 from soup_hub.models.averaging import State
 from soup_hub.models.building import as_img_size, head_keys, shapes
-from soup_hub.models.weights import read_safetensors, read_ties
+from soup_hub.models.weights import read_pickle, read_safetensors, read_ties
 from soup_hub.sources.checkpoint_flags import (
     Fields,
     GivenSettings,
@@ -35,7 +35,6 @@ from soup_hub.sources.matching import (
     place_head,
     with_two_logits,
 )
-from soup_hub.sources.pickles import read_pickle
 from soup_hub.sources.saved_settings import SavedSettings, read_saved_settings, timm_name
 from soup_hub.sources.state_dicts import NoModel, choose_weights, input_statistic
 from soup_hub.store.config import ModelConfig

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 from torch.nn import functional
 
 from soup_hub.data.classes import LabelCells, Targets, read_classes
-from soup_hub.data.cohort import Cohort
+from soup_hub.data.cohort import Cohort, Mask
 from soup_hub.data.roles.assigning import refuse_without_classes
 from soup_hub.errors import SoupError
 from soup_hub.metrics.class_metrics import METRICS, all_metrics, decision_metrics, metric_name, within_sites
@@ -19,7 +19,7 @@ from soup_hub.metrics.class_rates import ClassRates, class_gain
 from soup_hub.metrics.intervals import Gain, Indices, Values, units
 from soup_hub.options.shared import SelectBy
 from soup_hub.store.results import Decisions, Metrics, SiteFigures
-from soup_hub.tasks.task import Mask, Objective, Task
+from soup_hub.tasks.task import Objective, Task
 
 _NEVER = -20.0  # a probe's logit for a class that has no training sample
 

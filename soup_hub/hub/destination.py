@@ -8,7 +8,7 @@ import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import build_hf_headers, validate_repo_id
 
-from soup_hub.errors import SoupError
+from soup_hub.errors import SoupError, first_few
 from soup_hub.hub.client import InvalidToken, NotOnHub, call_hub, is_definite
 from soup_hub.hub.repos import Pinned, download, pin
 from soup_hub.store.files import RUN_INDEX, SAMPLES, SOUP_INDEX, Index, parse_record
@@ -78,7 +78,7 @@ class Destination:
             read_index(head, SoupRecord)  # a soup that cannot be read cannot be replaced whole
         else:
             foreign = sorted(set(head.files) - {".gitattributes"})
-            fits, holding = not foreign, f"other files ({', '.join(foreign[:3])}{', ...' if foreign[3:] else ''})"
+            fits, holding = not foreign, f"other files ({first_few(foreign, 3)})"
         if not fits:
             raise SoupError(f"{self.repo} already holds {holding}. Choose another name, or delete that repo.")
 

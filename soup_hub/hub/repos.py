@@ -1,8 +1,9 @@
-"""Reading model repos on the Hub: always at a commit, but for the pretrained weights that timm downloads."""
+"""Finding and reading model repos on the Hub: always at a commit, but for the weights that timm downloads."""
 
+import logging
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,8 +17,22 @@ from huggingface_hub.utils import tqdm
 
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable, cache_only, call_hub
-from soup_hub.store.files import GROUPS, LOGITS, PICKLED_WEIGHTS, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS
+from soup_hub.store.disk import file_digest
+from soup_hub.store.files import (
+    ARCHITECTURE_TAG,
+    GROUPS,
+    LOGITS,
+    PICKLED_WEIGHTS,
+    RUN_TAG,
+    SAMPLES,
+    SOUP_INDEX,
+    SOUP_TAG,
+    STATISTICS,
+    WEIGHTS,
+)
 from soup_hub.store.licenses import declared_license
+
+log = logging.getLogger("soup_hub")
 
 SNAPSHOT_TITLE = "Add snapshot {}"  # of its commit
 
@@ -62,6 +77,9 @@ class Pinned:
                 "If you trust the repo, download it and give its folder."
             )
         return download(self.repo, self.commit, name)
+
+    def digest(self, name: str) -> str:
+        return self.files[name] or file_digest(self.fetch(name))  # only a small file is outside LFS
 
 
 class _NoBar(tqdm):
@@ -175,3 +193,33 @@ def pretrained_weights(name: str) -> AbstractContextManager[None]:
             f"Or run `hf download {repo}` elsewhere, and copy its folder in that cache to {constants.HF_HUB_CACHE}."
         ) from error
     return nullcontext()
+
+
+def discover(*, authors: Sequence[str], collections: Sequence[str], architecture: str | None) -> list[str]:
+    """Repo ids, each once: every author's runs and then other timm repos, by name; then collections in their order."""
+    found = [repo for author in authors for repo in _by_author(author, architecture)]
+    found += [repo for slug in collections for repo in _in_collection(slug)]
+    return list(dict.fromkeys(found))
+
+
+def _by_author(author: str, architecture: str | None) -> list[str]:
+    runs = _listing(author, [RUN_TAG, ARCHITECTURE_TAG.format(architecture)] if architecture else [RUN_TAG])
+    # No tag gives the architecture of a plain timm repo, so these are all left to screening.
+    plain = [repo for repo, tags in _listing(author, ["timm"]).items() if not tags & {RUN_TAG, SOUP_TAG}]
+    if not runs and not plain:
+        log.warning("%s has no matching timm repos that you can see.", author)
+    return sorted(runs) + sorted(plain)
+
+
+def _listing(author: str, tags: list[str]) -> dict[str, set[str]]:
+    models = call_hub(
+        f"the listing of {author}",
+        lambda: list(huggingface_hub.list_models(author=author, filter=tags, expand=["tags"])),
+    )
+    return {model.id: set(model.tags or ()) for model in models}
+
+
+def _in_collection(slug: str) -> list[str]:
+    slug = slug.rpartition("/collections/")[2]  # people paste the page's address
+    collection = call_hub(f"the collection {slug}", lambda: huggingface_hub.get_collection(slug))
+    return [item.item_id for item in collection.items if item.item_type == "model"]

@@ -58,10 +58,6 @@ class Folded:
         if self._pairs and not self._agrees(model, probe):
             self._pairs, self.model = [], model
 
-    @property
-    def folded_layers(self) -> int:
-        return len(self._pairs)
-
     @torch.no_grad()
     def load(self, state: State) -> nn.Module:
         """Take the weights of the unfolded architecture."""

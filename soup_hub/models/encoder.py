@@ -3,9 +3,8 @@
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -23,48 +22,25 @@ _DOTTED_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")  # early
 _CHUNK = re.compile(r"^blocks\.\d+\.(?=\d+\.)")  # DINOv2's training groups the blocks, which keep their numbers
 
 
-@dataclass(frozen=True)
-class Transfer:
-    loaded: tuple[str, ...]
-    dropped: tuple[str, ...]  # the encoder's, unused
-    new: tuple[str, ...]  # the model's, left as initialised
-    resampled: tuple[str, ...] = ()  # those of the loaded that had another shape
-
-    def describe(self) -> str:
-        """A line for each group. `name.*` stands for every tensor under that name."""
-        groups = (
-            ("Loaded", self.loaded, self.dropped + self.new),
-            ("Dropped", self.dropped, self.loaded),
-            ("New", self.new, self.loaded),
-            ("Resampled", self.resampled, self.loaded),
-        )
-        return "\n".join(
-            f"{title} {len(keys)} tensors" + (f": {_abbreviate(keys, others)}" if keys else "")
-            for title, keys, others in groups[: None if self.resampled else -1]
-        )
-
-
 def load_encoder(
     model: nn.Module, offered: State, resample: Callable[[State], State], with_head: Collection[str] = ()
-) -> Transfer:
+) -> str:
     """Copy a whole backbone, under timm's names, into a timm model. The classifier stays as it is.
 
     `resample` fits a whole state dict to the model's input, or raises. `with_head` are the tensors that only a model
-    with a classifier has.
+    with a classifier has. Returns a line for each group of tensors, where `name.*` stands for all under that name.
     """
     own = model.state_dict()
     heads = classifier_modules(model)
     head_prefixes = tuple(f"{name}." for name, module in model.named_modules() if module in heads)
     loaded = {key: offered[key] for key in own if key in offered and not key.startswith(head_prefixes)}
-    misshaped = tuple(key for key, tensor in loaded.items() if tensor.shape != own[key].shape)
+    misshaped = [key for key, tensor in loaded.items() if tensor.shape != own[key].shape]
     # Counters and norm vectors are no evidence: a 2D DenseNet shares all of them with the 3D one.
     if not any(tensor.ndim > 1 and key not in misshaped for key, tensor in loaded.items()):
         raise SoupError(
             f"No layer's weights in the encoder match the model by name and shape: the encoder has {_example(offered)} "
             f"and the model has {_example(own)}. Check that --model is the architecture that was pretrained."
         )
-    if broken := [key for key, tensor in loaded.items() if not tensor.isfinite().all()]:
-        raise SoupError(f"The encoder's tensor {broken[0]} holds NaN or infinite values. Use an earlier checkpoint.")
     if unused := [key for key in offered if key not in own and _is_switched_off(model, key)]:
         raise SoupError(
             f"The encoder has {first_few(unused, 3)}, but the model is built without, so it would compute other "
@@ -80,12 +56,13 @@ def load_encoder(
             + "Check that --model and --model-args build the network that was pretrained."
         )
     model.load_state_dict(resample(own | loaded))
-    return Transfer(
-        loaded=tuple(loaded),
-        dropped=tuple(key for key in offered if key not in loaded),
-        new=tuple(key for key in own if key not in loaded),
-        resampled=misshaped,
-    )
+    dropped, new = ([key for key in state if key not in loaded] for state in (offered, own))
+    lines = [
+        _account("Loaded", loaded, dropped + new),
+        _account("Dropped", dropped, loaded),
+        _account("New", new, loaded),
+    ]
+    return "\n".join([*lines, _account("Resampled", misshaped, loaded)] if misshaped else lines)
 
 
 def left_random(backbone: State, loaded: Collection[str]) -> list[str]:
@@ -112,12 +89,13 @@ def _example(state: State) -> str:
     return next((f"{key} {list(tensor.shape)}" for key, tensor in state.items() if tensor.ndim > 1), "no weights")
 
 
-def _abbreviate(keys: Sequence[str], others: Sequence[str]) -> str:
-    """Replace keys by their shortest prefix that covers none of `others`."""
+def _account(title: str, keys: Collection[str], others: Collection[str]) -> str:
+    """Keys go by their shortest prefix that covers none of `others`."""
     mixed = {prefix for key in others for prefix in _prefixes(key)}
     covers = {key: next((f"{prefix}*" for prefix in _prefixes(key) if prefix not in mixed), key) for key in keys}
     sizes = Counter(covers.values())
-    return ", ".join(dict.fromkeys(cover if sizes[cover] > 1 else key for key, cover in covers.items()))
+    names = dict.fromkeys(cover if sizes[cover] > 1 else key for key, cover in covers.items())
+    return f"{title} {len(keys)} tensors" + (f": {', '.join(names)}" if keys else "")
 
 
 def _prefixes(key: str) -> list[str]:

@@ -1,9 +1,15 @@
-"""Safetensors files. Errors leave out the path: the caller names the source, and some reasons are published."""
+"""Files of weights. Errors leave out the path: the caller names the source, and some reasons are published."""
 
+import argparse
+import datetime
+import re
+import types
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
@@ -16,9 +22,38 @@ from soup_hub.store.files import CONFIG, WEIGHTS
 from soup_hub.store.results import Threshold
 
 _LFS_POINTER = b"version https://git-lfs"
+_NUMPY_BUILDERS: list[Any] = [np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]]
+
+# Plain data that training scripts save beside the weights. A pair also gives the name that a pickle uses, which
+# depends on the NumPy, the Python and the operating system that wrote it.
+_PLAIN_DATA: list[Any] = [
+    argparse.Namespace,
+    types.SimpleNamespace,
+    datetime.date,
+    datetime.datetime,
+    datetime.timedelta,
+    datetime.timezone,
+    range,
+    np.dtype,
+    np.ndarray,
+    *{type(np.dtype(code)) for code in "?SU" + np.typecodes["AllInteger"] + np.typecodes["Float"]},
+    *[
+        (builder, f"numpy.{core}.multiarray.{builder.__name__}")
+        for builder in _NUMPY_BUILDERS
+        for core in ("core", "_core")
+    ],
+    *[
+        (pure, f"{module}.{name}")
+        for pure in (PurePosixPath, PureWindowsPath)
+        for name in (pure.__name__, pure.__name__.removeprefix("Pure"))
+        for module in ("pathlib", "pathlib._local")
+    ],
+]
+
+_RESAVE = "load it where it was trained and save it again with torch.save(model.state_dict(), 'weights.pth')"
 
 
-def check_present(path: Path) -> None:
+def _check_present(path: Path) -> None:
     """Name the ways in which a file can stand where weights should be and hold none."""
     try:
         with path.open("rb") as handle:
@@ -29,6 +64,25 @@ def check_present(path: Path) -> None:
         raise SoupError("the weights file is empty; copy or download it again")
     if opening == _LFS_POINTER:
         raise SoupError("the weights file is a Git LFS pointer, not the weights; run `git lfs pull` to fetch them")
+
+
+def read_pickle(path: Path) -> object:
+    """What `torch.save` wrote, without running any of it."""
+    _check_present(path)
+    try:
+        with torch.serialization.safe_globals(_PLAIN_DATA):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise
+    except Exception as error:  # damaged bytes make the unpickler fail with errors of any type
+        if needed := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            reason = f"the file holds a pickled Python object ({needed[1]}), and loading that could run code"
+            raise SoupError(f"{reason}. If you trust it, {_RESAVE}") from error
+        if "TorchScript" in str(error):
+            raise SoupError(f"the file is a TorchScript program, not weights. If you trust it, {_RESAVE}") from error
+        raise SoupError(
+            f"the file is truncated or is not a plain PyTorch checkpoint. Copy it again, or {_RESAVE}"
+        ) from error
 
 
 def read_safetensors(path: Path) -> dict[str, torch.Tensor]:
@@ -60,6 +114,11 @@ def check_finite(state: State) -> None:
 
 
 def write_safetensors(path: Path, state: State) -> None:
+    # Not save_file, which ignores the umask and reports a full disk as a SafetensorError.
+    path.write_bytes(as_safetensors(state))
+
+
+def as_safetensors(state: State) -> bytes:
     """Equal tensors give equal bytes, whatever their order, device, memory layout or sharing."""
     packed: dict[str, torch.Tensor] = {}
     storages: set[int] = set()
@@ -68,13 +127,12 @@ def write_safetensors(path: Path, state: State) -> None:
         storage = tensor.untyped_storage().data_ptr()
         packed[key] = tensor.clone() if storage in storages else tensor  # the format has no tied tensors
         storages.add(storage)
-    # Not save_file, which ignores the umask and reports a full disk as a SafetensorError.
-    path.write_bytes(save(packed, metadata={"format": "pt"}))
+    return save(packed, metadata={"format": "pt"})
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    check_present(path)
+    _check_present(path)
     if not is_utf8(path):
         raise SoupError("the path of the weights is not valid UTF-8, which safetensors needs; rename or move them")
     try:

@@ -17,11 +17,11 @@ from soup_hub.publishing.payload import (
     hashes_payload,
     is_figure,
     read_config,
-    run_files,
     snapshot_payload,
     soup_payload,
 )
 from soup_hub.publishing.replacing import check_replaces_on_hub
+from soup_hub.publishing.terms import record_files
 from soup_hub.store.disk import file_digest
 from soup_hub.store.files import CARD, CONFIG, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS
 from soup_hub.store.runs import RunRecord, Snapshot
@@ -88,7 +88,7 @@ def _stale_hashes(head: Pinned, folder: Path, destination: Destination) -> list[
     if SAMPLES not in head.files or hashes_payload(folder, destination):
         return []
     may_stay = (folder / SAMPLES).is_file() and not destination.public
-    if may_stay and file_digest(folder / SAMPLES) == (head.files[SAMPLES] or file_digest(head.fetch(SAMPLES))):
+    if may_stay and file_digest(folder / SAMPLES) == head.digest(SAMPLES):
         return []
     log.warning("The earlier sample hashes are taken off %s. To send this model's, add --share-hashes.", head.repo)
     return [SAMPLES]
@@ -99,7 +99,7 @@ def _edits(head: Pinned, folder: Path, run: RunRecord) -> Payload:
     published = {name: head.fetch(name).read_bytes() for name in (CONFIG, RUN_INDEX, CARD) if name in head.files}
     if CONFIG not in published:
         raise SoupError(f"{head.repo} has lost its {CONFIG}. Restore it from the repo's history.")
-    files = run_files(run, published[CONFIG]) | card_payload(folder, run, published[CONFIG], head)
+    files = record_files(run, published[CONFIG]) | card_payload(folder, run, published[CONFIG], head)
     return {name: content for name, content in files.items() if content != published.get(name)}
 
 

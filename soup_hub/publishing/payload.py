@@ -9,7 +9,7 @@ from safetensors.numpy import save
 from soup_hub.errors import SoupError
 from soup_hub.hub.destination import Destination
 from soup_hub.hub.repos import Pinned
-from soup_hub.publishing.terms import config_under, soup_files
+from soup_hub.publishing.terms import record_files
 from soup_hub.report.additions import keep_additions
 from soup_hub.report.card_file import kept_name, note_kept
 from soup_hub.report.cards import run_card, soup_card
@@ -17,18 +17,7 @@ from soup_hub.report.metadata import bases_besides
 from soup_hub.report.parsing import decode_card, unicode_text
 from soup_hub.store.config import parse_config
 from soup_hub.store.disk import file_digest
-from soup_hub.store.files import (
-    CARD,
-    CONFIG,
-    LOGITS,
-    RUN_INDEX,
-    SAMPLES,
-    SOUP_INDEX,
-    STATISTICS,
-    WEIGHTS,
-    dump_record,
-    parse_record,
-)
+from soup_hub.store.files import CARD, CONFIG, LOGITS, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS, parse_record
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
 
@@ -60,7 +49,7 @@ def soup_payload(folder: Path, soup: SoupRecord, config: bytes, destination: Des
     if odd := [name for name in soup.figures if not is_figure(name)]:
         raise SoupError(f"{SOUP_INDEX} lists {odd[0]!r} as a figure, which is not a PNG beside the card. Brew again.")
     return {
-        **soup_files(soup, config),
+        **record_files(soup, config),
         WEIGHTS: _weights(folder, soup.digest, "Restore it, or brew again."),
         **{name: _read(folder / name) for name in (*soup.figures, *[STATISTICS] * bool(soup.statistics_digest))},
         **hashes_payload(folder, destination),
@@ -74,13 +63,8 @@ def snapshot_payload(folder: Path, run: RunRecord, config: bytes, destination: D
         WEIGHTS: _weights(folder / latest.name, latest.digest, "Restore it, or run its train command again."),
         **_logits(folder / LOGITS, {snapshot.name for snapshot in run.snapshots}),
         **hashes_payload(folder, destination),
-        **run_files(run, config),
+        **record_files(run, config),
     }
-
-
-def run_files(run: RunRecord, config: bytes) -> dict[str, bytes]:
-    """The record and the config, under the record's licence."""
-    return {RUN_INDEX: dump_record(run), CONFIG: config_under(config, run.license)}
 
 
 def card_payload(folder: Path, record: RunRecord | SoupRecord, config: bytes, head: Pinned) -> dict[str, bytes]:

@@ -3,7 +3,7 @@
 import logging
 import shlex
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -16,13 +16,13 @@ from soup_hub.hub.client import HubUnavailable, Outage
 from soup_hub.hub.destination import Destination, check_card
 from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
-from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, check_vouched, terms_of
+from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, terms_of
 from soup_hub.report.additions import is_edited, keep_additions
 from soup_hub.report.card_file import read_card
 from soup_hub.report.metadata import early_metadata
 from soup_hub.report.parsing import split_card, unicode_text
 from soup_hub.store.files import CARD, SAMPLES, read_hashes
-from soup_hub.store.runs import RunRecord
+from soup_hub.store.runs import BaseTerms, RunRecord
 
 log = logging.getLogger("soup_hub")
 
@@ -35,7 +35,12 @@ def check_before_work(destination: Destination, kind: Literal["run", "soup"], ru
 
 
 def check_publishable(
-    destination: Destination, folder: Path, terms: Terms, architecture: str, dataset: str | None
+    destination: Destination,
+    folder: Path,
+    terms: Terms,
+    architecture: str,
+    dataset: str | None,
+    unvouched: Sequence[BaseTerms] = (),
 ) -> None:
     """Refuse, before the work, terms that stand in the way and a card that the Hub would not take."""
     card = f"---\n{early_metadata(architecture, dataset, terms.license, terms.base_terms)}\n---\n# Card\n"
@@ -43,7 +48,7 @@ def check_publishable(
 
     def check() -> None:
         if destination.public:
-            check_may_be_public(terms)
+            check_may_be_public(terms, unvouched)
         check_card(unicode_text(f"---\n{metadata}---\n"))
 
     unless_hub_is_down(check)
@@ -60,11 +65,9 @@ def unless_hub_is_down(check: Callable[[], Result]) -> Result | None:
 
 def push_folder(folder: Path, destination: Destination, *, first: bool = False) -> str:
     record = read_record(folder)
-    terms = terms_of(record)
     try:
         if destination.public:
-            check_vouched(terms, () if isinstance(record, RunRecord) else record.unvouched)
-            check_may_be_public(terms)
+            check_may_be_public(terms_of(record), () if isinstance(record, RunRecord) else record.unvouched)
         if record.data.roles.plain_layout and not destination.share_hashes:
             _check_classes_are_no_patients(read_classes(folder, record))
         if not destination.takes_names:
@@ -92,14 +95,14 @@ def _note_unsent_text(folder: Path) -> None:
     """Our part of the folder's card may name sites, so none of it leaves, and no edit in it either."""
     if is_edited(read_card(folder)):
         log.warning(
-            "%s is from an older soup_hub, or was edited in a part that soup_hub rewrites, so the repo gets a new "
-            "card. To publish text of yours, put it above or below the marked block, here or on the Hub.",
+            "%s has no marked block, or was edited in a part that soup_hub rewrites, so the repo gets a new card. "
+            "To publish text of yours, put it above or below the marked block, here or on the Hub.",
             folder / CARD,
         )
 
 
 def _check_classes_are_no_patients(names: tuple[str, ...]) -> None:
-    """Format 1 took a tree's top folders for the classes, whatever they were."""
+    """Under a plain layout, a tree's top folders were taken for the classes, whatever they were."""
     if names and are_ids(names):
         raise NotPublishable(
             f"The classes look like patient ids: {', '.join(names[:3])}. Train again, so that the folders "

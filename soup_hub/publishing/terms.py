@@ -80,15 +80,6 @@ def new_bases(terms: Terms, earlier: SoupRecord) -> tuple[BaseTerms, ...]:
     return tuple(base for base in _sources(terms) if base not in vouched)
 
 
-def check_vouched(terms: Terms, unvouched: Sequence[BaseTerms]) -> None:
-    for base in unvouched:
-        new = base.repo or f"a model or data under {base.license or 'no known licence'}"
-        raise NotPublishable(
-            f"The licence {terms.license} was given for an earlier soup, and these weights are also made from {new}. "
-            "Leave out --public, or check those terms and state the licence again with --license."
-        )
-
-
 def _sources(terms: Terms) -> tuple[BaseTerms, ...]:
     """The base models, and a nameless one for each other licence, such as the data's."""
     covered = {terms.license, *(base.license for base in terms.base_terms)}
@@ -99,8 +90,14 @@ def _is_restricted(base: BaseTerms) -> bool:
     return bool(base.gated) or forbids_derivatives(base.license)
 
 
-def check_may_be_public(terms: Terms) -> None:
+def check_may_be_public(terms: Terms, unvouched: Sequence[BaseTerms] = ()) -> None:
     """Refuse to publish what may not be passed on, unless the user has answered for it by giving a licence."""
+    for base in unvouched:
+        new = base.repo or f"a model or data under {base.license or 'no known licence'}"
+        raise NotPublishable(
+            f"The licence {terms.license} was given for an earlier soup, and these weights are also made from {new}. "
+            "Leave out --public, or check those terms and state the licence again with --license."
+        )
     if terms.license_given:
         return
     for base in chain(
@@ -164,12 +161,12 @@ def config_under(config: bytes, license: str | None) -> bytes:
     return json.dumps(document, indent=2).encode() + b"\n"
 
 
-def soup_files(soup: SoupRecord, config: bytes) -> dict[str, bytes]:
+def record_files(record: RunRecord | SoupRecord, config: bytes) -> dict[str, bytes]:
     """The record and the config, under the record's licence. A config that failed its digest still does."""
-    changed = config_under(config, soup.license)
-    if soup.config_digest == hashlib.sha256(config).hexdigest():
-        soup = soup.model_copy(update={"config_digest": hashlib.sha256(changed).hexdigest()})
-    return {SOUP_INDEX: dump_record(soup), CONFIG: changed}
+    changed = config_under(config, record.license)
+    if isinstance(record, SoupRecord) and record.config_digest == hashlib.sha256(config).hexdigest():
+        record = record.model_copy(update={"config_digest": hashlib.sha256(changed).hexdigest()})
+    return {SOUP_INDEX if isinstance(record, SoupRecord) else RUN_INDEX: dump_record(record), CONFIG: changed}
 
 
 def store_license(folder: Path, record: RunRecord | SoupRecord) -> None:
@@ -177,7 +174,7 @@ def store_license(folder: Path, record: RunRecord | SoupRecord) -> None:
     if isinstance(record, SoupRecord):
         config = (folder / CONFIG).read_bytes()
         write_card(folder, soup_card(record, parse_config(config), read_card(folder)))
-        for name, content in soup_files(record, config).items():
+        for name, content in record_files(record, config).items():
             write_bytes(folder / name, content)
         return
     latest = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import timm
 from pydantic import JsonValue
@@ -23,21 +23,14 @@ from soup_hub.store.config import ModelConfig, Preprocessing
 class Provenance(Enum):
     """Where a setting came from, as it is printed."""
 
-    STORED = "stored with the model"
-    FLAG = "from the flag"
-    TEMPLATE = "from --model's config"
-    TRAIN_PY = "timm's default, which its train.py used"
-    BASE = "its base model's"
-    UNKNOWN = "not known"  # the base model's value stands in, and no command scores with it
+    STORED = "what it stores"
+    FLAG = "the flags"
+    TEMPLATE = "--model"
+    BASE = "its base model"
+    UNKNOWN = "nowhere"  # the base model's value stands in, and no command scores with it
 
 
-class Provenances(NamedTuple):
-    size: Provenance = Provenance.STORED
-    mean: Provenance = Provenance.STORED
-    std: Provenance = Provenance.STORED
-
-
-ALL_STORED = Provenances()
+Provenances = Mapping[str, Provenance]  # of `size`, `mean` and `std`; empty for a config of ours, which is complete
 Fields = Mapping[str, Any]  # of `Preprocessing`, with `size` for the input's without its channels
 
 
@@ -73,7 +66,7 @@ class GivenSettings:
         if model is None or (isinstance(model, str) and timm.is_model(model) and not Path(model).exists()):
             return replace(given, model=model)
         template = open_model(model, cls(base=base))
-        return replace(given, template=template.config, template_known=Provenance.UNKNOWN not in template.provenances)
+        return replace(given, template=template.config, template_known=not template.unknown)
 
     def template_for(self, architecture: str) -> ModelConfig | None:
         """None if it describes some other model of the same command."""
@@ -128,8 +121,8 @@ def merge_preprocessing(
             if provenance is Provenance.FLAG and len(set(values)) > 1:
                 raise SoupError(f"--{name} has {len(values)} values, but the model's input has {channels} channels")
             fields[name] = (values[0] if len(set(values)) == 1 else fmean(values),) * channels  # as timm's loader does
-    needed = Provenances._fields if dimensions == 2 else ["size"]  # volumes are z-scored
-    return Preprocessing.model_validate(fields), Provenances(*(found[name][0] for name in needed))
+    needed = ["size", "mean", "std"] if dimensions == 2 else ["size"]  # volumes are z-scored
+    return Preprocessing.model_validate(fields), {name: found[name][0] for name in needed}
 
 
 def _shares(given: float | Sequence[float] | None, flag: str) -> tuple[float, ...] | None:
@@ -149,26 +142,16 @@ def label_names(given: Source | Iterable[str | int] | None) -> tuple[str, ...] |
     """In the order of the head's outputs, from a list or from a file with one a line."""
     if given is None or given == "":
         return None
-    if isinstance(given, str | os.PathLike):
-        return read_labels(Path(given))
-    names = tuple(unicodedata.normalize("NFC", str(name)).strip() for name in given)
+    origin, lines = "The list of labels", given
+    if isinstance(lines, str | os.PathLike):
+        origin = f"The labels file {given}"
+        try:
+            lines = [line for line in read_text(Path(lines)).splitlines() if line.strip()]
+        except OSError as error:
+            raise SoupError(f"Cannot read the labels file {given}: {error.strerror}.") from error
+    names = tuple(unicodedata.normalize("NFC", str(name)).strip() for name in lines)
     if not (names and all(names)):
-        raise SoupError("The list of labels is empty, or holds a blank name. Name each of the head's classes.")
-    return _each_once(names, "The list of labels")
-
-
-def read_labels(path: Path) -> tuple[str, ...]:
-    try:
-        text = read_text(path)
-    except OSError as error:
-        raise SoupError(f"Cannot read the labels file {path}: {error.strerror}.") from error
-    names = tuple(filter(None, map(str.strip, unicodedata.normalize("NFC", text).splitlines())))
-    if not names:
-        raise SoupError(f"The labels file {path} holds no names. Save it as text, with one class name a line.")
-    return _each_once(names, f"The labels file {path}")
-
-
-def _each_once(names: tuple[str, ...], origin: str) -> tuple[str, ...]:
+        raise SoupError(f"{origin} is empty, or holds a blank name. Name each of the head's classes.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise SoupError(f"{origin} repeats {', '.join(map(repr, repeated))}. Name each class once.")
     return names

@@ -1,9 +1,11 @@
 """Checkpoint files from timm's train.py, Lightning and plain torch, turned into a config and a state dict."""
 
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import StatisticsError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from timm.models import PretrainedCfg, split_model_name_tag
 from soup_hub.errors import SoupError, describe_invalid
 from soup_hub.models.averaging import State
 from soup_hub.models.building import as_img_size, head_keys, shapes
-from soup_hub.models.weights import read_safetensors, read_ties
+from soup_hub.models.weights import read_pickle, read_safetensors, read_ties
 from soup_hub.sources.checkpoint_flags import (
     Fields,
     GivenSettings,
@@ -25,30 +27,23 @@ from soup_hub.sources.checkpoint_flags import (
     merge_preprocessing,
 )
 from soup_hub.sources.matching import (
+    Conversion,
     Misfit,
     extra_keys,
     find_prefix,
     header_of,
     is_grey,
     match_state,
-    one_logit_note,
     place_head,
+    with_placed_head,
     with_two_logits,
 )
-from soup_hub.sources.pickles import read_pickle
 from soup_hub.sources.saved_settings import SavedSettings, read_saved_settings, timm_name
 from soup_hub.sources.state_dicts import NoModel, choose_weights, input_statistic
 from soup_hub.store.config import ModelConfig
 
 SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".bin", ".safetensors")
-ONE_LOGIT = (
-    "the model's head has a single output. If that is a logit, pass --labels with two classes: "
-    "first the one that was 0 in training, then the one that was 1"
-)
-
 _PREPROCESSING = ("interpolation", "crop_pct", "crop_mode", "mean", "std")
-
-Conversion = Callable[[State, ModelConfig], State]  # from a file's tensors to those that a config describes
 
 
 @dataclass(frozen=True)
@@ -57,18 +52,14 @@ class Checkpoint:
     saved: SavedSettings = field(default_factory=SavedSettings)
     notes: tuple[str, ...] = ()  # on what else the file holds
 
-    def weights(self, config: ModelConfig, convert: Conversion | None = None) -> State:
-        """Under timm's keys, as `match_state` gives them."""
-        expected = shapes(config)
-        state = place_head(self.state, expected, head_keys(config)).state
-        return match_state(convert(state, config) if convert else state, expected)
-
 
 class Described(NamedTuple):
+    """How a source is read. The fields are an `Ingredient`'s."""
+
     config: ModelConfig
     provenances: Provenances
     notes: tuple[str, ...] = ()
-    convert: Conversion | None = None
+    conversions: tuple[Conversion, ...] = ()
 
 
 def read_checkpoint(path: Path | Mapping[str, Any], *, ema: bool = False) -> Checkpoint:
@@ -111,6 +102,16 @@ def _with_own_normalisation(state: State, saved: SavedSettings) -> tuple[State, 
     return {key: tensor for key, tensor in state.items() if key not in found}, saved.model_copy(update=values)
 
 
+@contextmanager
+def checked_settings() -> Iterator[None]:
+    try:
+        yield
+    except (ValidationError, TypeError, StatisticsError) as error:
+        fault = describe_invalid(error) if isinstance(error, ValidationError) else error
+        raise SoupError(f"the model's settings are not valid: {fault}") from error
+
+
+@checked_settings()
 def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Described:
     """What the file stores, then the flags, then the template, then what is known of the base model."""
     saved = checkpoint.saved
@@ -120,47 +121,54 @@ def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Describ
     template = given.template_for(architecture)
     arguments: dict[str, Any] = {**(template.model_args if template else {}), **given.model_args, **saved.model_args}
     arguments.pop("num_classes", None)
-
-    # A single name is that of one logit's finding, which says too little.
-    named = {"the file": saved.labels, "--labels": given.labels, "--model": template and template.label_names}
-    origin = max(named, key=lambda each: min(len(named[each] or ()), 2))
-    names = tuple(unicodedata.normalize("NFC", name) for name in named[origin] or ())
+    stored_labels = tuple(unicodedata.normalize("NFC", name) for name in saved.labels or ())
+    names = choose_labels(stored_labels, given.labels, template.label_names if template else None)
 
     told = given.layers(architecture, len(names) or None)
     by_train_py = saved.from_timm and saved.model
     if by_train_py:  # where it is silent, it used the model's own preprocessing, whatever the template's is
         told = [layer for layer in told if layer[0] is Provenance.FLAG]
     base = registered_fields(registered) | ({"size": arguments["img_size"]} if "img_size" in arguments else {})
-    layers = [_stored(saved, told), *told, (Provenance.TRAIN_PY if by_train_py else given.of_base, base)]
+    layers = [_stored(saved, told), *told, (Provenance.BASE if by_train_py else given.of_base, base)]
     channels, *size = template.preprocessing.input_size if template and not by_train_py else registered.input_size
     channels = arguments.pop("in_chans", 1 if is_grey(header_of(checkpoint.state), architecture) else channels)
-    try:
-        preprocessing, provenances = merge_preprocessing(layers, channels, len(size))
-        size = list(preprocessing.input_size[1:])
-        if registered.fixed_input_size or "img_size" in arguments:
-            arguments["img_size"] = as_img_size(size)
-        if channels != registered.input_size[0]:
-            arguments["in_chans"] = channels
-        fields: dict[str, Any] = {"architecture": architecture, "model_args": arguments, "preprocessing": preprocessing}
-        outputs, note = _check_tensors(checkpoint.state, ModelConfig(**fields, num_classes=2), given)
-        binary = (outputs, len(names)) == (1, 2)
-        if outputs == 1 and not binary and given.start is None:
-            raise SoupError(ONE_LOGIT + (f" ({note})" if note else ""))
-        if names and len(names) != outputs and not binary:
-            raise SoupError(
-                f"the model's head has {outputs} outputs, but {origin} names {len(names)} classes"
-                + (f" ({note})" if note else "")
-            )
-        config = ModelConfig(
-            **fields,
-            num_classes=len(names) or outputs,
-            label_names=names or None,
-            license=template.license if template else None,
+    preprocessing, provenances = merge_preprocessing(layers, channels, len(size))
+    if registered.fixed_input_size or "img_size" in arguments:
+        arguments["img_size"] = as_img_size(preprocessing.input_size[1:])
+    if channels != registered.input_size[0]:
+        arguments["in_chans"] = channels
+    license = template.license if template else None
+    config = ModelConfig(
+        architecture=architecture, model_args=arguments, num_classes=2, preprocessing=preprocessing, license=license
+    )
+    outputs, notes = _check_tensors(checkpoint.state, config, given)
+    return with_labels(
+        Described(config, provenances, checkpoint.notes + notes, (with_placed_head,)), outputs, names, given
+    )
+
+
+def choose_labels(*offered: tuple[str, ...] | None) -> tuple[str, ...]:
+    """The first that name several classes. A single name is that of one logit's finding, which says too little."""
+    return max((names or () for names in offered), key=lambda names: min(len(names), 2))
+
+
+def with_labels(described: Described, outputs: int, names: tuple[str, ...], given: GivenSettings) -> Described:
+    """For a head with this many outputs. One output with two names is read as a logit."""
+    config, provenances, notes, conversions = described
+    reading = "".join(f" ({note})" for note in notes)
+    if (outputs, len(names)) == (1, 2):
+        notes += (f"its one output is read as the logit of {names[1]!r} against {names[0]!r}",)
+        conversions += (with_two_logits,)
+    elif outputs == 1 and given.start is None:
+        raise SoupError(
+            "the model's head has a single output. If that is a logit, pass --labels with two classes: "
+            f"first the one that was 0 in training, then the one that was 1{reading}"
         )
-    except ValidationError as error:
-        raise SoupError(f"the model's settings are not valid: {describe_invalid(error)}") from error
-    notes = (*checkpoint.notes, *filter(None, [note, one_logit_note(names) if binary else None]))
-    return Described(config, provenances, notes, with_two_logits if binary else None)
+    elif names and len(names) != outputs:
+        origin = "--labels" if names == given.labels else "the file or --model"
+        raise SoupError(f"the model's head has {outputs} outputs, but {origin} names {len(names)} classes{reading}")
+    labelled = dict(config) | {"num_classes": len(names) or outputs, "label_names": names or None}
+    return Described(ModelConfig.model_validate(labelled), provenances, notes, conversions)
 
 
 def saved_preprocessing(saved: SavedSettings) -> dict[str, Any]:
@@ -224,7 +232,7 @@ def _resolve_model(saved: SavedSettings, given: str | None) -> tuple[str, Pretra
         raise SoupError(f"timm {timm.__version__} knows no pretrained tag {tag!r} for {architecture}") from error
 
 
-def _check_tensors(state: State, two_classes: ModelConfig, given: GivenSettings) -> tuple[int, str | None]:
+def _check_tensors(state: State, two_classes: ModelConfig, given: GivenSettings) -> tuple[int, tuple[str, ...]]:
     """Returns the number of outputs, and a note if the head is the owner's."""
     expected, head = shapes(two_classes), head_keys(two_classes)
     if not head:
@@ -245,4 +253,4 @@ def _check_tensors(state: State, two_classes: ModelConfig, given: GivenSettings)
             "it is an encoder without a classifier head, so it predicts no classes. "
             f"Train a head on it first, with soup-hub train --model {two_classes.architecture} --encoder FILE"
         )
-    return classes, note
+    return classes, (note,) if note else ()

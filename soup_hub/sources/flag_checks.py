@@ -2,10 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from soup_hub.errors import SoupError, first_few
 from soup_hub.models.building import argument
@@ -19,11 +16,7 @@ from soup_hub.store.soups import SoupRecord
 
 log = logging.getLogger("soup_hub")
 
-
-class _Flag(NamedTuple):
-    text: str
-    holds: Callable[[Ingredient], bool]  # because it was applied, or repeats what the model stores
-    instead: Callable[[Ingredient], str]
+_FITS = {mode: fit for fit, mode in CROP_MODES.items()}
 
 
 def check_flags(given: GivenSettings, models: Sequence[Ingredient]) -> None:
@@ -34,36 +27,34 @@ def check_flags(given: GivenSettings, models: Sequence[Ingredient]) -> None:
             f"{_names(held)} hold the same weights. A module and its state_dict() change as training goes on, so keep "
             "copy.deepcopy(model.state_dict()) at each snapshot."
         )
-    for flag in _flags(given):
-        others = [model for model in models if not flag.holds(model)]
-        named = [model for model in others if not model.origin.discovered]
-        if others and len(others) == len(models):
+    named = [model for model in models if not model.origin.discovered]
+    instead = {model: dict(_overruled(given, model)) for model in models}
+    for flag, others in _grouped(models, instead.__getitem__).items():
+        reason = f"{others[0].shown} {instead[others[0]][flag]}"
+        if len(others) == len(models):
             raise SoupError(
-                f"{flag.text} would have no effect: {others[0].shown} {flag.instead(others[0])}. Leave the flag out. "
+                f"{flag} would have no effect: {reason}. Leave the flag out. "
                 "What a model stores wins, so if that is wrong, correct its config.json or save its state dict alone."
             )
-        if named:
-            log.warning(
-                "%s does not apply to %s: %s %s.", flag.text, _names(named), named[0].shown, flag.instead(named[0])
-            )
-    for model in models:
-        if not model.origin.discovered and (lack := unknown_preprocessing(model)):
+        if others[0] in named:  # discovered ones come last
+            log.warning("%s does not apply to %s: %s.", flag, _names(each for each in others if each in named), reason)
+    for model in named:
+        if lack := unknown_preprocessing(model):
             labels = " It stores no label names either, so add --labels FILE." * (model.config.label_names is None)
             raise SoupError(f"{model.shown}: {lack}.{labels}")
     log_notes(models)
-    for line, alike in _grouped(models, lambda model: [] if model.origin.discovered else [_input_of(model)]):
-        log.info("Input of %s: %s.", _names(alike), line)
+    for line, alike in _grouped(named, lambda model: [_input_of(model)] if model.provenances else []).items():
+        log.info("Input%s: %s.", "" if alike == named else f" of {_names(alike)}", line)
 
 
 def unknown_preprocessing(model: Ingredient) -> str | None:
     """What has to be said before a model can be scored, with the flags that say it."""
-    used = model.config.preprocessing
-    size, values = "x".join(map(str, dict.fromkeys(used.input_size[1:]))), "R,G,B" if used.input_size[0] == 3 else "X"
-    flags = [("--image-size", "N", size), ("--mean", values, as_flag(used.mean)), ("--std", values, as_flag(used.std))]
-    unknown = [flag for flag, source in zip(flags, model.provenances, strict=True) if source is Provenance.UNKNOWN]
-    if not unknown:
+    if not model.unknown:
         return None
-    wanted, base = (" ".join(f"{flag[0]} {flag[place]}" for flag in unknown) for place in (1, 2))
+    used, channels = _input_flags(model), "R,G,B" if model.config.preprocessing.input_size[0] == 3 else "X"
+    flags = {"--image-size": "N"} if "size" in model.unknown else {}
+    flags |= {f"--{name}": channels for name in model.unknown if name != "size"}
+    wanted, base = (" ".join(f"{flag} {values[flag]}" for flag in flags) for values in (flags, used))
     if model.origin.discovered:
         return f"it does not store the preprocessing that it was trained with. --preprocessing base takes {base}"
     return (
@@ -73,122 +64,69 @@ def unknown_preprocessing(model: Ingredient) -> str | None:
 
 
 def log_notes(models: Sequence[Ingredient]) -> None:
-    for note, alike in _grouped(models, lambda model: model.notes):
+    for note, alike in _grouped(models, lambda model: model.notes).items():
         log.warning("%s: %s.", _names(alike), note)
 
 
-def _flags(given: GivenSettings) -> Iterator[_Flag]:
-    if given.model:
-        architecture = (timm_name(given.model) or given.model).partition(".")[0]
-        yield _Flag(f"--model {given.model}", lambda model: model.config.architecture == architecture, _architecture)
+def _overruled(given: GivenSettings, model: Ingredient) -> Iterator[tuple[str, str]]:
+    """Each flag that was neither applied to the model nor repeats what it stores, and what holds instead."""
+    config, record = model.config, model.origin.record
+    channels, *size = config.preprocessing.input_size
+    used = {"--model": config.architecture, "--labels": config.label_names, **_input_flags(model)}
+    wanted = {
+        "--model": given.model and (timm_name(given.model) or given.model).partition(".")[0],
+        "--labels": given.labels,
+        "--image-size": given.image_size and _as_size(given.image_size),
+        "--fit": given.fit,
+        "--mean": given.mean and as_flag(given.mean),
+        "--std": given.std and as_flag(given.std),
+    }
+    for flag, value in wanted.items():
+        if value and value != (stored := used.get(flag)):
+            yield flag, f"stores {first_few(several(stored), 12)}" if stored else "has no such setting"
+
+    implied = {"num_classes": config.num_classes, "in_chans": channels, "img_size": _as_size(size)}
+    for key, setting in given.model_args.items():
+        built = implied[key] if key in implied else argument(config, key)
+        if built != (_as_size(setting) if key == "img_size" else [*setting] if isinstance(setting, tuple) else setting):
+            yield f"--model-args {key}={setting}", f"is built without {key}" if built is None else f"has {key}={built}"
+
     if template := given.template:
-        yield _Flag(
-            "--model",
-            lambda model: (
-                not {Provenance.TEMPLATE, given.of_base}.isdisjoint(model.provenances)
-                or (model.is_checkpoint and model.config.architecture == template.architecture)
-                or mismatch(model.config, template) is None
-            ),
-            lambda model: f"has {mismatch(model.config, template)}",
-        )
-    if given.labels:
-        yield _Flag("--labels", lambda model: model.config.label_names == given.labels, _labels)
-    if given.image_size:
-        text = "x".join(map(str, several(given.image_size)))
-        yield _Flag(f"--image-size {text}", lambda model: _has(model, "img_size", given.image_size), _size)
-    if fit := given.fit:
-        yield _Flag(f"--fit {fit}", lambda model: _fit(model) == fit, lambda model: f"stores the fit {_fit(model)}")
-    for name, values in (("mean", given.mean), ("std", given.std)):
-        if values:
-            yield _normalisation_flag(name, values)
-    for key, value in given.model_args.items():
-        yield _argument_flag(key, value)
-    if given.ema:
-        yield _Flag("--ema", _is_averaged, lambda model: "holds one set of weights")
+        filled_in = not {Provenance.TEMPLATE, given.of_base}.isdisjoint(model.provenances.values())
+        describes = model.is_checkpoint and config.architecture == template.architecture
+        if not (filled_in or describes) and (difference := mismatch(config, template)):
+            yield "--model", f"has {difference}"
+    if given.ema and not (model.ema or (isinstance(record, SoupRecord) and record.settings.ema)):
+        yield "--ema", "holds one set of weights"
 
 
-def _normalisation_flag(name: str, values: tuple[float, ...]) -> _Flag:
-    def holds(model: Ingredient) -> bool:
-        used = getattr(model.config.preprocessing, name)
-        comparable = not _takes_volumes(model) and (len(used) == len(values) or 1 in (len(used), len(values)))
-        return comparable and bool(np.allclose(used, values, rtol=0, atol=1e-5))
-
-    def instead(model: Ingredient) -> str:
-        stored = f"stores the {name} {as_flag(getattr(model.config.preprocessing, name))}"
-        return "takes volumes, each of which is z-scored" if _takes_volumes(model) else stored
-
-    return _Flag(f"--{name} {as_flag(values)}", holds, instead)
+def _input_flags(model: Ingredient) -> dict[str, str]:
+    """The flags that would give the model's input. Volumes are z-scored, so they have only a size."""
+    used = model.config.preprocessing
+    of_images = {"--fit": _FITS[used.crop_mode], "--mean": as_flag(used.mean), "--std": as_flag(used.std)}
+    return {"--image-size": _as_size(used.input_size[1:])} | (of_images if len(used.input_size) == 3 else {})
 
 
-def _argument_flag(key: str, value: Any) -> _Flag:
-    def instead(model: Ingredient) -> str:
-        stored = _argument(model, key)
-        return f"is built without {key}" if stored is None else f"has {key}={stored}"
-
-    return _Flag(f"--model-args {key}={value}", lambda model: _has(model, key, value), instead)
-
-
-def _argument(model: Ingredient, key: str) -> Any:
-    channels, *size = model.config.preprocessing.input_size
-    implied = {"num_classes": model.config.num_classes, "in_chans": channels, "img_size": size}
-    return implied[key] if key in implied else argument(model.config, key)
-
-
-def _has(model: Ingredient, key: str, value: Any) -> bool:
-    stored = _argument(model, key)
-    value = list(value) if isinstance(value, tuple) else value
-    return bool(stored == value or (key == "img_size" and stored == [value] * len(stored)))
-
-
-def _is_averaged(model: Ingredient) -> bool:
-    return model.ema or (isinstance(record := model.origin.record, SoupRecord) and record.settings.ema)
-
-
-def _takes_volumes(model: Ingredient) -> bool:
-    return len(model.config.preprocessing.input_size) == 4
-
-
-def _architecture(model: Ingredient) -> str:
-    return f"stores the architecture {model.config.architecture}"
-
-
-def _labels(model: Ingredient) -> str:
-    return f"stores the labels {first_few(model.config.label_names or (), 12)}, in that order"
-
-
-def _size(model: Ingredient) -> str:
-    return f"stores the size {_sides(model)}"
-
-
-def _fit(model: Ingredient) -> str:
-    return next(fit for fit, mode in CROP_MODES.items() if mode == model.config.preprocessing.crop_mode)
-
-
-def _sides(model: Ingredient) -> str:
-    return " x ".join(map(str, model.config.preprocessing.input_size[1:]))
+def _as_size(size: object) -> str:
+    sides = [str(side) for side in size] if isinstance(size, list | tuple) else [str(size)]
+    return "x".join(sides[:1] if len(set(sides)) == 1 else sides)
 
 
 def _input_of(model: Ingredient) -> str:
-    used, provenances = model.config.preprocessing, model.provenances
-    if _takes_volumes(model):
-        return f"{_sides(model)} voxels ({provenances.size.value}), z-scored"
-    crop = f", fit {_fit(model)}" + f", keeping {used.crop_pct:.0%} of each side" * (used.crop_pct < 1)
-    of_mean = f" ({provenances.mean.value})" * (provenances.mean is not provenances.std)
-    return (
-        f"size {_sides(model)} ({provenances.size.value}){crop}; "
-        f"mean {as_flag(used.mean)}{of_mean} and std {as_flag(used.std)} ({provenances.std.value})"
-    )
+    settings = [f"{flag.rpartition('-')[2]} {value}" for flag, value in _input_flags(model).items()]
+    if (share := model.config.preprocessing.crop_pct) < 1:
+        settings.insert(2, f"keeping {share:.0%}")
+    origins = dict.fromkeys(provenance.value for provenance in model.provenances.values())
+    return f"{', '.join(settings)} (from {' and '.join(origins)})"
 
 
-def _grouped(
-    models: Sequence[Ingredient], texts: Callable[[Ingredient], Sequence[str]]
-) -> list[tuple[str, list[Ingredient]]]:
+def _grouped(models: Sequence[Ingredient], texts: Callable[[Ingredient], Iterable[str]]) -> dict[str, list[Ingredient]]:
     groups = defaultdict(list)
     for model in models:
         for text in texts(model):
             groups[text].append(model)
-    return list(groups.items())
+    return groups
 
 
-def _names(models: Sequence[Ingredient]) -> str:
+def _names(models: Iterable[Ingredient]) -> str:
     return first_few(dict.fromkeys(model.origin.shown for model in models), 3)

@@ -1,7 +1,9 @@
 """One set of weights, wherever it is kept. Nothing large is read until it is asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +17,9 @@ from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.averaging import State
 from soup_hub.models.building import permute_head, shapes
 from soup_hub.models.weights import read_safetensors
-from soup_hub.sources.checkpoint_flags import ALL_STORED, Provenances
-from soup_hub.sources.checkpoints import Conversion, read_checkpoint
-from soup_hub.sources.matching import match_header, match_state
+from soup_hub.sources.checkpoint_flags import Provenance, Provenances
+from soup_hub.sources.checkpoints import read_checkpoint
+from soup_hub.sources.matching import Conversion, Shapes, match_header, weights_for
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.disk import file_digest
 from soup_hub.store.files import WEIGHTS
@@ -31,7 +33,7 @@ class Ingredient:
     shown: str
     config: ModelConfig
     digest: str  # SHA-256 of the weights file
-    shapes: Mapping[str, tuple[int, ...]]  # from the file's header
+    shapes: Shapes  # from the file's header
     file: Path | None = None  # None on the Hub, and in memory
     commit: str | None = None
     is_checkpoint: bool = False
@@ -40,10 +42,15 @@ class Ingredient:
     start: "Ingredient | None" = None
     probe: "Ingredient | None" = None  # of its run
     stored_logits: NDArray[np.float32] | None = None  # on the validation data of its run
-    provenances: Provenances = ALL_STORED  # where its size and normalisation came from
-    convert: Conversion | None = None  # where its file does not hold the config's tensors as they are
+    provenances: Provenances = field(default_factory=dict)  # where its size and normalisation came from
+    conversions: tuple[Conversion, ...] = ()  # where its file does not hold the config's tensors as they are
     notes: tuple[str, ...] = ()  # on how its file was read; for the terminal only
     state: State | None = field(default=None, repr=False)  # of a model in memory; the tensors may be the user's own
+
+    @property
+    def unknown(self) -> list[str]:
+        """Those of `size`, `mean` and `std` that are neither stored nor given."""
+        return [name for name, provenance in self.provenances.items() if provenance is Provenance.UNKNOWN]
 
     def candidate(self, **fields: object) -> Candidate:
         """As a soup's record lists it."""
@@ -59,19 +66,13 @@ class Ingredient:
 
     def check_header(self) -> None:
         """Refuse a config that does not describe these weights, before a model is built from it."""
-        try:
+        with blaming(self.name, self.shown):
             match_header(self.shapes, shapes(self.config))
-        except SoupError as error:
-            raise Unusable(self.name, self.shown, str(error)) from error
 
     def read(self, label_names: Sequence[str] | None = None) -> State:
         """Float32 tensors under timm's keys, with the head's rows in the order of `label_names`."""
-        try:
+        with blaming(self.name, self.shown):
             state = self._tensors()
-        except HubUnavailable:
-            raise
-        except SoupError as error:
-            raise Unusable(self.name, self.shown, str(error)) from error
         if label_names is None or tuple(label_names) == self.config.label_names:
             return state
         return permute_head(state, self.config, label_names)
@@ -80,12 +81,10 @@ class Ingredient:
         if self.state is not None:
             return {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in self.state.items()}
         file = self.fetch()
-        if self.file is None and _download_digest(file) != self.digest:
+        if self.file is None and _download_digest(file, file.stat().st_ctime_ns) != self.digest:
             raise SoupError("its weights are not those that its index lists")
-        if self.is_checkpoint:
-            return read_checkpoint(file, ema=self.ema).weights(self.config, self.convert)
-        state = read_safetensors(file)
-        return match_state(self.convert(state, self.config) if self.convert else state, shapes(self.config))
+        state = read_checkpoint(file, ema=self.ema).state if self.is_checkpoint else read_safetensors(file)
+        return weights_for(self.config, state, self.conversions)
 
 
 class Unusable(SoupError):
@@ -99,11 +98,17 @@ class Unusable(SoupError):
         return f"{self.shown}: {self.reason}"
 
 
-_digests: dict[tuple[Path, int], str] = {}
+@contextmanager
+def blaming(name: str, shown: str) -> Iterator[None]:
+    """A failure within is this source's, unless it is the Hub's or already names a part of the source."""
+    try:
+        yield
+    except (HubUnavailable, Unusable):
+        raise
+    except SoupError as error:
+        raise Unusable(name, shown, str(error)) from error
 
 
-def _download_digest(file: Path) -> str:
-    key = file, file.stat().st_ctime_ns
-    if key not in _digests:
-        _digests[key] = file_digest(file)
-    return _digests[key]
+@cache
+def _download_digest(file: Path, changed_at: int) -> str:
+    return file_digest(file)

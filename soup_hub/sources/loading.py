@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,30 +13,29 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from soup_hub.data.naming import VALIDATION
 from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError, first_few
 from soup_hub.hub import repos
-from soup_hub.hub.client import HubUnavailable
 from soup_hub.models.building import shapes
 from soup_hub.options.checking import Named
+from soup_hub.options.data import DataOptions
 from soup_hub.options.shared import Source
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.checkpoints import SUFFIXES, Described, describe_checkpoint, read_checkpoint
-from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.sources.ingredients import Ingredient, Unusable, blaming
 from soup_hub.sources.locations import (
     Folder,
     HubAddress,
-    LocalAddress,
     Location,
     Repo,
+    WeightsFile,
     checkpoints_in,
-    has_timm_config,
     own_weights,
     parse_source,
-    trainer_steps,
     weights_in,
 )
-from soup_hub.sources.matching import header_of, match_state, without_values
+from soup_hub.sources.matching import header_of, weights_for, without_values
 from soup_hub.sources.state_dicts import NoModel
 from soup_hub.sources.timm_configs import describe_model
 from soup_hub.sources.torch_modules import open_object
@@ -63,19 +63,16 @@ def open_source(
     source: Source | Named, given: GivenSettings | None = None, *, alias: str = "local", discovered: bool = False
 ) -> tuple[Ingredient, ...]:
     """A run's snapshots, a folder's checkpoints, or one model. `alias` stands for a local path in public."""
+    given = given or GivenSettings()
     if isinstance(source, Named):
-        return (open_object(source, given or GivenSettings(), alias),)
+        return (open_object(source, given, alias),)
     address = parse_source(source)
     shown = os.fspath(source).removeprefix("hf-hub:")
-    name = shown if isinstance(address, HubAddress) else alias
-    try:
-        if isinstance(address, HubAddress):
-            return _open_repo(address, given or GivenSettings(), discovered)
-        return _open_path(address, given or GivenSettings(), alias, shown)
-    except (HubUnavailable, Unusable):
-        raise
-    except SoupError as error:
-        raise Unusable(name, shown, str(error)) from error
+    if isinstance(address, HubAddress):
+        with blaming(shown, shown):
+            return _open_repo(address, GivenSettings(base=given.base) if discovered else given, discovered)
+    with blaming(alias, shown):
+        return _open_path(address.path, address.revision, given, alias, shown)
 
 
 def open_model(source: Source, given: GivenSettings | None = None) -> Ingredient:
@@ -93,8 +90,9 @@ def one_model(source: Source, models: Sequence[Ingredient]) -> Ingredient:
     return last
 
 
-def _open_path(address: LocalAddress, given: GivenSettings, alias: str, shown: str) -> tuple[Ingredient, ...]:
-    path, revision = address.path, address.revision
+def _open_path(
+    path: Path, revision: str | None, given: GivenSettings, alias: str, shown: str
+) -> tuple[Ingredient, ...]:
     # In the Hugging Face cache a file is a link to a nameless blob.
     path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
     named_file = path.is_file()
@@ -116,12 +114,14 @@ def _open_path(address: LocalAddress, given: GivenSettings, alias: str, shown: s
     if not path.is_dir():
         return (_open_checkpoint(path, given, alias, shown),)
     if (weights := own_weights(path)) is None:
-        return _open_each(checkpoints_in(path), given, alias, shown)
-    steps = [] if named_file else trainer_steps(path)
-    return (
-        *(_open_each(steps, given, alias, shown) if steps else ()),
-        _open_described(path / weights, given, alias, shown),
-    )
+        if models := _open_each(checkpoints_in(path), given, alias, shown):
+            return models
+        raise SoupError(f"this folder holds no {RUN_INDEX}, no {WEIGHTS} and no checkpoint ({', '.join(SUFFIXES)})")
+    steps = [] if named_file else [step for step in checkpoints_in(path) if re.fullmatch(r"checkpoint-\d+", step.name)]
+    earlier = _open_each(steps, given, alias, shown)  # a Trainer's
+    if weights == WEIGHTS:
+        return (*earlier, _open_single(Folder(path), given, alias, shown))
+    return (*earlier, _open_checkpoint(path / weights, given, alias, shown))
 
 
 def _open_each(paths: Sequence[Path], given: GivenSettings, alias: str, shown: str) -> tuple[Ingredient, ...]:
@@ -129,33 +129,27 @@ def _open_each(paths: Sequence[Path], given: GivenSettings, alias: str, shown: s
     models: list[Ingredient] = []
     for path in paths:
         name, inner = f"{alias}/{len(models) + 1}", f"{shown.rstrip('/')}/{path.name}"
-        try:
-            if path.is_dir():
-                models += _open_path(LocalAddress(weights_in(path)), given, name, inner)
-            elif has_timm_config(path.parent):
-                models.append(_open_described(path, given, name, inner))
-            else:
-                models.append(_open_checkpoint(path, given, name, inner))
-        except NoModel:
-            log.warning("%s holds no model, and is skipped.", inner)
-        except SoupError as error:
-            raise Unusable(name, inner, str(error)) from error
-    if not models:
-        raise SoupError(f"this folder holds no {RUN_INDEX}, no {WEIGHTS} and no checkpoint ({', '.join(SUFFIXES)})")
+        with blaming(name, inner):
+            try:
+                models += _open_path(weights_in(path) if path.is_dir() else path, None, given, name, inner)
+            except NoModel:
+                log.warning("%s holds no model, and is skipped.", inner)
     return tuple(models)
 
 
-def _open_described(file: Path, given: GivenSettings, name: str, shown: str) -> Ingredient:
-    """Weights beside a config.json."""
-    if file.name == WEIGHTS:
-        return _open_single(Folder(file.parent), given, name, shown)
+def _open_checkpoint(file: Path, given: GivenSettings, name: str, shown: str) -> Ingredient:
+    """A file that has to be read whole: one without a config, or a model folder's pickle."""
     checkpoint = read_checkpoint(file, ema=given.ema)
-    described = describe_model(Folder(file.parent), lambda: header_of(checkpoint.state), given)
-    if checkpoint.saved.mean or checkpoint.saved.labels or checkpoint.saved.size:
+    if file.name != own_weights(file.parent):
+        described = describe_checkpoint(checkpoint, given)
+    elif checkpoint.saved.mean or checkpoint.saved.labels or checkpoint.saved.size:
         raise SoupError(f"both the weights file and {CONFIG} hold settings. Move the file to a folder of its own")
-    config, _, notes, convert = described
-    match_state(convert(checkpoint.state, config) if convert else checkpoint.state, shapes(config))
-    return _of_checkpoint(file, described._replace(notes=checkpoint.notes + notes), Origin(shown), name, given)
+    else:
+        described = describe_model(Folder(file.parent), header_of(checkpoint.state), given)
+        described = described._replace(notes=checkpoint.notes + described.notes)
+        weights_for(described.config, checkpoint.state, described.conversions)
+    weights = WeightsFile(file_digest(file), shapes(described.config), file)
+    return replace(_ingredient(Origin(shown), name, shown, described, weights), is_checkpoint=True, ema=given.ema)
 
 
 def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> tuple[Ingredient, ...]:
@@ -178,26 +172,15 @@ def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> t
 
 
 def _open_single(place: Location, given: GivenSettings, name: str, shown: str, discovered: bool = False) -> Ingredient:
-    origin = _origin(place, shown, discovered)
-    given = GivenSettings(base=given.base) if discovered else given
-    config, provenances, notes, convert = describe_model(place, place.shapes, given)
-    digest, header = place.digest(), place.shapes()
-    header = header_of(convert(without_values(header), config)) if convert else header
-    plain = Ingredient(
-        _checked_against(origin, [digest]), name, shown, config, digest, header, place.weights, place.commit
-    )
-    return replace(plain, provenances=provenances, notes=notes, convert=convert)
+    origin, weights = _origin(place, shown, discovered), place.weights
+    described = describe_model(place, weights.shapes, given)
+    for convert in described.conversions:
+        weights = weights._replace(shapes=header_of(convert(without_values(weights.shapes), described.config)))
+    return _ingredient(_checked_against(origin, [weights.digest]), name, shown, described, weights)
 
 
-def _open_checkpoint(file: Path, given: GivenSettings, name: str, shown: str) -> Ingredient:
-    described = describe_checkpoint(read_checkpoint(file, ema=given.ema), given)
-    return _of_checkpoint(file, described, Origin(shown), name, given)
-
-
-def _of_checkpoint(file: Path, described: Described, origin: Origin, name: str, given: GivenSettings) -> Ingredient:
-    config, provenances, notes, convert = described
-    plain = Ingredient(origin, name, origin.shown, config, file_digest(file), shapes(config), file)
-    return replace(plain, is_checkpoint=True, ema=given.ema, provenances=provenances, notes=notes, convert=convert)
+def _ingredient(origin: Origin, name: str, shown: str, described: Described, weights: WeightsFile) -> Ingredient:
+    return Ingredient(origin, name, shown, **described._asdict(), **weights._asdict())
 
 
 def _origin(place: Location, shown: str, discovered: bool) -> Origin:
@@ -206,11 +189,10 @@ def _origin(place: Location, shown: str, discovered: bool) -> Origin:
         record = parse_record(SoupRecord, place.file(SOUP_INDEX).read_bytes())
     elif place.has(RUN_INDEX):
         record = parse_record(RunRecord, place.file(RUN_INDEX).read_bytes())
-    if record is None:
-        return Origin(shown, place.repo, None, None, place.pinned, discovered, place.private)
-    samples, groups = (place.file(name) if place.has(name) else None for name in (SAMPLES, GROUPS))
+    samples, groups = (place.file(name) if record and place.has(name) else None for name in (SAMPLES, GROUPS))
     hashes = read_hashes(samples, groups) if samples else None
-    return Origin(shown, place.repo, record, hashes, place.pinned, discovered, place.private)
+    repo, private = (place.pinned.repo, place.pinned.private) if place.pinned else (None, False)
+    return Origin(shown, repo, record, hashes, place.pinned, discovered, private)
 
 
 def _checked_against(origin: Origin, digests: Iterable[str]) -> Origin:
@@ -233,23 +215,13 @@ def _open_run(
     present = [snapshot for snapshot in run.snapshots if place.has_snapshot(snapshot, run)]
     picked = _pick(present, revision)
     logits = _stored_logits(place)
-    separator = "@" if place.repo else "/"
 
     def describe(snapshot: Snapshot) -> Ingredient:
-        config, digest, header, file, commit = place.snapshot(snapshot, run)
-        suffix = f"{separator}{snapshot.name}"
-        return Ingredient(
-            origin,
-            name + suffix,
-            shown.rstrip("/") + suffix,
-            config,
-            digest,
-            header,
-            file,
-            commit,
-            leg=snapshot.leg,
-            stored_logits=logits.get(snapshot.name) if digest == snapshot.digest else None,
-        )
+        suffix = ("@" if place.pinned else "/") + snapshot.name
+        config, weights = place.snapshot(snapshot)
+        own_logits = logits.get(snapshot.name) if weights.digest == snapshot.digest else None
+        model = Ingredient(origin, name + suffix, shown.rstrip("/") + suffix, config, *weights)
+        return replace(model, leg=snapshot.leg, stored_logits=own_logits)
 
     legs = {snapshot.leg for snapshot in picked} | {""}
     starts = {s.leg: describe(s) for s in present if s.is_start and s.leg in legs}
@@ -282,3 +254,26 @@ def _stored_logits(place: Location) -> dict[str, NDArray[np.float32]]:
         return safetensors.numpy.load(place.file(LOGITS).read_bytes()) if place.has(LOGITS) else {}
     except (SafetensorError, KeyError):  # they only save time
         return {}
+
+
+def open_split_from(options: DataOptions) -> Origin | None:
+    """For `open_data`. It has a record, and the hashes of a validation split."""
+    if not options.split_from:
+        return None
+    try:
+        origin = open_source(options.split_from)[0].origin
+    except Unusable as error:
+        raise SoupError(f"--split-from takes a run or a soup. {error}") from error
+    if origin.record is None:
+        raise SoupError(f"--split-from takes a run or a soup, and {origin.shown} has no training record.")
+    if origin.hashes is None:
+        raise SoupError(
+            f"{origin.shown} holds no sample hashes, so --split-from cannot tell its split. Name its local folder, or "
+            "push it with --share-hashes."
+        )
+    if VALIDATION not in origin.hashes.samples:
+        raise SoupError(
+            f"{origin.shown} held no validation split out, so --split-from has none to keep. Name another run, such "
+            "as one fold of a cross-validation."
+        )
+    return origin

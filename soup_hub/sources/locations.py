@@ -28,7 +28,6 @@ _REPO = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([^@\s]+))?", re.ASCII)
 _TRAINING_STATE = re.compile(
     r"(optimi[sz]er|optim|(lr_)?scheduler|(grad_)?scaler|rng_state|random_states|training_args|sampler)([_.-]|\d)", re.I
 )
-_TRAINER_STEP = re.compile(r"checkpoint-\d+")
 
 
 @dataclass(frozen=True)
@@ -79,10 +78,6 @@ def checkpoints_in(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: (natural_key(path.name.lower()), path.name))
 
 
-def trainer_steps(folder: Path) -> list[Path]:
-    return [path for path in checkpoints_in(folder) if _TRAINER_STEP.fullmatch(path.name)]
-
-
 def has_timm_config(folder: Path) -> bool:
     """A training script may well keep its own settings under the same name."""
     content = (folder / CONFIG).read_bytes() if (folder / CONFIG).is_file() else b""
@@ -105,23 +100,19 @@ def _is_model_folder(folder: Path) -> bool:
     return weights_in(folder).is_file() and not (folder / SOUP_INDEX).exists()
 
 
-class SnapshotFiles(NamedTuple):
-    config: ModelConfig
+class WeightsFile(NamedTuple):
+    """The fields are an `Ingredient`'s."""
+
     digest: str
     shapes: Shapes
-    file: Path | None
-    commit: str | None
+    file: Path | None = None
+    commit: str | None = None
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
-    repo = commit = pinned = None
-    private = False
-
-    @property
-    def weights(self) -> Path:
-        return self.file(WEIGHTS)
+    pinned = None
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
@@ -131,11 +122,10 @@ class Folder:
             raise SoupError(f"it has no {name}")
         return self.path / name
 
-    def digest(self) -> str:
-        return file_digest(self.weights)
-
-    def shapes(self) -> Shapes:
-        return read_shapes(self.weights)
+    @property
+    def weights(self) -> WeightsFile:
+        file = self.file(WEIGHTS)
+        return WeightsFile(file_digest(file), read_shapes(file), file)
 
     def has_snapshot(self, snapshot: Snapshot, run: RunRecord) -> bool:
         present = self.has(f"{snapshot.name}/{WEIGHTS}")
@@ -143,11 +133,10 @@ class Folder:
             log.warning("%s has been deleted; going on without it.", self.path / snapshot.name)
         return present
 
-    def snapshot(self, snapshot: Snapshot, run: RunRecord) -> SnapshotFiles:
+    def snapshot(self, snapshot: Snapshot) -> tuple[ModelConfig, WeightsFile]:
         folder = Folder(self.path / snapshot.name)
         try:
-            config = parse_config(folder.file(CONFIG).read_bytes())
-            return SnapshotFiles(config, folder.digest(), folder.shapes(), folder.weights, None)
+            return parse_config(folder.file(CONFIG).read_bytes()), folder.weights
         except SoupError as error:
             raise SoupError(f"{snapshot.name}: {error}") from error
 
@@ -155,67 +144,37 @@ class Folder:
 @dataclass(frozen=True)
 class Repo:
     pinned: repos.Pinned
-    weights = None
-
-    @property
-    def repo(self) -> str:
-        return self.pinned.repo
-
-    @property
-    def commit(self) -> str:
-        return self.pinned.commit
-
-    @property
-    def private(self) -> bool:
-        return self.pinned.private
 
     def has(self, name: str) -> bool:
         return self.pinned.has(name)
 
     def file(self, name: str) -> Path:
-        self._require(name)
+        if not self.has(name):
+            raise SoupError(f"it has no {name}")
         return self.pinned.fetch(name)
 
-    def digest(self) -> str:
-        self._require(WEIGHTS)
-        return self.pinned.files[WEIGHTS] or file_digest(self.file(WEIGHTS))  # only a tiny file is outside LFS
-
-    def shapes(self) -> Shapes:
-        return self._header
+    @cached_property
+    def weights(self) -> WeightsFile:
+        repo, commit = self.pinned.repo, self.pinned.commit
+        if not self.has(WEIGHTS):
+            raise SoupError(
+                f"it has no {WEIGHTS}, and pickles are not read from the Hub. If you trust the repo, "
+                f"run `hf download {repo} --local-dir FOLDER` and give that folder"
+            )
+        return WeightsFile(self.pinned.digest(WEIGHTS), repos.read_shapes(repo, commit), commit=commit)
 
     def has_snapshot(self, snapshot: Snapshot, run: RunRecord) -> bool:
-        return self._commit_of(snapshot, run) is not None
+        return snapshot.name in self._tags or snapshot == run.snapshots[-1]  # which may be waiting for its tag
 
-    def snapshot(self, snapshot: Snapshot, run: RunRecord) -> SnapshotFiles:
+    def snapshot(self, snapshot: Snapshot) -> tuple[ModelConfig, WeightsFile]:
         """All of a run's snapshots share one config and header, so listing them takes no request each."""
-        return SnapshotFiles(self._config, snapshot.digest, self._header, None, self._commit_of(snapshot, run))
-
-    def _commit_of(self, snapshot: Snapshot, run: RunRecord) -> str | None:
-        # The latest commit may be waiting for its tag.
-        return self._tags.get(snapshot.name, self.commit if snapshot == run.snapshots[-1] else None)
-
-    def _require(self, name: str) -> None:
-        if name == WEIGHTS and not self.has(name) and self.has(PICKLED_WEIGHTS):
-            raise SoupError(
-                f"it has no {name}, and pickles are not read from the Hub. If you trust the repo, "
-                f"run `hf download {self.repo} --local-dir FOLDER` and give that folder"
-            )
-        if not self.has(name):
-            raise SoupError(f"it has no {name}" + (" (pickles are not read from the Hub)" if name == WEIGHTS else ""))
+        commit = self._tags.get(snapshot.name, self.pinned.commit)
+        weights = self.weights._replace(digest=snapshot.digest, commit=commit)
+        return parse_config(self.file(CONFIG).read_bytes()), weights
 
     @cached_property
     def _tags(self) -> dict[str, str]:
-        return repos.list_tags(self.repo)
-
-    @cached_property
-    def _config(self) -> ModelConfig:
-        self._require(WEIGHTS)
-        return parse_config(self.file(CONFIG).read_bytes())
-
-    @cached_property
-    def _header(self) -> Shapes:
-        self._require(WEIGHTS)
-        return repos.read_shapes(self.repo, self.commit)
+        return repos.list_tags(self.pinned.repo)
 
 
 Location = Folder | Repo

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import timm
@@ -16,6 +16,7 @@ from soup_hub.sources.state_dicts import is_training_only, prefix_splits, words
 from soup_hub.store.config import ModelConfig
 
 Shapes = Mapping[str, tuple[int, ...]]
+Conversion = Callable[[State, ModelConfig], State]  # from a file's tensors to those that a config describes
 
 MAX_TENSORS, MAX_NAME = 20_000, 300  # in a header; timm's deepest model has about 3,000
 _SHOWN = 8
@@ -26,6 +27,13 @@ _AFTER_POOLING = ("head.", "fc_norm.", "attn_pool.", "pre_logits.", "pre_classif
 
 class Misfit(SoupError):
     """Tensors are missing or have other shapes, as when the architecture is not the one that was trained."""
+
+
+def weights_for(config: ModelConfig, state: State, conversions: Sequence[Conversion]) -> dict[str, torch.Tensor]:
+    """The one way from any source's tensors to the model's."""
+    for convert in conversions:
+        state = convert(state, config)
+    return match_state(state, shapes(config))
 
 
 def match_state(state: State, expected: Shapes) -> dict[str, torch.Tensor]:
@@ -177,16 +185,16 @@ def place_head(state: State, expected: Shapes, head: Sequence[str]) -> Headed:
     return Headed(backbone | moved, len(weight), note)
 
 
+def with_placed_head(state: State, config: ModelConfig) -> State:
+    return place_head(state, shapes(config), head_keys(config)).state
+
+
 def with_two_logits(state: State, config: ModelConfig) -> State:
     """A head with one logit z gets a first row of zeros: the logits (0, z) give class 1 the sigmoid of z."""
     prefix = find_prefix(state, shapes(config))
     keys = [prefix + key for key in head_keys(config)]
     single = [key for key in keys if key in state and state[key].shape[:1] == (1,)]
     return {**state, **{key: torch.cat([torch.zeros_like(state[key]), state[key]]) for key in single}}
-
-
-def one_logit_note(names: Sequence[str]) -> str:
-    return f"its one output is read as the logit of {names[1]!r} against {names[0]!r}"
 
 
 def _never_used(

@@ -39,7 +39,7 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
         if sorted(order) != labels or sorted(item.config.label_names or order) != labels:
             raise SoupError(f"{candidate.name} has other labels than the soup has.")
         # The record alone knows what --labels said.
-        if item.is_checkpoint or item.convert or item.config.label_names is None:
+        if item.is_checkpoint or item.conversions or item.config.label_names is None:
             item = replace(item, config=item.config.model_copy(update={"label_names": order}))
         found.append(item)
     return found

@@ -2,22 +2,29 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from statistics import StatisticsError, fmean
+from collections.abc import Iterator, Mapping
+from statistics import fmean
 from typing import Any
 
 import timm
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 from timm.models import PretrainedCfg
 
-from soup_hub.errors import SoupError, checked_options, describe_invalid
-from soup_hub.models.building import argument, as_img_size, shapes, with_arguments
+from soup_hub.errors import SoupError, checked_options
+from soup_hub.models.building import argument, as_img_size, with_arguments
 from soup_hub.models.encoder import under_timm_names
 from soup_hub.models.outline import outline
-from soup_hub.sources.checkpoint_flags import ALL_STORED, GivenSettings, Provenance, fields_of, merge_preprocessing
-from soup_hub.sources.checkpoints import ONE_LOGIT, Described, fixed_size, registered_fields
+from soup_hub.sources.checkpoint_flags import GivenSettings, Provenance, fields_of, merge_preprocessing
+from soup_hub.sources.checkpoints import (
+    Described,
+    checked_settings,
+    choose_labels,
+    fixed_size,
+    registered_fields,
+    with_labels,
+)
 from soup_hub.sources.locations import Location
-from soup_hub.sources.matching import Shapes, is_grey, match_state, one_logit_note, with_two_logits, without_values
+from soup_hub.sources.matching import Shapes, is_grey, weights_for, without_values
 from soup_hub.sources.saved_settings import crop_share
 from soup_hub.store.config import ModelConfig, by_transformers, parse_config, stated_preprocessing
 from soup_hub.store.files import CONFIG, parsing
@@ -30,42 +37,28 @@ _FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by
 _NOT_ARGUMENTS = ("num_features", "dtype")  # at the root they describe the weights
 
 
-def describe_model(place: Location, header: Callable[[], Shapes], given: GivenSettings) -> Described:
+@checked_settings()
+def describe_model(place: Location, header: Shapes, given: GivenSettings) -> Described:
     """What the config states of the training wins. The flags and the template fill in the rest."""
-    content = place.file(CONFIG).read_bytes()
+    content, pair = place.file(CONFIG).read_bytes(), None
     with parsing(CONFIG, content) as root:
         ours = "soup_hub" in root and not by_transformers(root)
-        if pair := None if ours else _two_labels(root, given):
-            content = json.dumps({**root, "num_classes": 2, "label_names": pair}).encode()
+        if root.get("num_classes") == 1 and isinstance(names := root.get("label_names"), list) and len(names) == 2:
+            content, pair = json.dumps(root | {"label_names": None}).encode(), tuple(names)  # those of one logit
     config = parse_config(content, headless=given.start is not None)
-    if config.num_classes == 1 and not ours and given.start is None:
-        raise SoupError(ONE_LOGIT)
-    described = Described(_labelled(config, given.labels), ALL_STORED)
-    if not ours:
-        try:
-            described = _of_foreign_config(place, root, described.config, header(), given)
-        except (ValidationError, TypeError, StatisticsError) as error:
-            fault = describe_invalid(error) if isinstance(error, ValidationError) else error
-            raise SoupError(f"the model's settings are not valid: {fault}") from error
-    if pair:
-        described = described._replace(notes=(one_logit_note(pair),), convert=with_two_logits)
+    recorded = given.template.label_names if given.template and given.recorded and config.num_classes == 1 else None
+    labels = choose_labels(pair, config.label_names, given.labels, recorded)
+    described = Described(config, {}) if ours else _of_foreign_config(place, root, config, header, given, len(labels))
+    if not (ours and config.num_classes == 1):  # which a run without labels has in place of a head
+        described = with_labels(described, config.num_classes, labels, given)
     if given.start is None:
         return described
     with parsing(CONFIG, content):
-        return fit_to_weights(described, root, given.start, header())
-
-
-def _two_labels(root: Mapping[str, Any], given: GivenSettings) -> list[str] | None:
-    """The classes of a head with one logit."""
-    if root.get("num_classes", len(root.get("id2label") or ())) != 1:
-        return None
-    recorded = given.template.label_names if given.template and given.recorded else None
-    offered = (root.get("label_names"), given.labels, recorded)
-    return next((list(names) for names in offered if isinstance(names, list | tuple) and len(names) == 2), None)
+        return _fit_to_weights(described, root, given.start, header)
 
 
 def _of_foreign_config(
-    place: Location, root: Mapping[str, Any], config: ModelConfig, header: Shapes, given: GivenSettings
+    place: Location, root: Mapping[str, Any], config: ModelConfig, header: Shapes, given: GivenSettings, names: int
 ) -> Described:
     """A config that soup_hub did not write may be its base model's in all but the classes."""
     stated = fields_of(stated_preprocessing(root))
@@ -83,7 +76,7 @@ def _of_foreign_config(
     if given.start is None and len(size) == 2:
         base |= registered_fields(registered) | stated
     known = [(Provenance.STORED, stored), (Provenance.STORED, {"size": fixed_size(config.model_args)})]
-    layers = [*known, *given.layers(config.architecture, config.num_classes), (given.of_base, base)]
+    layers = [*known, *given.layers(config.architecture, names or config.num_classes), (given.of_base, base)]
     preprocessing, provenances = merge_preprocessing(layers, arguments.get("in_chans", channels), len(size))
     used = preprocessing.input_size[1:]
     resized = by_transformers(root) and registered.fixed_input_size and used != tuple(registered.input_size[1:])
@@ -122,14 +115,6 @@ def _arguments(root: Mapping[str, Any], config: ModelConfig, header: Shapes, giv
     return arguments
 
 
-def _labelled(config: ModelConfig, labels: tuple[str, ...] | None) -> ModelConfig:
-    if config.label_names or not labels:
-        return config
-    if len(labels) != config.num_classes:
-        raise SoupError(f"it has {config.num_classes} classes, but --labels names {len(labels)}")
-    return config.model_copy(update={"label_names": labels})
-
-
 def _processor_fields(processor: Mapping[str, Any]) -> dict[str, Any]:
     """What one of transformers' image processors does, in timm's terms."""
     if "data_config" in processor:  # the wrapper's own
@@ -164,7 +149,7 @@ def _sides(size: Any) -> tuple[int, int]:
     return (size["height"], size["width"]) if "height" in size else (size["shortest_edge"],) * 2
 
 
-def fit_to_weights(
+def _fit_to_weights(
     described: Described, root: Mapping[str, Any], given: Mapping[str, JsonValue], header: Shapes
 ) -> Described:
     """The first reading of a config that its weights fit, as they are named or else as timm would rename them.
@@ -175,10 +160,10 @@ def fit_to_weights(
     faults, state = [], without_values(header)
     with checked_options():
         stated = _stated_at_root(described.config, root)
-        for convert in (described.convert, under_timm_names):
+        for conversions in (described.conversions, (under_timm_names,)):
             for reading in _readings(described.config, stated, given):
                 try:
-                    match_state(convert(state, reading) if convert else state, shapes(reading))
+                    weights_for(reading, state, conversions)
                 except SoupError as error:
                     faults.append(error)
                     continue
@@ -189,7 +174,7 @@ def fit_to_weights(
                         "--model-args global_pool=%s changes that.",
                         *(pool, used, pool),
                     )
-                return described._replace(config=reading, convert=convert)
+                return described._replace(config=reading, conversions=conversions)
     raise SoupError(
         f"{faults[0]}. If the model's card passes arguments to timm.create_model, give each with --model-args, "
         "as in --model-args init_values=1e-5 --model-args mlp_layer=SwiGLUPacked --model-args act_layer=SiLU"

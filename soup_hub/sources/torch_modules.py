@@ -3,10 +3,10 @@
 import copy
 import hashlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-import safetensors.torch
 import timm
 import torch
 from torch import nn
@@ -15,10 +15,12 @@ from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, shapes
+from soup_hub.models.weights import as_safetensors
 from soup_hub.options.checking import Named
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.checkpoints import describe_checkpoint, read_checkpoint
 from soup_hub.sources.ingredients import Ingredient, Unusable
+from soup_hub.sources.matching import weights_for
 from soup_hub.store.config import ModelConfig
 
 # Of the outputs' length. Half precision also rounds the tables that a model builds for itself.
@@ -30,23 +32,16 @@ def open_object(source: Named, given: GivenSettings, alias: str) -> Ingredient:
     try:
         checkpoint = read_checkpoint(_contents(source.value, networks, given), ema=given.ema)
         _check_whole(checkpoint.state)
-        config, provenances, notes, convert = describe_checkpoint(checkpoint, given)
-        state = {key: tensor.cpu() for key, tensor in checkpoint.weights(config, convert).items()}
+        config, provenances, notes, conversions = describe_checkpoint(checkpoint, given)
+        state = {key: tensor.cpu() for key, tensor in weights_for(config, checkpoint.state, conversions).items()}
         notes += _compare(networks, config, state)
     except SoupError as error:
         raise Unusable(alias, source.name, _of_object(str(error))) from error
-    return Ingredient(
-        Origin(source.name),
-        alias,
-        source.name,
-        config,
-        _digest(state),
-        shapes(config),
-        is_checkpoint=True,
-        ema=given.ema,
-        provenances=provenances,
-        notes=tuple(map(_of_object, notes)),
-        state=state,
+    # That of these weights in a model folder, so that devices, wrappers and names make no difference.
+    digest = hashlib.sha256(as_safetensors(state)).hexdigest()
+    model = Ingredient(Origin(source.name), alias, source.name, config, digest, shapes(config), state=state)
+    return replace(
+        model, is_checkpoint=True, ema=given.ema, provenances=provenances, notes=tuple(map(_of_object, notes))
     )
 
 
@@ -77,12 +72,6 @@ def _check_whole(state: State) -> None:
         plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
         if not plain or tensor.is_meta or tensor.is_quantized:
             raise SoupError(f"tensor {key} is sharded, sparse, quantised or without values; pass a full state dict")
-
-
-def _digest(state: State) -> str:
-    """That of these weights in a model folder, so that devices, wrappers and names make no difference."""
-    packed = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in state.items()}
-    return hashlib.sha256(safetensors.torch.save(packed, metadata={"format": "pt"})).hexdigest()
 
 
 @torch.no_grad()

@@ -71,7 +71,7 @@ def test_a_malformed_header_is_a_reason(hub, content):
 @pytest.mark.parametrize("metadata", ["self: 1", "tags: 1"])
 def test_a_card_that_the_library_cannot_read_is_no_outage(hub, metadata):
     hub.add_repo("you/a", {"README.md": f"---\n{metadata}\n---\n".encode()})
-    with pytest.raises(SoupError, match="The metadata of you/a is malformed"):
+    with pytest.raises(SoupError, match=r"you/a.*malformed"):
         pin("you/a")
 
 
@@ -86,12 +86,12 @@ def test_threads_share_one_download(hub):
 @pytest.mark.parametrize(
     ("attempt", "reason"),
     [
-        (lambda commit: pin("you/private"), "you/private is private, deleted or misspelt"),
-        (lambda commit: list_tags("you/deleted"), "you/deleted is private, deleted or misspelt"),
-        (lambda commit: pin("you/a", "v9"), "you/a@v9 does not exist"),
-        (lambda commit: download("you/a", commit, "run.json"), "run.json of you/a does not exist"),
-        (lambda commit: download("you/gated", commit, "config.json"), "you/gated is gated"),
-        (lambda commit: read_shapes("you/gated", commit), "you/gated is gated"),
+        (lambda commit: pin("you/private"), "you/private.*private.*hf auth login"),
+        (lambda commit: list_tags("you/deleted"), "you/deleted.*deleted"),
+        (lambda commit: pin("you/a", "v9"), "you/a@v9.*not exist"),
+        (lambda commit: download("you/a", commit, "run.json"), "run.json.*you/a.*not exist"),
+        (lambda commit: download("you/gated", commit, "config.json"), "you/gated.*gated"),
+        (lambda commit: read_shapes("you/gated", commit), "you/gated.*gated"),
     ],
 )
 def test_a_lasting_failure_is_one_line_and_is_not_retried(hub, attempt, reason):
@@ -125,7 +125,7 @@ def test_retries_are_bounded(hub, read):
 def test_a_dead_connection_is_an_outage(hub, read):
     commit = hub.add_repo("you/a", FILES)
     hub.drop("you/a", times=math.inf)
-    with pytest.raises(HubUnavailable, match="Check the connection"):
+    with pytest.raises(HubUnavailable, match="connection"):
         read(commit)
 
 
@@ -155,7 +155,7 @@ def test_only_the_hubs_answer_about_a_repo_counts_against_it(hub, read, reply):
 def test_an_invalid_token_says_nothing_about_a_repo(hub, read):
     commit = hub.add_repo("you/a", FILES, private=True)
     hub.login("expired")
-    with pytest.raises(HubUnavailable, match="token is invalid"):
+    with pytest.raises(HubUnavailable, match=r"token.*invalid"):
         read(commit)
     assert len(hub.requests("you/a")) == 1
     hub.login(None)
@@ -183,7 +183,7 @@ def test_a_xet_outage_is_retried_and_says_nothing_about_a_repo(hub, monkeypatch,
 )
 def test_a_wait_given_in_words_outranks_a_shorter_one_in_the_headers(hub, words, seconds):
     hub.answer("you/a", as_json({"error": f"Limit of 128 per hour. You can retry {words}."}, 429, {"Retry-After": "0"}))
-    with pytest.raises(HubUnavailable, match=rf"128 per hour.* Try again in {seconds} s, at \d\d:\d\d"):
+    with pytest.raises(HubUnavailable, match=rf"128 per hour.* {seconds} s.* \d\d:\d\d"):
         pin("you/a")
 
 
@@ -198,7 +198,7 @@ def test_the_servers_wait_is_honoured(hub, headers):
 
 def test_a_very_long_wait_is_reported_instead(hub):
     hub.fail("you/a", 429, retry_after=3600)
-    with pytest.raises(HubUnavailable, match="Try again in 3600 s"):
+    with pytest.raises(HubUnavailable, match="3600 s"):
         pin("you/a")
 
 

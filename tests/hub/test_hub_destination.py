@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from huggingface_hub import constants, create_repo
 
@@ -23,21 +25,21 @@ def test_a_bare_name_gets_the_users_namespace_and_nothing_is_written(hub):
 
 @pytest.mark.parametrize("name", ["", "me/a/b", "me/a b", "me/a--b", "me/"])
 def test_an_invalid_name(hub, name):
-    assert "is not a valid repo name" in refusal(Destination(name))
+    assert re.search("valid.*name", refusal(Destination(name)))
 
 
 @pytest.mark.parametrize(
     ("token", "repo", "reason"),
     [
-        (None, "me/new", "needs a Hub token"),
-        ("expired", "me/new", "token is invalid"),
-        ("expired", "me/old", "token is invalid"),
+        (None, "me/new", "token.*hf auth login"),
+        ("expired", "me/new", "token.*invalid"),
+        ("expired", "me/old", "token.*invalid"),
         ("reader", "me/new", "read-only"),
         ("reader", "me/old", "read-only"),
-        ("me", "you/new", "me can push only under me, lab"),
-        ("me", "you/old", "No write access to you/old"),
-        ("guest", "lab/new", "guest can push only under guest."),
-        ("narrow", "lab/new", "scopes leave out lab"),
+        ("me", "you/new", "you/new.*me, lab"),
+        ("me", "you/old", "access.*you/old"),
+        ("guest", "lab/new", "lab/new.*only.*guest"),
+        ("narrow", "lab/new", "scopes.*lab"),
     ],
 )
 def test_access(hub, token, repo, reason):
@@ -46,7 +48,7 @@ def test_access(hub, token, repo, reason):
     hub.add_repo("me/old", {}, private=True)
     hub.add_repo("you/old", {})
     hub.login(token)
-    assert reason in refusal(Destination(repo, public=True))
+    assert re.search(reason, refusal(Destination(repo, public=True)))
 
 
 def test_a_fine_grained_token_pushes_within_its_scope(hub, tmp_path):
@@ -81,7 +83,7 @@ def test_the_check_agrees_with_the_hub_on_roles_and_scopes(hub, tmp_path, role, 
                 push(write_soup(tmp_path, value), repo, public=True)
             assert len(hub.commits(repo)) == 2
         else:
-            assert f"No write access to {repo}" in refusal(Destination(repo, public=True))
+            assert re.search(f"access.*{repo}", refusal(Destination(repo, public=True)))
     if not creates:
         with pytest.raises(OSError, match="403"):
             create_repo("lab/new")
@@ -95,7 +97,7 @@ def test_a_proxys_refusal_is_not_a_lack_of_access(hub):
 
 def test_a_public_repo_needs_public(hub):
     hub.add_repo("me/a", {})
-    assert "Pass --public" in refusal(Destination("me/a"))
+    assert "--public" in refusal(Destination("me/a"))
     assert Destination("me/a", public=True).check("run").repo == "me/a"
 
 
@@ -106,11 +108,11 @@ def test_a_repo_takes_only_its_own_run_or_another_soup(hub, tmp_path):
     hub.add_repo("me/newer", {"soup.json": b'{"format_version": 99}'}, private=True)
     Destination("me/run").check("run", "first")
     Destination("me/soup").check("soup")
-    assert "holds another run" in refusal(Destination("me/run"), "run", "second")
-    assert "holds another run" in refusal(Destination("me/run"), "run")
-    assert "holds a run" in refusal(Destination("me/run"), "soup")
-    assert "holds a soup" in refusal(Destination("me/soup"), "run", "first")
-    assert "holds other files (thesis.pdf)" in refusal(Destination("me/thesis"), "soup")
+    assert "another run" in refusal(Destination("me/run"), "run", "second")
+    assert "another run" in refusal(Destination("me/run"), "run")
+    assert "a run" in refusal(Destination("me/run"), "soup")
+    assert "a soup" in refusal(Destination("me/soup"), "run", "first")
+    assert "thesis.pdf" in refusal(Destination("me/thesis"), "soup")
     assert "format_version 99" in refusal(Destination("me/newer"), "soup")
 
 

@@ -40,7 +40,7 @@ def test_an_unlisted_licence_passes_as_other(hub, name, written):
     ],
 )
 def test_a_card_is_refused_alike_by_the_check_and_by_a_commit(hub, metadata, reason):
-    with pytest.raises(SoupError, match=f"The Hub refused the card .*{reason}") as caught:
+    with pytest.raises(SoupError, match=f"refused.*card.*{reason}") as caught:
         check_card(card(**metadata))
     assert not isinstance(caught.value, HubUnavailable)
     assert len(hub.requests("validate-yaml")) == 1

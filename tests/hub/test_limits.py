@@ -28,7 +28,7 @@ def pushed_weights(hub):
 
 def test_the_hourly_limit_is_not_retried_and_a_later_push_goes_on(hub, tmp_path):
     hub.commits_left = 1
-    with pytest.raises(HubUnavailable, match=r"commits this hour.* Try again in 3600 s, at .*\n.*soup-hub push"):
+    with pytest.raises(HubUnavailable, match=r"commits this hour.* 3600 s.*\n.*soup-hub push"):
         push(write_run(tmp_path), "me/a")
     hub.commits_left = 128
     push(tmp_path, "me/a")
@@ -40,7 +40,7 @@ def test_the_background_pusher_is_silent_for_the_hour_but_does_not_hold_up_the_e
     hub.commits_left = 0
     pusher = BackgroundPusher(write_run(tmp_path, cycles=0), Destination("me/a"))
     pusher.notify()
-    wait_until(lambda: "Try again in 3600 s" in caplog.text)
+    wait_until(lambda: "3600 s" in caplog.text)
     hub.log.clear()
     write_run(tmp_path)
     pusher.notify()
@@ -56,7 +56,7 @@ def test_the_background_pusher_catches_up_when_the_wait_is_over(hub, tmp_path, c
     hub.fail(COMMIT, 429, retry_after=1)
     pusher = BackgroundPusher(write_run(tmp_path, cycles=0), Destination("me/a"))
     pusher.notify()
-    wait_until(lambda: "The push failed" in caplog.text)
+    wait_until(lambda: "failed" in caplog.text)
     write_run(tmp_path)
     pusher.notify()
     wait_until(lambda: len(hub.tags("me/a")) == 3)
@@ -70,7 +70,7 @@ def test_the_listing_gives_every_files_size(hub):
     hub.add_repo("you/a", {"config.json": b" " * 16_000_001, "samples.safetensors": b"12345"})
     pinned = pin("you/a")
     assert (pinned.sizes["config.json"], pinned.sizes["samples.safetensors"]) == (16_000_001, 5)
-    with pytest.raises(SoupError, match=r"config\.json of you/a takes 17 MB, and the limit is 16 MB"):
+    with pytest.raises(SoupError, match=r"config\.json.*you/a.*17 MB.*16 MB"):
         pinned.fetch("config.json")
     assert hub.requests("/resolve/") == []
 
@@ -91,7 +91,7 @@ def test_a_huge_file_is_refused_unread_and_a_large_one_is_read(hub, name, honest
     hub.add_repo("you/a", {name: b"content"})
     pinned = pin("you/a")
     huge, large = (replace(pinned, sizes={name: size}) for size in (10**9, honest))
-    with pytest.raises(SoupError, match="the limit is") as caught:
+    with pytest.raises(SoupError, match=f"{name}.*limit") as caught:
         huge.fetch(name)
     assert not isinstance(caught.value, HubUnavailable)
     assert hub.requests("/resolve/") == []

@@ -91,7 +91,7 @@ def test_a_refused_connection_does_not_close_the_shared_client(hub, sent, monkey
         deaf.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
-        with pytest.raises(HubUnavailable, match="Check the connection"):
+        with pytest.raises(HubUnavailable, match="connection"):
             download("you/a", "0" * 40, "config.json")
     assert len(sent) == client.ATTEMPTS
     assert shared_state() == before

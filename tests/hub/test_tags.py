@@ -39,7 +39,7 @@ def test_a_snapshot_is_read_from_its_own_commit_when_its_tag_is_made_again_elsew
 def test_too_many_tags_to_look_up_are_refused_at_once(hub, commits):
     for number in range(repos.LOOKUP_LIMIT + 1):
         hub.repo("me/a").tag(f"v{number}", commits["start"])
-    with pytest.raises(SoupError, match="over 300 tags"):
+    with pytest.raises(SoupError, match="300 tags"):
         list_tags("me/a")
     assert len(hub.log) == 2
 

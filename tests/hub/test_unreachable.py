@@ -49,7 +49,7 @@ def test_what_is_not_cached_fails_before_the_data_is_read(disconnect, tmp_path):
         lambda: soup_hub.train("you/model", "no-data", tmp_path),
         lambda: read_cohort("lab/tiles"),
     ):
-        with pytest.raises(SoupError, match=r"Check the connection|HF_HUB_OFFLINE"):
+        with pytest.raises(SoupError, match=r"connection|HF_HUB_OFFLINE"):
             attempt()
     assert time.monotonic() - began < 20
 

@@ -41,7 +41,7 @@ def test_folding_keeps_the_outputs(make, folds):
     torch.manual_seed(0)
     model, inputs = trained_looking(make()), torch.randn(4, 3, 32, 32)
     folded = Folded(make(), inputs[:1])
-    assert (folded.folded_layers > 0) == folds
+    assert (folded.model.state_dict().keys() != model.state_dict().keys()) == folds
     with torch.no_grad():
         torch.testing.assert_close(folded.load(model.state_dict())(inputs), model(inputs), rtol=1e-4, atol=1e-4)
 

@@ -14,10 +14,10 @@ def config_of(architecture, side=224, **arguments):
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
-        (config_of("test_resnet", layers=[90_000] * 4), "the limit is a few times the layers"),
-        (config_of("test_vit", embed_dim=90_000), "parameters, and the limit is 10,000,000,000"),
-        (config_of("swin_tiny_patch4_window7_224", 4000, window_size=500), "buffer values, and the limit"),
-        (config_of("test_vit", patch_size=0), "timm cannot build"),
+        (config_of("test_resnet", layers=[90_000] * 4), "limit.*layers"),
+        (config_of("test_vit", embed_dim=90_000), "parameters.*10,000,000,000"),
+        (config_of("swin_tiny_patch4_window7_224", 4000, window_size=500), "buffer.*limit"),
+        (config_of("test_vit", patch_size=0), "test_vit.*patch_size"),
     ],
     ids=["deep", "wide", "tables", "nonsense"],
 )

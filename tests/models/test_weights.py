@@ -83,5 +83,5 @@ def test_the_tensor_that_is_not_finite_is_named(dtype, value, word):
 def test_a_path_that_is_not_utf8_is_named_as_the_cause(read, tmp_path):
     file = tmp_path / "caf\udce9.safetensors"
     write_safetensors(file, {"a": torch.ones(1)})
-    with pytest.raises(SoupError, match=r"^the path of the weights is not valid UTF-8"):
+    with pytest.raises(SoupError, match=r"path.*UTF-8"):
         read(file)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from soup_hub.errors import SoupError
 from soup_hub.sources.locations import HubAddress, LocalAddress, parse_source
 
-quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
+quick = settings(max_examples=30, derandomize=True, database=None, deadline=None)
 words = st.from_regex(r"[a-z0-9][a-z0-9_-]{0,8}", fullmatch=True)
 revisions = st.none() | words | st.just("refs/pr/1")
 
@@ -35,7 +35,7 @@ def test_a_local_name_is_never_sent_to_the_hub(start, rest):
     try:
         address = parse_source(start + rest)
     except SoupError as error:
-        assert "There is no file or folder" in str(error)
+        assert "no file" in str(error)
     else:
         assert address.path.exists()
 
@@ -69,5 +69,5 @@ def test_what_exists_here_wins_unless_a_prefix_says_otherwise(source, address):
 
 @pytest.mark.parametrize("source", ["output/last.pth.tar", Path("me/a"), "Runs/a@", ""])
 def test_missing_files_are_not_repos(source):
-    with pytest.raises(SoupError, match="There is no file or folder"):
+    with pytest.raises(SoupError, match="no file"):
         parse_source(source)

@@ -1,3 +1,4 @@
+import re
 from argparse import Namespace
 from pathlib import Path, PureWindowsPath
 
@@ -10,7 +11,7 @@ from timm.utils import CheckpointSaver, ModelEmaV3
 from soup_hub.errors import SoupError
 from soup_hub.models.building import build, shapes
 from soup_hub.models.weights import write_safetensors
-from soup_hub.sources.checkpoint_flags import GivenSettings, read_labels
+from soup_hub.sources.checkpoint_flags import GivenSettings, label_names
 from soup_hub.sources.checkpoints import Checkpoint, describe_checkpoint, read_checkpoint
 from soup_hub.sources.matching import match_state
 from soup_hub.store.config import ModelConfig, Preprocessing
@@ -111,24 +112,24 @@ def test_raw_weights_unless_ema_is_asked_for(saved, content):
 @pytest.mark.parametrize(
     ("content", "ema", "reason"),
     [
-        ({"state_dict": RAW, "state_dict_ema": None}, True, "no EMA weights"),
-        ({"state_dict_ema": RAW}, False, "pass --ema"),
+        ({"state_dict": RAW, "state_dict_ema": None}, True, "no EMA.*--ema"),
+        ({"state_dict_ema": RAW}, False, "averaged.*--ema"),
         ({"student": RAW, "teacher": OTHER}, False, "'student.' and 'teacher.'"),
         (RAW | under("module.", OTHER), False, "twice"),
-        ({"swa_state_dict": RAW, "swa_n": 2}, False, r"only averaged weights \(swa_state_dict\); pass --ema"),
-        ({"model": RAW, "ema": OTHER, "swa": RAW}, True, r"several averages \(ema, swa\)"),
-        ({"model": RAW, "ema": {"shadow_params": list(OTHER.values())}}, True, "not named as the raw ones"),
+        ({"swa_state_dict": RAW, "swa_n": 2}, False, "swa_state_dict.*--ema"),
+        ({"model": RAW, "ema": OTHER, "swa": RAW}, True, "several.*ema, swa"),
+        ({"model": RAW, "ema": {"shadow_params": list(OTHER.values())}}, True, "averaged.*named"),
         (under("net.", RAW) | under("net_ema.", OTHER) | {"temperature": torch.ones(1)}, True, r"\(temperature\)"),
-        ({"model": RAW, "temperature": torch.tensor(1.5)}, False, r"1 extra \(temperature\)"),
-        ({"model": RAW, "neck": {"weight": torch.ones(2, 5)}}, False, r"1 extra \(neck.weight\)"),
-        (RAW | {"conv.ema.gate.weight": torch.ones(1, 1)}, False, r"1 extra \(conv.ema.gate.weight\)"),
+        ({"model": RAW, "temperature": torch.tensor(1.5)}, False, r"extra.*temperature"),
+        ({"model": RAW, "neck": {"weight": torch.ones(2, 5)}}, False, r"extra.*neck.weight"),
+        (RAW | {"conv.ema.gate.weight": torch.ones(1, 1)}, False, r"extra.*conv.ema.gate.weight"),
         (torch.nn.Linear(1, 1), False, r"torch.nn.modules.linear.Linear.*model.state_dict\(\)"),
-        ([torch.ones(1)], False, "holds a list"),
+        ([torch.ones(1)], False, "list.*state.dict"),
         ({"epoch": 1}, False, "no tensors"),
-        (RAW | {"fc.weight": torch.full((2, 2), torch.nan)}, False, "fc.weight holds NaN"),
-        (under("model.", RAW | {"layer9.weight": torch.ones(1)}), False, r"1 extra \(layer9.weight\)"),
-        ({"conv.weight": RAW["conv.weight"]}, False, r"2 missing \(fc.weight, count\)"),
-        (RAW | {"fc.weight": torch.eye(3)}, False, r"fc.weight is \[3, 3\], not \[2, 2\]"),
+        (RAW | {"fc.weight": torch.full((2, 2), torch.nan)}, False, "fc.weight.*NaN"),
+        (under("model.", RAW | {"layer9.weight": torch.ones(1)}), False, r"extra.*layer9.weight"),
+        ({"conv.weight": RAW["conv.weight"]}, False, r"missing.*fc.weight, count"),
+        (RAW | {"fc.weight": torch.eye(3)}, False, r"fc.weight.*\[3, 3\].*\[2, 2\]"),
         (under("a.", {"count": RAW["count"]}) | {key: RAW[key] for key in list(RAW)[:2]}, False, "1 missing"),
     ],
 )
@@ -147,29 +148,29 @@ def test_an_average_alone_is_read_under_ema(saved, content):
 def test_an_average_of_some_tensors_keeps_the_others_and_says_so(saved):
     checkpoint = saved({"model": RAW, "ema": {"conv.weight": OTHER["conv.weight"]}}, ema=True)
     assert_same(match_state(checkpoint.state, SHAPES), RAW | {"conv.weight": OTHER["conv.weight"]})
-    assert "no average of fc.weight" in checkpoint.notes[0]
+    assert "fc.weight" in checkpoint.notes[0]
 
 
 @pytest.mark.parametrize(
     ("rest", "note"),
     [
-        ({"swa_state_dict": OTHER}, "(swa_state_dict) are not used. --ema takes them"),
-        ({"best_model": OTHER}, "also holds best_model, which is not used"),
-        ({"val_logits": torch.ones(4, 2)}, "also holds val_logits"),
-        ({"threshold": 0.3}, "threshold (0.3) is not applied"),
+        ({"swa_state_dict": OTHER}, "swa_state_dict.*--ema"),
+        ({"best_model": OTHER}, "best_model"),
+        ({"val_logits": torch.ones(4, 2)}, "val_logits"),
+        ({"threshold": 0.3}, "threshold.*0.3"),
     ],
 )
 def test_what_is_not_used_is_named(saved, rest, note):
     checkpoint = saved({"model": RAW, "best_acc": torch.ones(1), **rest})
     assert_same(match_state(checkpoint.state, SHAPES), RAW)
     (written,) = checkpoint.notes
-    assert note in written
+    assert re.search(note, written)
 
 
 def test_a_file_that_holds_itself_is_refused(saved):
     content = {"state_dict": RAW}
     content["parent"] = content
-    with pytest.raises(SoupError, match="nested too deeply"):
+    with pytest.raises(SoupError, match="nested"):
         saved(content)
 
 
@@ -178,7 +179,7 @@ def test_a_pickle_is_never_run(tmp_path, saved):
         def __reduce__(self):
             return Path.mkdir, (tmp_path / "ran",)
 
-    with pytest.raises(SoupError, match="could run code"):
+    with pytest.raises(SoupError, match="run code"):
         saved({"state_dict": RAW, "extra": MakesFolder()})
     assert not (tmp_path / "ran").exists()
 
@@ -187,7 +188,7 @@ def test_a_pickle_is_never_run(tmp_path, saved):
     ("damage", "reason"),
     [
         (lambda content: content[:-200], "truncated"),
-        (lambda content: b"hello", "not a plain PyTorch checkpoint"),
+        (lambda content: b"hello", "not.*checkpoint"),
         (lambda content: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ],
 )
@@ -259,8 +260,8 @@ def test_a_models_own_normalisation_becomes_its_preprocessing(saved, resnet, nam
 @pytest.mark.parametrize(
     ("settings", "reason", "flags"),
     [
-        ({"img_size": 64, "crop_size": 48}, "size of 64 and a crop size of 48.*--image-size", {"image_size": 40}),
-        ({"mean": [51], "std": [102]}, "pass --mean 0.2 --std 0.4", {"mean": (0.1,), "std": (0.2,)}),
+        ({"img_size": 64, "crop_size": 48}, "64.*crop.*48.*--image-size", {"image_size": 40}),
+        ({"mean": [51], "std": [102]}, "--mean 0.2 --std 0.4", {"mean": (0.1,), "std": (0.2,)}),
     ],
 )
 def test_settings_with_two_readings_need_a_flag(saved, resnet, settings, reason, flags):
@@ -287,12 +288,12 @@ def test_a_template_fills_only_what_is_lacking(saved, resnet):
 @pytest.mark.parametrize(
     ("given", "reason"),
     [
-        ({}, "give it with --model"),
-        ({"model": "resnet19"}, "not a model folder or an architecture"),
-        ({"model": "test_resnet.nonsense"}, "no pretrained tag 'nonsense'"),
-        ({"model": "test_vit"}, "read as test_vit.*missing"),
-        ({"model": "test_resnet", "labels": ("a", "b")}, "3 outputs, but --labels names 2"),
-        ({"model": "test_resnet", "model_args": {"checkpoint_path": "x"}}, "may not hold checkpoint_path"),
+        ({}, "architecture.*--model"),
+        ({"model": "resnet19"}, "--model.*architecture"),
+        ({"model": "test_resnet.nonsense"}, "tag.*nonsense"),
+        ({"model": "test_vit"}, "test_vit.*missing"),
+        ({"model": "test_resnet", "labels": ("a", "b")}, "3 outputs.*--labels.*2"),
+        ({"model": "test_resnet", "model_args": {"checkpoint_path": "x"}}, "model_args.*checkpoint_path"),
     ],
 )
 def test_a_wrong_description_is_refused(saved, resnet, given, reason):
@@ -303,17 +304,17 @@ def test_a_wrong_description_is_refused(saved, resnet, given, reason):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_labels_as_notepad_saves_them(tmp_path, encoding):
     (tmp_path / "labels.txt").write_bytes("bénin\r\n\r\n tumeur maligne \r\n=1+1\r\n".encode(encoding))
-    assert read_labels(tmp_path / "labels.txt") == ("bénin", "tumeur maligne", "=1+1")
+    assert label_names(tmp_path / "labels.txt") == ("bénin", "tumeur maligne", "=1+1")
 
 
 @pytest.mark.parametrize("names", [("0", "1"), ("é", "ü"), ("良性", "恶性"), ("+", "++", "+++"), ("β-cell", "<5 µm")])
 def test_short_utf8_labels_are_not_mistaken_for_another_encoding(tmp_path, names):
     (tmp_path / "labels.txt").write_bytes("\n".join(names).encode())
-    assert read_labels(tmp_path / "labels.txt") == names
+    assert label_names(tmp_path / "labels.txt") == names
 
 
-@pytest.mark.parametrize(("text", "reason"), [("b\u00e9nin\nbe\u0301nin", "repeats 'bénin'"), ("\n \n", "no names")])
+@pytest.mark.parametrize(("text", "reason"), [("b\u00e9nin\nbe\u0301nin", "repeats.*bénin"), ("\n \n", "empty")])
 def test_bad_labels_are_refused(tmp_path, text, reason):
     (tmp_path / "labels.txt").write_bytes(text.encode())
     with pytest.raises(SoupError, match=reason):
-        read_labels(tmp_path / "labels.txt")
+        label_names(tmp_path / "labels.txt")

@@ -1,5 +1,7 @@
 """A flag is applied, repeats what is stored, or is refused; and what was used is printed."""
 
+import re
+
 import pytest
 import torch
 from timm.models._hub import save_for_hf
@@ -46,7 +48,7 @@ STD = ("--std", "0.229,0.224,0.225")
 def test_a_mean_as_people_type_it(predict, mean):
     outcome = predict(*BARE, *mean, *STD)
     assert outcome.out == predict("folder").out
-    assert "mean 0.485,0.456,0.406 and std 0.229,0.224,0.225 (from the flag)" in outcome.err
+    assert re.search("0.485,0.456,0.406.*0.229,0.224,0.225.*flags", outcome.err)
 
 
 def test_one_number_stands_for_every_channel(place):
@@ -60,41 +62,41 @@ def test_one_number_stands_for_every_channel(place):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        (["--mean", "123.675,116.28,103.53"], "Divide values for 0 to 255 by 255: --mean 0.485,0.456,0.406"),
-        (["--std", "0"], "--std cannot be 0"),
-        (["--mean", "0.4,0.5"], "--mean has 2 values, but the model's input has 3 channels"),
-        (["--mean", "imagenet"], "Write one number"),
+        (["--mean", "123.675,116.28,103.53"], "255.*--mean 0.485,0.456,0.406"),
+        (["--std", "0"], "--std.* 0"),
+        (["--mean", "0.4,0.5"], "--mean.*2.*3 channels"),
+        (["--mean", "imagenet"], "(?s)--mean.*number"),
         (["--mean", "nan"], "finite"),
     ],
 )
 def test_a_bad_normalisation_is_named(predict, flags, reason):
     outcome = predict(*BARE, *flags)
-    assert outcome.code and reason in outcome.err
+    assert outcome.code and re.search(reason, outcome.err)
 
 
 def test_values_that_were_not_joined_get_a_hint(command, place):
     outcome = command("brew", place / "folder", "--dry-run", "--mean", "0.485", "0.456", "0.406")
-    assert "Join a flag's values with commas" in outcome.err
+    assert "commas" in outcome.err
 
 
 @pytest.mark.parametrize(
     ("flag", "stored"),
     [
-        (["--image-size", "64"], "stores the size 32 x 32"),
-        (["--image-size", "32x64"], "stores the size 32 x 32"),
-        (["--fit", "pad"], "stores the fit crop"),
-        (["--mean", "0.5"], "stores the mean 0.485,0.456,0.406"),
-        (["--std", "0.5"], "stores the std 0.229,0.224,0.225"),
-        (["--labels", "reversed.txt"], "stores the labels a, b, c, in that order"),
-        (["--model", "resnet18"], "stores the architecture test_resnet"),
-        (["--model-args", "act_layer=gelu"], "is built without act_layer"),
-        (["--ema"], "holds one set of weights"),
+        (["--image-size", "64"], "32"),
+        (["--image-size", "32x64"], "32"),
+        (["--fit", "pad"], "crop"),
+        (["--mean", "0.5"], "0.485,0.456,0.406"),
+        (["--std", "0.5"], "0.229,0.224,0.225"),
+        (["--labels", "reversed.txt"], "a, b, c"),
+        (["--model", "resnet18"], "test_resnet"),
+        (["--model-args", "act_layer=gelu"], "without act_layer"),
+        (["--ema"], "one set"),
     ],
 )
 def test_a_flag_that_changes_nothing_is_refused(predict, flag, stored):
     outcome = predict("folder", *flag)
     assert outcome.code == 1
-    assert f"would have no effect: folder {stored}." in outcome.err
+    assert re.search(f"{flag[0]}.*no effect.*folder.*{stored}", outcome.err)
 
 
 def test_every_command_refuses_it(place, run_a, tmp_path):
@@ -105,7 +107,7 @@ def test_every_command_refuses_it(place, run_a, tmp_path):
         lambda: soup_hub.basin(*pair, data, output, image_size=64),
         lambda: soup_hub.ensemble(run_a, data, output, mean=0.1),
     ):
-        with pytest.raises(SoupError, match="would have no effect"):
+        with pytest.raises(SoupError, match=r"--(ema|model|image-size|mean) .*no effect"):
             run()
 
 
@@ -118,14 +120,18 @@ def test_a_flag_that_one_source_overrules_is_noted(predict):
     outcome = predict("folder", *BARE[:-1], "48", "--preprocessing", "base")
     assert outcome.code == 0
     overruled, stored, given = outcome.err.splitlines()
-    assert "--image-size 48 does not apply to folder" in overruled
-    assert "32 x 32 (stored with the model), fit crop;" in stored
-    assert all(part in given for part in ("48 x 48 (from the flag)", "95%", "std 0.5 (its base model's)"))
+    assert re.search("--image-size.*folder.*32", overruled)
+    assert re.search("folder.*32.*crop.*stores", stored)
+    assert re.search("bare.pt.*48.*95%.*0.5.*flags.*base", given)
 
 
 def test_a_setting_is_printed_once_with_its_template(predict):
     (line,) = predict("bare.pt", "./bare.pt", "--model", "folder").err.splitlines()
-    assert line.count("(from --model's config)") == 2
+    assert "--model" in line and len(line) <= 100
+
+
+def test_a_complete_config_of_ours_needs_no_note(predict, run_a):
+    assert predict(run_a / "cycle-001").err == ""
 
 
 def test_flags_fill_in_what_a_config_leaves_out(predict, place, tmp_path):
@@ -135,5 +141,5 @@ def test_flags_fill_in_what_a_config_leaves_out(predict, place, tmp_path):
         (model / name).write_bytes(content)
     with files.editing(model / "config.json") as config:
         del config["pretrained_cfg"]["input_size"]
-    assert "Pass its own as --image-size N." in predict(model).err
+    assert re.findall(r"--[\w-]+ [NRX]", predict(model).err) == ["--image-size N"]
     assert predict(model, "--image-size", "32").out == predict("folder").out

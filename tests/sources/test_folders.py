@@ -10,7 +10,7 @@ from timm.models._hub import save_for_hf
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.sources.checkpoint_flags import ALL_STORED
+from soup_hub.sources.checkpoint_flags import Provenance
 from soup_hub.sources.loading import open_model, open_source
 from tests.sources import foreign
 from tests.sources.foreign import IMAGENET, NAMES, fitted
@@ -72,27 +72,27 @@ def test_a_folder_of_checkpoints_brews_and_verifies(args, tiles, tmp_path):
     assert_verifies_without_flags(soup, folder, tiles)
     listed = soup_hub.brew(folder, dry_run=True, **flags).candidates
     assert [item.name for item in listed] == [f"{folder}/epoch={step}.ckpt" for step in (1, 2, 10)]
-    with pytest.raises(SoupError, match=r"holds 3 checkpoints.*epoch=1\.ckpt"):
+    with pytest.raises(SoupError, match=r"3 checkpoints.*epoch=1\.ckpt"):
         soup_hub.evaluate(folder, tiles, **flags)
 
 
 def test_a_bad_file_in_a_folder_is_named(tmp_path):
     (tmp_path / "last.pt").write_bytes(b"")
-    with pytest.raises(SoupError, match=r"last\.pt: the weights file is empty"):
+    with pytest.raises(SoupError, match=r"last\.pt:.*empty"):
         open_source(tmp_path)
 
 
 def test_a_trainers_output(tiles, tmp_path, caplog):
     top = tmp_path / "output"
     steps = [write_trainer_folder(top / f"checkpoint-{step}", step // 5) for step in (5, 10)]
-    with pytest.raises(SoupError, match="holds 2 checkpoints"):
+    with pytest.raises(SoupError, match="2 checkpoints"):
         open_model(top)
     write_trainer_folder(top, 3)
     assert [model.shown for model in open_source(top)] == [*map(str, steps), str(top)]
 
     with pytest.raises(SoupError, match="--image-size N --mean R,G,B --std R,G,B"):
         soup_hub.evaluate(top, tiles)
-    assert "Using the final model" in caplog.text
+    assert "final model" in caplog.text
     soup = soup_hub.brew(top, tiles, tmp_path / "soup", method="uniform", image_size=32, **IMAGENET)
     assert len(soup.record.chosen) == 3
     assert_verifies_without_flags(soup, top, tiles)
@@ -114,7 +114,7 @@ def test_a_saved_image_processor_is_the_preprocessing(processor, expected, tmp_p
     used = model.config.preprocessing
     assert (used.input_size, used.crop_pct, used.crop_mode, used.interpolation)[: len(expected)] == expected
     assert (used.mean, used.std) == (IMAGENET["mean"], IMAGENET["std"])
-    assert model.provenances == ALL_STORED
+    assert set(model.provenances.values()) == {Provenance.STORED}
 
 
 def test_pickled_weights_are_read_from_a_folder_but_not_from_the_hub(hub, tiles, tmp_path):
@@ -123,6 +123,6 @@ def test_pickled_weights_are_read_from_a_folder_but_not_from_the_hub(hub, tiles,
     assert open_model(tmp_path / "pytorch_model.bin").config == open_model(tmp_path).config
     assert soup_hub.evaluate(tmp_path, tiles).model.accuracy > 0.95
     hub.add_repo("lab/pickled", files.contents(tmp_path))
-    with pytest.raises(SoupError, match="pickles are not read from the Hub"):
+    with pytest.raises(SoupError, match=r"pickles.*hf download"):
         open_model("lab/pickled")
     assert not hub.requests("pytorch_model.bin")

@@ -69,7 +69,7 @@ def test_the_owners_linear_head_is_the_one_that_predicts(opened, architecture, i
     ingredient = opened({"state_dict": model.state_dict()}, architecture)
     assert_same_function(ingredient, model)
     (note,) = ingredient.notes
-    assert note.startswith("head.") and note.endswith("is not used") == bool(inner_classes)
+    assert note.startswith("head.") and ("not used" in note) == bool(inner_classes)
 
 
 @pytest.mark.parametrize("architecture", ["test_resnet", "test_vit"])
@@ -110,8 +110,8 @@ def test_tied_tensors_that_safetensors_kept_once(tmp_path):
         (lambda: Own("test_resnet", 0, mean=nn.Buffer(torch.ones(3))), "mean"),
         (lambda: Own("test_resnet", 0, mean=nn.Buffer(torch.ones(96)), std=nn.Buffer(torch.ones(96))), "mean, std"),
         (lambda: Own("test_resnet", 0, score_norm=nn.LayerNorm(96)), "score_norm.weight"),
-        (lambda: Own("test_resnet", 96), "two heads, encoder.fc.weight and head.weight"),
-        (lambda: Own("test_convnext", 3), "encoder.head.norm.weight was applied"),
+        (lambda: Own("test_resnet", 96), "heads.*encoder.fc.weight.*head.weight"),
+        (lambda: Own("test_convnext", 3), "encoder.head.norm.weight"),
     ],
 )
 def test_what_would_change_the_outputs_is_named(opened, make, named):
@@ -123,18 +123,18 @@ def test_what_would_change_the_outputs_is_named(opened, make, named):
 def test_two_heads_that_were_both_trained_are_named(opened):
     model = Own("test_resnet", 3)
     trained(model, lambda x: model(x) + model.encoder(x))
-    with pytest.raises(SoupError, match=r"two heads, encoder\.fc\.weight and head\.weight"):
+    with pytest.raises(SoupError, match=r"heads.*encoder\.fc\.weight.*head\.weight"):
         opened(model.state_dict())
 
 
 def test_a_norm_that_training_went_around_is_named(opened):
     model = Own("test_convnext", 0)
     trained(model, lambda x: model.head(model.encoder.forward_features(x).mean((2, 3))))
-    with pytest.raises(SoupError, match=r"encoder\.head\.norm\.weight was applied"):
+    with pytest.raises(SoupError, match=r"encoder\.head\.norm\.weight"):
         opened(model.state_dict(), "test_convnext")
 
 
 def test_a_fresh_norm_is_not_taken_for_one_of_the_backbones(opened):
     model = Own("test_vit", 3, lambda width: nn.LayerNorm(width))
-    with pytest.raises(SoupError, match=r"2 extra \(head.weight, head.bias\)"):
+    with pytest.raises(SoupError, match=r"extra.*head.weight, head.bias"):
         opened(model.state_dict(), "test_vit")

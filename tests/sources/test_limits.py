@@ -26,11 +26,11 @@ def test_a_discovered_repo_past_the_limits_is_only_rejected(hub, run_a):
     faults = {
         "config": ({"config.json": NESTED}, "config.json is malformed"),
         "run": ({"run.json": NESTED}, "run.json is malformed"),
-        "soup": ({"soup.json": NESTED}, "it is a soup"),
-        "header": ({files.WEIGHTS: header(NESTED)}, "no valid safetensors header"),
-        "negative": ({files.WEIGHTS: tensor("fc.weight", [-1])}, "a shape that no tensor can have"),
-        "endless": ({files.WEIGHTS: tensor("fc.weight", [10**30])}, "a shape that no tensor can have"),
-        "name": ({files.WEIGHTS: tensor("a." * 100_000, [0])}, "past the limit"),
+        "soup": ({"soup.json": NESTED}, "soup"),
+        "header": ({files.WEIGHTS: header(NESTED)}, "header"),
+        "negative": ({files.WEIGHTS: tensor("fc.weight", [-1])}, "shape"),
+        "endless": ({files.WEIGHTS: tensor("fc.weight", [10**30])}, "shape"),
+        "name": ({files.WEIGHTS: tensor("a." * 100_000, [0])}, "limit"),
     }
     for name, (changed, _) in faults.items():
         hub.add_repo(f"lab/{name}", model | changed)
@@ -43,16 +43,16 @@ def test_a_config_that_outgrows_its_weights_allocates_nothing(clinic, run_a, tmp
     wide = files.foreign(run_a / "start", tmp_path / "wide", model_args={"channels": [8000] * 4})
     monkeypatch.delattr(building, "_template")
     for run in (soup_hub.evaluate, lambda *given: quick_train(given[1], tmp_path / "run", given[0])):
-        with pytest.raises(SoupError, match="the tensors do not fit the architecture"):
+        with pytest.raises(SoupError, match=r"tensors.*shape"):
             run(wide, clinic)
 
 
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"image_size": 30_000}, "limit of 4096 pixels"),
-        ({"model_args": {"layers": [200_000] * 4}}, "none above 100,000"),
-        ({"model_args": {"channels": [90_000] * 4}}, "parameters, and the limit"),
+        ({"image_size": 30_000}, "limit.*4096"),
+        ({"model_args": {"layers": [200_000] * 4}}, "model_args.*100,000"),
+        ({"model_args": {"channels": [90_000] * 4}}, "parameters.*limit"),
     ],
 )
 def test_train_refuses_before_it_reads_the_data(options, reason, tmp_path):

@@ -57,7 +57,7 @@ def test_a_brew_of_objects_is_that_of_their_files_and_leaves_them_as_they_were(r
     assert soup_hub.verify(soup, [module.state_dict() for module in reversed(before)]).ok
     assert soup_hub.verify(soup, run_a).ok
     modules[0].fc.bias.data[0] += 1e-6
-    with pytest.raises(SoupError, match="No SOURCE holds the weights of local-1"):
+    with pytest.raises(SoupError, match=r"SOURCE.*local-1"):
         soup_hub.verify(soup, given)
 
 
@@ -120,7 +120,7 @@ def test_what_is_read_is_a_copy():
 
 def test_a_pooling_that_no_tensor_shows_has_to_be_named():
     module = Owner(created(global_pool="max"))
-    with pytest.raises(SoupError, match=r"sources\[0\]: it computes other features than timm's test_resnet"):
+    with pytest.raises(SoupError, match=r"sources\[0\].*features.*model_args"):
         opened(module)
     assert opened(module, model_args={"global_pool": "max"}).notes == ()
 
@@ -132,16 +132,16 @@ def test_a_module_does_not_vouch_for_its_preprocessing(run_a):
 
 def test_snapshots_that_were_never_copied_are_refused():
     module = created()
-    with pytest.raises(SoupError, match=r"hold the same weights.*copy\.deepcopy"):
+    with pytest.raises(SoupError, match=r"same weights.*copy\.deepcopy"):
         soup_hub.brew([module.state_dict(), module.state_dict()], model="test_resnet", labels=NAMES, dry_run=True)
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: created().state_dict(), "the object does not name a timm architecture"),
+        (lambda: created().state_dict(), "object.*architecture.*model"),
         (lambda: created().to("meta"), "without values"),
-        (lambda: torch.optim.Adam(created().parameters()).state_dict(), "holds no tensors of a model"),
+        (lambda: torch.optim.Adam(created().parameters()).state_dict(), "no tensors"),
     ],
 )
 def test_an_object_that_is_no_whole_model_is_named(make, message):
@@ -156,7 +156,9 @@ def test_labels_may_be_a_list(labels, expected):
     assert soup_hub.predict(created(), np.eye(8), labels=labels, preprocessing="base").label_names == expected
 
 
-@pytest.mark.parametrize(("labels", "message"), [(["a", "a", "b"], "repeats 'a'"), ([], "empty"), (["a"], "names 1")])
+@pytest.mark.parametrize(
+    ("labels", "message"), [(["a", "a", "b"], "repeats 'a'"), ([], "empty"), (["a"], "3 outputs.*labels.*1")]
+)
 def test_a_bad_list_of_labels_is_named(labels, message):
     with pytest.raises(SoupError, match=message):
         soup_hub.predict(created(), np.eye(8), labels=labels)

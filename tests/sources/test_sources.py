@@ -32,7 +32,7 @@ def test_best_and_last_pick_from_a_folder_and_from_a_repo(hub, run_a, tmp_path):
 def test_a_moved_tag_is_noticed(hub, run_a):
     soup_hub.push(run_a, "me/a")
     hub.repo("me/a").tags["cycle-001"] = hub.tags("me/a")["cycle-002"]
-    with pytest.raises(soup_hub.SoupError, match="me/a@cycle-001: its weights are not those that its index lists"):
+    with pytest.raises(soup_hub.SoupError, match=r"me/a@cycle-001:.*weights.*index"):
         open_source("me/a")[0].read()
 
 
@@ -48,7 +48,7 @@ def test_a_repo_does_without_huge_logits_but_a_huge_record_is_refused_unread(hub
     monkeypatch.setitem(repos.SIZE_LIMITS, "logits.safetensors", 10)
     assert [snapshot.stored_logits for snapshot in open_source("me/a")] == [None] * 3
     hub.add_repo("me/a", {"run.json": b" " * 16_000_001})
-    with pytest.raises(soup_hub.SoupError, match="the limit is 16 MB"):
+    with pytest.raises(soup_hub.SoupError, match=r"run.json.*16 MB"):
         open_source("me/a")
     assert not hub.requests("logits")
     assert hub.served() < 1_000_000

@@ -126,3 +126,10 @@ def test_pickled_weights_are_read_from_a_folder_but_not_from_the_hub(hub, tiles,
     with pytest.raises(SoupError, match=r"pickles.*hf download"):
         open_model("lab/pickled")
     assert not hub.requests("pytorch_model.bin")
+
+
+def test_a_config_describes_only_its_folders_own_weights(tmp_path):
+    save_for_hf(fitted(**IMAGENET), tmp_path, {"label_names": list(NAMES)}, safe_serialization=False)
+    (tmp_path / "pytorch_model.bin").rename(tmp_path / "epoch-1.bin")
+    with pytest.raises(SoupError, match=r"epoch-1\.bin.*architecture.*--model"):
+        open_source(tmp_path)

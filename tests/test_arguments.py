@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 
 import soup_hub
@@ -131,7 +132,7 @@ class KernelStream(io.StringIO):
 
 
 @pytest.mark.parametrize(("stream", "shown"), [(KernelStream, True), (io.StringIO, False)])
-def test_a_notebook_sees_bars_and_notes_and_a_pipe_neither(stream, shown, brewed, monkeypatch):
+def test_a_notebook_sees_bars_and_notes_and_a_pipe_neither(stream, shown, monkeypatch):
     log = logging.getLogger("soup_hub")
     monkeypatch.setattr(log, "propagate", False)  # away from pytest's handlers
     monkeypatch.setattr(log, "handlers", [])
@@ -139,10 +140,11 @@ def test_a_notebook_sees_bars_and_notes_and_a_pipe_neither(stream, shown, brewed
     level = log.level
     log.setLevel(logging.NOTSET)
     try:
-        soup_hub.predict(brewed, np.zeros((8, 8), np.uint8))
+        network = timm.create_model("test_resnet", num_classes=2)
+        soup_hub.predict(network, np.zeros((8, 8), np.uint8), labels=["a", "b"], preprocessing="base")
         assert (log.level, log.handlers) == (logging.NOTSET, [])
     finally:
         log.setLevel(level)
     list(bar(range(3), desc="Of another process", shown=False))
     printed = sys.stderr.getvalue()
-    assert ["Predicting" in printed, "Input of" in printed, "another process" in printed] == [shown, shown, False]
+    assert ["Predicting" in printed, "Input" in printed, "another process" in printed] == [shown, shown, False]

@@ -11,7 +11,7 @@ from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError, first_few
 from soup_hub.hub import repos
 from soup_hub.hub.destination import Destination
-from soup_hub.hub.discovery import discover
+from soup_hub.hub.repos import discover
 from soup_hub.models.building import shapes
 from soup_hub.models.compatibility import Mismatch, mismatch
 from soup_hub.options.brewing import BrewOptions

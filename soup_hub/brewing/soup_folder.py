@@ -19,7 +19,7 @@ from soup_hub.options.shared import ClinicalOptions
 from soup_hub.processes import on_main
 from soup_hub.publishing.pushing import check_before_work, check_publishable, unless_hub_is_down
 from soup_hub.publishing.replacing import OTHER_REPO, check_replaces, data_versions, user_settings
-from soup_hub.publishing.terms import Terms, check_vouched, choose_terms, new_bases
+from soup_hub.publishing.terms import Terms, choose_terms, new_bases
 from soup_hub.report.card_file import KEPT_CARDS, carry_kept_cards
 from soup_hub.report.mistakes import is_page, outdated
 from soup_hub.sources.ingredients import Ingredient
@@ -163,8 +163,7 @@ def check_places(
 def check_terms(
     folder: SoupFolder, destination: Destination, terms: Terms, kept: Kept, architecture: str, dataset: str | None
 ) -> None:
-    check_vouched(terms, kept.unvouched(terms) if destination.public else ())
-    check_publishable(destination, folder.path, terms, architecture, dataset)
+    check_publishable(destination, folder.path, terms, architecture, dataset, kept.unvouched(terms))
 
 
 def check_replacing(

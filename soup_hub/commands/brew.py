@@ -21,7 +21,7 @@ from soup_hub.processes import join, on_main
 from soup_hub.publishing.pushing import push_folder
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.scoring.extras import load_metrics
-from soup_hub.sources.split_from import open_split_from
+from soup_hub.sources.loading import open_split_from
 from soup_hub.store.soups import BrewSettings, Candidate
 from soup_hub.tasks import task_of
 

@@ -30,7 +30,7 @@ from soup_hub.report.statements import copy_sets, site_effect_found
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import Table
 from soup_hub.scoring.site_effects import site_effect
-from soup_hub.sources.split_from import open_split_from
+from soup_hub.sources.loading import open_split_from
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.results import SiteEffect
 from soup_hub.training.input_size import settle_grid

@@ -18,7 +18,7 @@ from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.ensembles import common_labels, joint_probabilities, model_logits
 from soup_hub.scoring.thresholds import as_soup, decision_rule, pick_threshold, positive_units
 from soup_hub.sources.ingredients import Ingredient
-from soup_hub.sources.split_from import open_split_from
+from soup_hub.sources.loading import open_split_from
 from soup_hub.store.results import Threshold
 from soup_hub.tasks import task_of
 

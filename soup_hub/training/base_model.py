@@ -31,7 +31,7 @@ from soup_hub.models.encoder import left_random, load_encoder, under_timm_names
 from soup_hub.models.weights import check_finite
 from soup_hub.options.shared import Source, sides
 from soup_hub.options.training import TrainOptions
-from soup_hub.sources.checkpoint_flags import GivenSettings, Provenance, as_flag, fields_of
+from soup_hub.sources.checkpoint_flags import GivenSettings, as_flag, fields_of
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
 from soup_hub.sources.flag_checks import log_notes
 from soup_hub.sources.ingredients import Ingredient, Unusable
@@ -113,7 +113,7 @@ class Base:
             offered = under_timm_names(self._encoder_state(), config)
             with_head = shapes(config).keys() - _backbone_keys(config)
             transfer = load_encoder(model, offered, lambda state: self._resampled_encoder(state, config), with_head)
-            log.warning("Encoder: %s", transfer.describe())
+            log.warning("Encoder: %s", transfer)
         elif self.pretrained and arguments.keys() - {"img_size", "in_chans"}:
             _check_pretrained(name, model.state_dict(), config)
         return {**model.state_dict(), **new_head(config)}
@@ -210,7 +210,7 @@ def _published(found: Ingredient, pretrained: bool, arguments: Mapping[str, Json
 
 def _note_normalisation(found: Ingredient) -> None:
     """Training goes on under whichever it gets, and stores that one, so no figure is wrong for it."""
-    if Provenance.UNKNOWN in (found.provenances.mean, found.provenances.std):
+    if {"mean", "std"} & set(found.unknown):
         mean, std = as_flag(found.config.preprocessing.mean), as_flag(found.config.preprocessing.std)
         log.warning("%s stores no normalisation; taking its base model's mean %s and std %s.", found.shown, mean, std)
 

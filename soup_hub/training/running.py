@@ -26,7 +26,7 @@ from soup_hub.report.frames import Frames, run_frames
 from soup_hub.report.result import Result
 from soup_hub.report.run_description import describe_run
 from soup_hub.report.snippet import data_flags
-from soup_hub.sources.split_from import open_split_from
+from soup_hub.sources.loading import open_split_from
 from soup_hub.store.runs import RunRecord
 from soup_hub.tasks import task_of
 from soup_hub.training.base_model import open_base

@@ -107,9 +107,7 @@ def assumed_prevalence(members: Sequence[Ingredient], train: Cohort) -> Prevalen
     records = [member.origin.record for member in members]
     if first != "training" or any(not record or record.data.digests.get("train") != train.digest for record in records):
         return Prevalence.model_validate({"assumed": first})
-    task = task_of(train)
-    labels = train.labels[task.labelled(train.labels)]
-    shares = tuple(float(task.has(labels, output).mean()) for output in range(len(train.label_names)))
+    shares = tuple(float(train.has(name)[train.labelled].mean()) for name in train.label_names)
     return Prevalence(assumed="training", shares=shares)
 
 

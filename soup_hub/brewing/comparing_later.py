@@ -45,10 +45,12 @@ def with_comparisons(
 
 def _repeats(measured: Evaluation, card: Evaluation) -> bool:
     """Whether the card's comparisons are about these very samples, groups and predictions."""
-    first, second = (
-        (each.data_digest, each.group_column, each.groups, each.model.sparse_confusion) for each in (measured, card)
-    )
-    return first == second
+
+    def facts(each: Evaluation) -> tuple[object, ...]:
+        decided = each.model.sparse_confusion or [(row.precision, row.recall) for row in each.model.classes]
+        return each.data_digest, each.group_column, each.groups, decided
+
+    return facts(measured) == facts(card)
 
 
 def _without_verdicts(soup: SoupRecord, select_by: SelectBy) -> dict[str, object]:

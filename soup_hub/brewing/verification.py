@@ -106,7 +106,8 @@ def data_checks(
     """Score again what the card scored. `found` are the models that the soup is compared with."""
     card, config, origins = record.evaluation, soup.config, _witnesses(soup, record, found, sources)
     reading = reading_of(record, options)
-    data = open_data(options.dataset, reading, origins, record.settings.split, config.label_names, as_stored=True)
+    split, read = record.settings.split, task_of(config).read_targets
+    data = open_data(options.dataset, reading, origins, split, config.label_names, read_targets=read, as_stored=True)
     part = data.part(card.split, selecting=card.used_for_selection, keep_leaked=card.status == "leaked")
     if part.cohort.digest != card.data_digest:
         detail = f"the {len(part.cohort)} {card.split} samples here are not the {card.samples} that the card scored"

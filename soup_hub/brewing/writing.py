@@ -197,7 +197,8 @@ def write_soup(
         lambda item, statistics: ingredient_logits(item, validation.scorer, inputs, statistics=statistics),
         without=None if choice.members[1:] else choice.members[0],
     )
-    by_size = validation.criterion.task.probabilities(choice.scored.logits()[choice.ranking.order]).cumsum(axis=0)
+    ranked = validation.task.probabilities(choice.scored.logits()[choice.ranking.order])
+    by_size = [total / size for size, total in enumerate(ranked.cumsum(axis=0), 1)]
 
     def write() -> SoupRecord:
         config, threshold = validation.config, calibration.threshold
@@ -232,8 +233,7 @@ def write_soup(
                 batchnorm="refresh" if choice.winner.refreshed else "average" if validation.has_batchnorm else "none",
                 trials=choice.trials,
                 ensemble_by_size=tuple(
-                    validation.criterion.task.figure(metric_name(settings.select_by), each, validation.labels)
-                    for each in by_size
+                    validation.task.figure(metric_name(settings.select_by), each, validation.labels) for each in by_size
                 ),
                 validation_samples=len(choosing.cohort),
                 validation_status=choosing.status,

@@ -104,7 +104,8 @@ def _classes(options: BrewOptions) -> Sequence[str]:
     """The data's, which decide what may lead where no SOURCE is named."""
     if options.dataset is not None and not options.sources:
         with suppress(SoupError):  # the models may know how to read it
-            return read_cohort(options.dataset, options, quiet=True).label_names
+            read = task_of(options).read_targets
+            return read_cohort(options.dataset, options, read_targets=read, quiet=True).label_names
     return ()
 
 

@@ -33,6 +33,7 @@ from soup_hub.scoring.site_effects import site_effect
 from soup_hub.sources.split_from import open_split_from
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.results import SiteEffect
+from soup_hub.tasks import task_of
 from soup_hub.training.input_size import settle_grid
 
 _HEADER = ["file", "label", "group", "split", "copies"]
@@ -54,8 +55,8 @@ class Inspection(Result):
         """Samples, and patients, by class and split."""
         cohort = self.cohort
         splits = sorted(distinct(cohort.splits), key=lambda name: (*SPLITS, name).index(name))
-        rows = {name: cohort.labels == index for index, name in enumerate(cohort.label_names)}
-        rows |= {"(no label)": cohort.labels < 0} if (cohort.labels < 0).any() else {}
+        rows = {name: cohort.has(name) for name in cohort.label_names}
+        rows |= {} if cohort.labelled.all() else {"(no label)": ~cohort.labelled}
 
         def count(mask: NDArray[np.bool_]) -> str:
             return f"{mask.sum():,}" + ("" if cohort.groups is None else f" ({len(set(cohort.groups[mask])):,})")
@@ -93,8 +94,8 @@ def inspect(options: InspectOptions) -> Inspection:
     file = None if options.output is None else Path(options.output)
     if file is not None:
         _check_output(file)
-    kept = open_split_from(options)
-    cohort = read_cohort(options.dataset, options, wanted="train", split_from=kept, quiet=True)
+    kept, read = open_split_from(options), task_of(options).read_targets
+    cohort = read_cohort(options.dataset, options, wanted="train", read_targets=read, split_from=kept, quiet=True)
     if (volumes := check_readable(cohort)) is None:
         plain = Preprocessing(input_size=(3, 1, 1), mean=(0,), std=(1,))
         check_scale(cohort, fit_preprocessing(cohort, plain).intensity_scale)
@@ -110,7 +111,7 @@ def inspect(options: InspectOptions) -> Inspection:
     for row in np.argsort(split.names).tolist():
         sets.setdefault(int(split.copies[row]), []).append(row)
     copies = [rows for rows in sets.values() if len(rows) > 1]
-    related = with_relatives(split, split.splits == "train")
+    related, labels = with_relatives(split, split.splits == "train"), split.label_texts
     if file is not None:
         _write_samples(file, split, list(sets.values()))
     return Inspection(
@@ -118,9 +119,7 @@ def inspect(options: InspectOptions) -> Inspection:
         reading=(*describe(cohort), *about_grid),
         notes=tuple(doubts(cohort)),
         copies=tuple(tuple(split.names[rows].tolist()) for rows in copies),
-        disagreeing=tuple(
-            tuple(split.names[rows].tolist()) for rows in copies if len(set(split.labels[rows]) - {-1}) > 1
-        ),
+        disagreeing=tuple(tuple(split.names[rows].tolist()) for rows in copies if len(set(labels[rows]) - {""}) > 1),
         left_out={
             name: int((related & (split.splits == name)).sum()) for name in distinct(split.splits) if name != "train"
         },

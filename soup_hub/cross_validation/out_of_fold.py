@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.brewing.comparisons import stored_comparisons
-from soup_hub.data.cohort import Cohort
+from soup_hub.data.cohort import Cohort, Labels
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.leaks import Scorable
 from soup_hub.data.naming import TEST, TRAIN
@@ -23,14 +23,14 @@ from soup_hub.scoring.clinical import figures_on
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.passes import Scorer
 from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
-from soup_hub.scoring.thresholds import pick_threshold, positive_rows
+from soup_hub.scoring.thresholds import pick_threshold
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import compared_candidates, find_ingredients
 from soup_hub.store.files import NO_HASHES, SAMPLES
 from soup_hub.store.results import COMPARED_NAMES, OUT_OF_FOLD, Evaluation, Threshold
 from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
 from soup_hub.tasks import task_of
-from soup_hub.tasks.task import Labels, Logits
+from soup_hub.tasks.task import Logits
 
 Scores = Mapping[str, NDArray]  # (N, C) probabilities, of the "soup" and of each model that it is compared with
 
@@ -115,7 +115,7 @@ def pool_folds(
     """A patient's own labels have no say in the temperature or the threshold that they are scored under."""
     task, scope = task_of(whole), least_trusted(fold.part.scope for fold in folds)
     cohort = whole.take(np.concatenate([fold.rows for fold in folds]))
-    labelled = task.labelled(whole.split(TRAIN).labels)
+    labelled = whole.split(TRAIN).labelled
     unscored = int(labelled.sum()) - len(cohort), int((~labelled).sum())
     patients = f", nor on any of the same {cohort.group_column}" if cohort.group_column else ""
     clean = f"Training hashes show that no fold was trained on the samples that it scored or their copies{patients}."
@@ -178,7 +178,7 @@ def suit_threshold(pooled: Pooled, learned: Callable[[], NDArray]) -> tuple[Pool
     if rule is None or clinical is None:
         return pooled, None
     scores, index = learned(), cohort.label_names.index(rule.positive)
-    found = float(np.mean(scores[positive_rows(cohort, rule.positive), index] >= rule.value))
+    found = float(np.mean(scores[cohort.has(rule.positive), index] >= rule.value))
     check = ThresholdCheck(value=rule.value, sensitivity=found)
     if round(found, 9) >= rule.sensitivity:
         return pooled, check
@@ -203,7 +203,7 @@ def _figures(fold: HeldOut, scores: Scores, select_by: SelectBy) -> Fold:
         ingredients=0 if fold.soup.probe_won else len(fold.soup.chosen),
         samples=len(cohort),
         groups=cohort.group_count,
-        classes=len(np.unique(task.strata(cohort.labels))),
+        classes=len(np.unique(cohort.strata)),
         accuracy=task.figure("accuracy", scores["soup"], cohort.labels),
         score=scored["soup"],
         best_single=scored.get("best_single"),

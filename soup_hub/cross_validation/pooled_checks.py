@@ -38,8 +38,10 @@ def pooled_checks(
     assert stated is not None
     wanted = [Candidate(name=FOLD_RUN.format(number), digest=fold.digest) for number, fold in enumerate(stated.folds)]
     folds = find_ingredients(soup, wanted, sources)
-    origins = [folds[0].origin, soup.origin]
-    data = open_data(options.dataset, reading_of(record, options), origins, "all", config.label_names, as_stored=True)
+    origins, reading, task = [folds[0].origin, soup.origin], reading_of(record, options), task_of(config)
+    data = open_data(
+        options.dataset, reading, origins, "all", config.label_names, read_targets=task.read_targets, as_stored=True
+    )
     spec = with_real_names(record.data, data.cohort.ids, data.cohort.columns).split
     cohort = data.without_validation(spec).cohort
     if others := [name for name, digest in record.data.digests.items() if cohort.split(name).digest != digest]:
@@ -61,7 +63,7 @@ def pooled_checks(
     faults = []
     if record.has_caveats:
         learned = Evaluator(config, pooled.cohort, cohort)
-        pooled, check = suit_threshold(pooled, lambda: task_of(config).probabilities(learned.run(state)))
+        pooled, check = suit_threshold(pooled, lambda: task.probabilities(learned.run(state)))
         then, now = ({"threshold_check": each and each.model_dump()} for each in (stated.threshold_check, check))
         faults = differing_fields(then, now, card.samples)
     yield from site_checks(card, pooled.evaluation)
@@ -75,7 +77,7 @@ def pooled_checks(
         faults.append(f"the figures are {pooled.evaluation.status}, not {card.status}")
     if stated.test:
         part = SplitData.of(cohort, [soup.origin]).part("test")
-        scores = task_of(config).probabilities(Evaluator(config, part.cohort, cohort).run(state))
+        scores = task.probabilities(Evaluator(config, part.cohort, cohort).run(state))
         clinical = figures_on(part.cohort, scores, positive, aim, picked_here=False)
         measured = assess(
             part, scores, select_by=record.settings.select_by, clinical=clinical, whole=cohort, site_column=column

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from soup_hub.data.cohort import CLASSES, LabelKind, Labels
 from soup_hub.data.columns import SEVERAL, UNLABELLED, Column, choices, counts_up, distinct, label_readings
 from soup_hub.data.naming import TRAIN, fold, natural_key, tidy
 from soup_hub.errors import SoupError, first_few
@@ -35,8 +35,9 @@ class LabelCells:
 
 
 class Targets(NamedTuple):
-    labels: NDArray[np.int64]  # an index into `names`; -1 is unlabelled
+    labels: Labels
     names: tuple[str, ...]
+    kind: LabelKind = CLASSES  # the cohort keeps it
 
 
 ReadTargets = Callable[[LabelCells], Targets]

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,13 +20,63 @@ from soup_hub.store.files import Hashes
 
 _MOST_LINKED = 3  # patients
 
+Labels = NDArray[Any]  # N rows, of any shape and type
+Mask = NDArray[np.bool_]
+
+
+class LabelKind(ABC):
+    """What the data must know about labels to match, count and cut them. Each `Task` is one."""
+
+    @abstractmethod
+    def labelled(self, labels: Labels) -> Mask:
+        """(N,) False where a sample has no label."""
+
+    @abstractmethod
+    def has(self, labels: Labels, output: int) -> Mask:
+        """(N,) whether each sample has what this label name stands for."""
+
+    @abstractmethod
+    def strata(self, labels: Labels) -> NDArray[np.int64]:
+        """(N,) kinds of sample from 0, or -1 without a label. A cut balances them; no augmentation may mix them up."""
+
+    @abstractmethod
+    def renumbered(self, labels: Labels, places: NDArray[np.int64], outputs: int) -> Labels:
+        """For a head of so many `outputs`, which has name i at `places[i]`. That may be -1 if no sample has it."""
+
+    @abstractmethod
+    def names(self, labels: Labels, label_names: Sequence[str]) -> list[str]:
+        """As a person reads them, and "" without a label. Digests hold them, so the names' order must play no part."""
+
+
+@dataclass(frozen=True)
+class Classes(LabelKind):
+    """One class a sample: (N,) indices into the label names, and -1 where there is none."""
+
+    def labelled(self, labels: Labels) -> Mask:
+        return labels >= 0
+
+    def has(self, labels: Labels, output: int) -> Mask:
+        return labels == output
+
+    def strata(self, labels: Labels) -> NDArray[np.int64]:
+        return labels
+
+    def renumbered(self, labels: Labels, places: NDArray[np.int64], outputs: int) -> Labels:
+        return np.append(places, -1)[labels]
+
+    def names(self, labels: Labels, label_names: Sequence[str]) -> list[str]:
+        return [label_names[index] if index >= 0 else "" for index in labels]
+
+
+CLASSES = Classes()
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort:
     """Row-aligned arrays. Rows are sorted by sample id, then label name, so paths and listing order play no part."""
 
     ids: NDArray[np.uint64]  # the first 64 bits of the SHA-256 of the encoded bytes
-    labels: NDArray[np.int64]  # an index into `label_names`; -1 is unlabelled
+    labels: Labels  # `label_kind` says what they mean
     label_names: tuple[str, ...]
     names: NDArray[np.str_]  # for local messages only: never publish them
     splits: NDArray[np.str_]  # "" where unsplit
@@ -42,6 +94,7 @@ class Cohort:
     patients_unchecked: bool = False  # a model's stored roles were kept, and those did not search for patients
     skipped: tuple[str, ...] = ()  # sentences
     decodings: SharedDecodings | None = None  # None: each use decodes its own samples
+    label_kind: LabelKind = CLASSES
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -75,10 +128,21 @@ class Cohort:
     def column(self, name: str) -> NDArray[np.str_]:
         return self.columns[require_column(self.columns, name)]
 
+    def has(self, label_name: str) -> Mask:
+        return self.label_kind.has(self.labels, self.label_names.index(label_name))
+
+    @property
+    def labelled(self) -> Mask:
+        return self.label_kind.labelled(self.labels)
+
+    @property
+    def strata(self) -> NDArray[np.int64]:
+        return self.label_kind.strata(self.labels)
+
     @property
     def label_texts(self) -> NDArray[np.str_]:
-        """Each row's class, or "" if it has none."""
-        return np.array([*self.label_names, ""])[self.labels]
+        """Each row's label, or "" if it has none."""
+        return np.array(self.label_kind.names(self.labels, self.label_names), dtype=str)
 
     @property
     def split_names(self) -> set[str]:
@@ -91,7 +155,7 @@ class Cohort:
 
     @property
     def has_classes(self) -> bool:
-        return len(np.unique(self.labels[self.labels >= 0])) > 1
+        return len(np.unique(self.strata[self.labelled])) > 1
 
     @property
     def group_count(self) -> int | None:
@@ -99,26 +163,29 @@ class Cohort:
 
     @property
     def missing_classes(self) -> tuple[str, ...]:
-        return tuple(name for index, name in enumerate(self.label_names) if index not in self.labels)
+        has = self.label_kind.has
+        return tuple(name for index, name in enumerate(self.label_names) if not has(self.labels, index).any())
 
     @cached_property
     def digest(self) -> str:
         """Changes with any sample's bytes or label name, and with nothing else."""
-        names = [self.label_names[label] if label >= 0 else None for label in self.labels.tolist()]
+        names = [name or None for name in self.label_kind.names(self.labels, self.label_names)]
         return hashlib.sha256(self.ids.astype(">u8").tobytes() + json.dumps(names).encode()).hexdigest()
 
     def with_labels(self, label_names: Sequence[str]) -> "Cohort":
         """Number the classes as a model does. They match by name, never by position."""
         index = {tidy(name): number for number, name in enumerate(label_names)}
-        present = [self.label_names[label] for label in np.unique(self.labels[self.labels >= 0])]
+        missing = set(self.missing_classes)
+        present = [name for name in self.label_names if name not in missing]
         if unknown := [name for name in present if name not in index]:
             raise SoupError(
                 f"The data has classes that the model lacks: {first_few(unknown, 20)}. "
                 f"The data's classes are [{first_few(present, 30)}]; the model's are [{first_few(label_names, 30)}]. "
                 "Rename the data's classes to match, or choose another --label-column."
             )
-        renumbered = np.array([*(index.get(name, -1) for name in self.label_names), -1], dtype=np.int64)
-        return replace(self, labels=renumbered[self.labels], label_names=tuple(label_names))
+        places = np.array([index.get(name, -1) for name in self.label_names], dtype=np.int64)
+        labels = self.label_kind.renumbered(self.labels, places, len(label_names))
+        return replace(self, labels=labels, label_names=tuple(label_names))
 
     def regrouped(self, group_column: str | None) -> "Cohort":
         """By this column. None and "none" mean by image, and "none" is on record as the user's wish."""

@@ -46,7 +46,7 @@ def scorable(
 ) -> Scorable:
     """Leave out of `split` what any of the models has seen. `selecting`: the scores will choose, not be reported."""
     rows = np.ones(len(cohort), bool) if split == "all" else cohort.splits == split
-    labelled = rows & (cohort.labels >= 0)
+    labelled = rows & cohort.labelled
     if not labelled.any():
         raise SoupError(f"The {split} split has no labelled samples, so there is nothing to score.")
     seen_by: dict[str, NDArray[np.bool_]] = {}
@@ -61,8 +61,8 @@ def scorable(
         return Scorable(split, cohort.take(labelled), 0, unlabelled, "leaked", reason)
 
     kept = labelled & ~leaked
-    classes_needed = min(2, len(np.unique(cohort.labels[labelled])))
-    if count and (kept.sum() < MIN_SAMPLES or len(np.unique(cohort.labels[kept])) < classes_needed):
+    lost_classes = cohort.take(labelled).has_classes and not cohort.take(kept).has_classes
+    if count and (kept.sum() < MIN_SAMPLES or lost_classes):
         culprits = ", ".join(f"{name} ({seen.sum()})" for name, seen in seen_by.items() if seen.any())
         where = "data" if split == "all" else f"{split} split"
         relatives = f", or share a {cohort.group_column} with such samples" if cohort.group_column else ""

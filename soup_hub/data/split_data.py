@@ -38,7 +38,7 @@ class SplitData:
     @property
     def has_test(self) -> bool:
         """Whether labelled test samples stay out of the wanted split."""
-        return self.wanted != "all" and bool((self.cohort.split("test").labels >= 0).any())
+        return self.wanted != "all" and bool(self.cohort.split("test").labelled.any())
 
     def part(
         self, split: str, origins: Sequence[Origin] | None = None, *, selecting: bool = False, keep_leaked: bool = False

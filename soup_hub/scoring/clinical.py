@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.data.cohort import Cohort
+from soup_hub.data.cohort import Cohort, Labels
 from soup_hub.data.naming import column_key, fold, is_placeholder, require_column, tidy
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import Indices, Values, units
-from soup_hub.scoring.thresholds import cutoffs_by_fold, decide, patient_folds, positive_rows
+from soup_hub.scoring.thresholds import cutoffs_by_fold, decide, patient_folds
 from soup_hub.store.results import Clinical, Rules, Subgroup, Threshold
 from soup_hub.tasks import task_of
-from soup_hub.tasks.task import Labels, Task
+from soup_hub.tasks.task import Task
 
 MOST_SUBGROUPS = 100
 MOST_NUMBERS = 10  # more different ones are a measurement, such as age
@@ -170,5 +170,5 @@ def _by_rule(task: Task, cases: _Cases, shown: Mapping[int, str]) -> dict[str, A
 
 
 def _cutoffs(cohort: Cohort, probabilities: Values, aim: Threshold) -> Values:
-    scores, has = probabilities[:, cohort.label_names.index(aim.positive)], positive_rows(cohort, aim.positive)
+    scores, has = probabilities[:, cohort.label_names.index(aim.positive)], cohort.has(aim.positive)
     return cutoffs_by_fold(scores, has, aim, patient_folds(has, cohort.groups))

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from soup_hub.data.cohort import Labels
 from soup_hub.errors import SoupError
 from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.metrics.intervals import Gain, Values, units
 from soup_hub.options.shared import SelectBy
-from soup_hub.tasks.task import Labels, Logits, Task
+from soup_hub.tasks.task import Logits, Task
 
 _LARGE_GAIN = 0.1  # is not put down to the few patients of a small split
 

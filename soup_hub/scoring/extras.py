@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from soup_hub.data.cohort import Labels
 from soup_hub.errors import SoupError
-from soup_hub.tasks.task import Labels, Task
+from soup_hub.tasks.task import Task
 
 
 def load_metrics(names: Sequence[str]) -> list[Any]:

@@ -51,9 +51,9 @@ def _sites(cohort: Cohort, column: str) -> np.ndarray:
 def _effect(cohort: Cohort, column: str) -> SiteEffect | None:
     if column == cohort.roles.label_column:
         return None
-    sites, task = _sites(cohort, column), task_of(cohort)
-    rows = np.column_stack([units(len(cohort), cohort.groups), units(len(cohort), sites), task.strata(cohort.labels)])
-    _, site, label = np.unique(rows[task.labelled(cohort.labels) & (sites != "")], axis=0).T
+    sites = _sites(cohort, column)
+    rows = np.column_stack([units(len(cohort), cohort.groups), units(len(cohort), sites), cohort.strata])
+    _, site, label = np.unique(rows[cohort.labelled & (sites != "")], axis=0).T
     if len(set(site)) < 2 or len(set(label)) < 2:
         return None
     counts = crosstab(site, label).count

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
+from soup_hub.data.cohort import Labels
 from soup_hub.metrics.intervals import Values, units
-from soup_hub.tasks.task import Labels, Task
+from soup_hub.tasks.task import Task
 
 LOWEST, HIGHEST = 0.1, 10.0  # a head that is scaled further is a poor start for more training
 CHI_SQUARE = 3.84  # at 5%, for one parameter

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.data.cohort import Cohort
+from soup_hub.data.cohort import Cohort, Labels, Mask
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import Indices, Values, units
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.results import Threshold
 from soup_hub.store.soups import SoupRecord
 from soup_hub.tasks import task_of
-from soup_hub.tasks.task import Labels, Mask, Task
+from soup_hub.tasks.task import Task
 
 log = logging.getLogger("soup_hub")
 
@@ -49,19 +49,15 @@ def decide(task: Task, probabilities: Values, label_names: Sequence[str], thresh
     return task.decide_at(probabilities, label_names.index(threshold.positive), threshold.value)
 
 
-def positive_rows(cohort: Cohort, positive: str) -> Mask:
-    return task_of(cohort).has(cohort.labels, cohort.label_names.index(positive))
-
-
 def positive_units(cohort: Cohort, positive: str) -> int:
     """How many patients have the finding, or samples where there are no groups."""
-    found = cohort.take(positive_rows(cohort, positive))
+    found = cohort.take(cohort.has(positive))
     return len(found) if found.group_count is None else found.group_count
 
 
 def pick_threshold(cohort: Cohort, probabilities: NDArray, positive: str, sensitivity: float) -> Threshold:
     scores = probabilities[:, cohort.label_names.index(positive)]
-    threshold = fit_threshold(scores, positive_rows(cohort, positive), positive, sensitivity)
+    threshold = fit_threshold(scores, cohort.has(positive), positive, sensitivity)
     return threshold.model_copy(update={"groups": None if cohort.groups is None else positive_units(cohort, positive)})
 
 

@@ -46,7 +46,7 @@ class ClassMetrics(Record):
 
 
 class Baseline(Record):
-    """The figures of always answering the commonest class of the scored samples."""
+    """The figures of always giving the answer that is commonest among the scored samples."""
 
     label: str
     accuracy: float
@@ -54,6 +54,8 @@ class Baseline(Record):
 
 
 class Metrics(Record):
+    """A task without one class a sample leaves the confusion matrix empty, and states its own baseline."""
+
     accuracy: float
     balanced_accuracy: float
     precision: float  # this and the next three: the mean over the classes that the split holds
@@ -67,6 +69,7 @@ class Metrics(Record):
     classes: tuple[ClassMetrics, ...]
     sparse_confusion: tuple[dict[int, int], ...]  # `confusion` without its zeros; either may be given
     extra: dict[str, float] = {}  # from --metric
+    stated_baseline: Baseline | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def confusion(self) -> Matrix:
@@ -76,6 +79,8 @@ class Metrics(Record):
 
     @property
     def baseline(self) -> Baseline:
+        if self.stated_baseline:
+            return self.stated_baseline
         counts = {row.label: row.samples for row in self.classes if row.samples > 0} or {"": 1}
         label = max(counts, key=counts.__getitem__)
         return Baseline(label=label, accuracy=counts[label] / sum(counts.values()), balanced_accuracy=1 / len(counts))

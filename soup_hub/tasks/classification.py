@@ -1,4 +1,4 @@
-"""One class a sample. Labels are (N,) indices into the label names, and -1 where there is none."""
+"""One class a sample, under a softmax."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,15 +11,14 @@ from scipy.special import log_softmax, softmax
 from torch.nn import functional
 
 from soup_hub.data.classes import LabelCells, Targets, read_classes
-from soup_hub.data.cohort import Cohort
-from soup_hub.data.roles.assigning import refuse_without_classes
+from soup_hub.data.cohort import Classes, Mask
 from soup_hub.errors import SoupError
 from soup_hub.metrics.class_metrics import METRICS, all_metrics, decision_metrics, metric_name, within_sites
 from soup_hub.metrics.class_rates import ClassRates, class_gain
 from soup_hub.metrics.intervals import Gain, Indices, Values, units
 from soup_hub.options.shared import SelectBy
 from soup_hub.store.results import Decisions, Metrics, SiteFigures
-from soup_hub.tasks.task import Mask, Objective, Task
+from soup_hub.tasks.task import Objective, Task
 
 _NEVER = -20.0  # a probe's logit for a class that has no training sample
 
@@ -41,27 +40,12 @@ class CrossEntropy(Objective):
 
 
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(Classes, Task):
+    final_function = "softmax(dim=1)"
+    exclusive = True
+
     def read_targets(self, cells: LabelCells) -> Targets:
-        return read_classes(cells)
-
-    def check_trainable(self, cohort: Cohort) -> None:
-        refuse_without_classes(cohort)
-
-    def labelled(self, labels: Indices) -> Mask:
-        return labels >= 0
-
-    def has(self, labels: Indices, output: int) -> Mask:
-        return labels == output
-
-    def strata(self, labels: Indices) -> Indices:
-        return labels
-
-    def renumbered(self, labels: Indices, places: Indices) -> Indices:
-        return places[labels]
-
-    def names(self, labels: Indices, label_names: Sequence[str]) -> list[str]:
-        return [label_names[index] for index in labels]
+        return read_classes(cells)._replace(kind=self)
 
     def probabilities(self, logits: ArrayLike) -> Values:
         # In float32, confident predictions all round to 1, and ROC-AUC counts them as ties.
@@ -118,9 +102,6 @@ class Classification(Task):
                 rows = np.column_stack([regression.coef_, regression.intercept_])
                 head[present] = np.concatenate([-rows, rows]) / 2 if len(rows) == 1 else rows
             yield head
-
-    def learnable(self, labels: Indices, seen: Indices) -> Mask:
-        return np.isin(labels, seen)
 
     def correct(self, logits: ArrayLike, labels: ArrayLike) -> Mask:
         return (self.decide(logits) == np.asarray(labels)) & ~np.isnan(logits).any(axis=-1)

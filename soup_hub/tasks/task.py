@@ -15,14 +15,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
 from soup_hub.data.classes import LabelCells, Targets
-from soup_hub.data.cohort import Cohort
+from soup_hub.data.cohort import LabelKind, Labels
 from soup_hub.metrics.intervals import Gain, Indices, Values, units
 from soup_hub.options.shared import Rule, SelectBy
 from soup_hub.store.results import Decisions, Difference, Interval, Metrics, SiteFigures
 
 Logits = NDArray[np.float32]
-Labels = NDArray[Any]
-Mask = NDArray[np.bool_]
 
 _TIE_BREAK = 1e-3  # what the mean probability weighs in a vote, in votes
 
@@ -46,36 +44,15 @@ class Objective(ABC):
         """The mean over a batch of these training rows."""
 
 
-class Task(ABC):
+class Task(LabelKind):
+    final_function: ClassVar[str]  # `probabilities`, as a card's snippet calls it on a tensor
+    exclusive: ClassVar[bool]  # whether each sample has just one of the label names
+
     # The labels
 
     @abstractmethod
     def read_targets(self, cells: LabelCells) -> Targets:
-        """For `open_data`: labels and their names, from the cells of the label column."""
-
-    @abstractmethod
-    def check_trainable(self, cohort: Cohort) -> None:
-        """Refuse labels from which nothing can be learned."""
-
-    @abstractmethod
-    def labelled(self, labels: Labels) -> Mask:
-        """(N,) False where a sample has no label."""
-
-    @abstractmethod
-    def has(self, labels: Labels, output: int) -> Mask:
-        """(N,) whether each sample has what this output stands for."""
-
-    @abstractmethod
-    def strata(self, labels: Labels) -> Indices:
-        """(N,) kinds of sample, which a draw should all hold and an augmentation must not mix up."""
-
-    @abstractmethod
-    def renumbered(self, labels: Labels, places: Indices) -> Labels:
-        """For a head that has output i at `places[i]`."""
-
-    @abstractmethod
-    def names(self, labels: Labels, label_names: Sequence[str]) -> list[str]:
-        """Labels or decisions, as a person reads them."""
+        """For `open_data`: labels and their names from the cells of the label column, with this task as their kind."""
 
     def balancing_weights(self, labels: Labels) -> Values:
         """(N,) with a mean of 1, under which each stratum that is present weighs the same."""
@@ -96,13 +73,13 @@ class Task(ABC):
     def decide(self, probabilities: ArrayLike) -> Labels:
         """Without a threshold."""
 
-    @abstractmethod
     def takes_threshold(self, label_names: Sequence[str]) -> bool:
         """Whether `decide_at` is defined for a head of these outputs."""
+        return False
 
-    @abstractmethod
     def decide_at(self, probabilities: Values, output: int, cutoffs: Values | float) -> Labels:
         """For this output where its probability reaches the cutoff, which may be one for each sample."""
+        raise NotImplementedError
 
     def combine(self, logits: ArrayLike, rule: Rule = "mean") -> Values:
         """An ensemble's (N, C) probabilities from its members' (M, N, C) logits: their mean, or shares of votes."""
@@ -136,10 +113,6 @@ class Task(ABC):
         self, features: Values, labels: Labels, outputs: int, penalties: Iterable[float], *, balanced: bool
     ) -> Iterator[Values]:
         """For each penalty, a linear head on (N, D) standardised features, as (C, D + 1) with the bias last."""
-
-    def learnable(self, labels: Labels, seen: Labels) -> Mask:
-        """(N,) those that can judge a probe that was fitted on the labels `seen`."""
-        return np.ones(len(labels), dtype=bool)
 
     # DDWA's two objectives
 

@@ -10,6 +10,7 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.data.images.intensities import check_scale
 from soup_hub.data.inputs import Geometries, check_readable
 from soup_hub.data.naming import tidy
+from soup_hub.data.roles.assigning import refuse_without_classes
 from soup_hub.data.split_data import SplitData
 from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError, first_few
@@ -86,7 +87,7 @@ def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> Geometri
         kind, other = ("volumes", "densenet121_3d") if cohort.volumes else ("images", "resnet18.a1_in1k")
         raise SoupError(f"The data holds {kind}, which {base.config.architecture} cannot take. Try --model {other}.")
     if options.objective != "contrastive":
-        task_of(cohort).check_trainable(cohort)
+        refuse_without_classes(cohort)
     return volume_shape
 
 
@@ -104,7 +105,7 @@ def prepare(
     cohort, contrastive = data.cohort, settings.objective == "contrastive"
     train, validation = cohort.split("train"), None
     if not contrastive:
-        train = train.take(task_of(cohort).labelled(train.labels))
+        train = train.take(train.labelled)
     if validates and not contrastive:
         part = data.part("validation", selecting=True)
         validation = part.cohort
@@ -164,6 +165,6 @@ def _describe(cohort: Cohort) -> None:
         groups = "" if part.groups is None else f" ({part.group_count} groups)"
         sizes.append(f"{len(part)} {split}{groups}")
         missing = part.missing_classes
-        if missing and task_of(part).labelled(part.labels).any():
+        if missing and part.labelled.any():
             log.warning("The %s split has no samples of: %s.", split, ", ".join(missing))
     log.info("Split by %s: %s.", cohort.group_column or "image", ", ".join(sizes))

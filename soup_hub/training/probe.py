@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 from torch import nn
 
+from soup_hub.data.cohort import Labels
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys, shapes
 from soup_hub.models.outline import classifier_modules
 from soup_hub.store.config import ModelConfig
-from soup_hub.tasks.task import Labels, Logits, Task
+from soup_hub.tasks.task import Logits, Task
 
 _PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)  # on the squared weights, against the summed loss
 
@@ -94,7 +95,10 @@ def few_threads() -> Iterator[None]:
 @few_threads()
 def fit_probe(task: Task, train: Labelled, validation: Labelled, outputs: int, *, balanced: bool) -> Probe:
     """Lower the penalty for as long as the validation loss falls. With `balanced`, each class weighs the same."""
-    known = task.learnable(validation.labels, train.labels)
+    known = np.ones(len(validation.labels), dtype=bool)
+    for output in range(outputs):
+        if not task.has(train.labels, output).any():  # no probe can learn it, so its samples cannot judge one
+            known &= ~task.has(validation.labels, output)
     features, labels = validation.features[known], validation.labels[known]
     weights = task.balancing_weights(labels) if balanced else np.ones(len(labels))
     best, lowest = None, np.inf

@@ -77,7 +77,7 @@ def prepare_run(options: TrainOptions) -> tuple[Job, Collection[Undecided]]:
     base, begun, stored = open_base(options), on_main(folder.begun), on_main(folder.stored_config)
     if not begun:
         check_start(options)
-    kept, read = open_split_from(options), task_of(base.config).read_targets
+    kept, read = open_split_from(options), task_of(options).read_targets
     cohort = read_cohort(
         options.dataset,
         options,

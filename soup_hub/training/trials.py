@@ -116,7 +116,7 @@ class Trials:
     def _rows(self) -> NDArray[np.int64]:
         """Training rows in a seeded order that goes round the classes, so that any first few hold the rare ones."""
         order = np.random.default_rng(0).permutation(len(self._train))
-        strata = pd.Series(self._task.strata(self._job.train.labels)[order])
+        strata = pd.Series(self._job.train.strata[order])
         order = order[np.argsort(strata.groupby(strata).cumcount().to_numpy(), kind="stable")]
         if self._settings.cached_features or (self._settings.probe and not self._settings.balanced):
             return order  # a part of them would have other shares of the classes
@@ -146,7 +146,7 @@ class Trials:
                 "The base model's features are NaN or infinite on this data. Check its weights and the images' "
                 f"intensities{'' if precision == 'no' else ', or pass --precision float32'}."
             )
-        return Labelled(features, self._task.renumbered(inputs.cohort.labels[rows], self._numbers))
+        return Labelled(features, self._task.renumbered(inputs.cohort.labels[rows], self._numbers, len(self._names)))
 
     @cached_property
     def _probe(self) -> Probe:

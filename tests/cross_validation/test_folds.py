@@ -16,6 +16,7 @@ from soup_hub.cli.printing import show, show_pooled_json
 from soup_hub.cross_validation import final_model
 from soup_hub.cross_validation.out_of_fold import Pooled, suit_threshold
 from soup_hub.data import inputs
+from soup_hub.data.cohort import Cohort
 from soup_hub.report import caveats
 from soup_hub.scoring.passes import Scorer
 from soup_hub.training.probe import Features
@@ -208,7 +209,8 @@ def test_a_collapsed_model_is_not_shipped(ruined, shipped, done, copy, monkeypat
 @pytest.mark.parametrize(("scale", "lowered"), [(1, False), (0.1, True)])
 def test_a_threshold_that_the_final_model_misses_on_its_own_samples_is_lowered(scale, lowered, done):
     record, labels = done.result.soup.record, np.repeat([0, 1], 20)
-    cohort = SimpleNamespace(labels=labels, label_names=NAMES, groups=None)
+    rows, names = np.arange(40), np.full(40, "")
+    cohort = Cohort(rows.astype(np.uint64), labels, NAMES, names, names, bytes, rows)
     rule = record.threshold.model_copy(update={"value": 0.5, "sensitivity": 0.9})
     own = scale * np.append(np.linspace(0, 0.4, 20), np.linspace(0.6, 0.98, 20))
     pooled = Pooled(cohort, None, None, None, record.evaluation, (), 1.0, rule)

@@ -10,11 +10,15 @@ import torch
 
 import soup_hub
 from soup_hub.tasks.classification import CLASSIFICATION
+from tests.tasks.several_labels import SEVERAL_LABELS
 
 PACKAGE = Path(soup_hub.__file__).parent
 OF_TASKS = re.compile("argmax|softmax|cross_?entropy", re.IGNORECASE)
 # Each task, with labels for three outputs.
-TASKS = {"classes": (CLASSIFICATION, np.array([0, 1, 2, 0, 0, 1] * 2))}
+TASKS = {
+    "classes": (CLASSIFICATION, np.array([0, 1, 2, 0, 0, 1] * 2)),
+    "several labels": (SEVERAL_LABELS, np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0], [1, 1, 0]] * 3)),
+}
 
 
 def test_nothing_outside_the_tasks_calls_argmax_or_softmax():
@@ -53,7 +57,7 @@ def test_a_models_own_decisions_are_right_and_its_probabilities_come_back(case):
 def test_the_order_of_the_outputs_changes_nothing(case):
     task, labels, logits = case
     places = np.array([2, 0, 1])
-    assert task.losses(logits[:, places.argsort()], task.renumbered(labels, places)) == pytest.approx(
+    assert task.losses(logits[:, places.argsort()], task.renumbered(labels, places, 3)) == pytest.approx(
         task.losses(logits, labels)
     )
 

@@ -145,9 +145,10 @@ def _hold_out_sites(cohort: Cohort, spec: SplitSpec) -> _Splits:
 
 def _cut(pool: Cohort, spec: SplitSpec, wanted: list[str]) -> _Splits:
     units = linked_units(pool)
-    voting = pool.labels >= 0 if (pool.labels >= 0).any() else np.ones(len(pool), dtype=bool)
-    by_name = np.append(np.argsort(np.argsort(pool.label_names)), -1)  # the order of a model's head has no say
-    keys, classes = _unit_keys(units[voting], pool.ids[voting]), by_name[pool.labels[voting]]
+    voting = pool.labelled if pool.labelled.any() else np.ones(len(pool), dtype=bool)
+    kind, by_name = pool.label_kind, np.argsort(np.argsort(pool.label_names))  # the order of a model's head has no say
+    classes = kind.strata(kind.renumbered(pool.labels[voting], by_name, len(by_name)))
+    keys = _unit_keys(units[voting], pool.ids[voting])
     strata = [_stratum_codes(pool.column(name)[voting]) for name in spec.stratify]
     unlabelled_draw = scramble(_unit_keys(units, group_hashes(pool)), spec.seed)
 
@@ -227,25 +228,21 @@ def _unit_name(cohort: Cohort) -> str:
 
 
 def _check_classes(cohort: Cohort, was_cut: bool) -> None:
-    in_use = np.isin(cohort.splits, list(_SIZES))
-    classes = set(cohort.labels[in_use].tolist()) - {-1}
+    in_use = cohort.take(np.isin(cohort.splits, list(_SIZES)))
     for split in (TRAIN, VALIDATION):
-        held = cohort.labels[cohort.splits == split]
-        if not len(held) and not classes:
+        part = cohort.split(split)
+        if not len(part) and not in_use.labelled.any():
             raise SoupError(f"There are too few {_unit_name(cohort)} to cut a {split} split. Add data.")
-        missing = sorted(classes - set(held.tolist()))
+        missing = [name for name in part.missing_classes if in_use.has(name).any()]
         if missing and not was_cut:
-            names = first_few((repr(cohort.label_names[label]) for label in missing), 20)
+            names = first_few(map(repr, missing), 20)
             raise SoupError(
                 f"The data's {split} split has no sample of {names}. Training and validation must hold every class: "
                 "add samples, remove the class, or pass the data without splits."
             )
         if missing:
             units, outside_test = linked_units(cohort), np.isin(cohort.splits, [TRAIN, VALIDATION])
-            counts = [
-                f"{cohort.label_names[label]!r} has {len(set(units[outside_test & (cohort.labels == label)]))}"
-                for label in missing
-            ]
+            counts = [f"{name!r} has {len(set(units[outside_test & cohort.has(name)]))}" for name in missing]
             regroup = ", or choose a finer --group-column (`none` splits by image, which inflates scores)"
             raise SoupError(
                 f"Training and validation cannot both hold every class. That takes at least two {_unit_name(cohort)} "

@@ -14,8 +14,9 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.report.cards import soup_card
 from soup_hub.scoring.passes import Scorer
-from tests.brewing.rivals import STATISTICS, as_compared, spoilt
+from tests.brewing.compared import STATISTICS, as_compared, spoilt
 from tests.report.samples import model_config, prose, soup_record
+from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 
 

@@ -7,6 +7,7 @@ import pytest
 import soup_hub
 from soup_hub import SoupError
 from tests.digits import quick_train
+from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 
 

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.methods import METHODS
-from tests.brewing.rivals import as_compared
+from tests.brewing.compared import as_compared
 from tests.digits import quick_train
 from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files

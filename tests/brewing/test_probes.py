@@ -12,6 +12,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.report.auditing import card_mismatches
 from tests.brewing.probes import ruin, with_probe
+from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 
 QUICK = {"batchnorm": "average"}

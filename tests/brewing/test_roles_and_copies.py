@@ -11,6 +11,7 @@ import soup_hub
 from soup_hub import SoupError
 from tests.data.samples import pixels
 from tests.digits import quick_train
+from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 
 SHORT = {"warmup_epochs": 0, "cycles": 2, "probe": False}

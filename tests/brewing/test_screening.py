@@ -8,7 +8,8 @@ import torch
 
 import soup_hub
 from soup_hub import SoupError
-from tests.brewing.rivals import spoilt
+from tests.brewing.compared import spoilt
+from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 
 

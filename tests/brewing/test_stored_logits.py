@@ -10,6 +10,7 @@ from soup_hub import brewing
 from soup_hub.data.open_data import open_data
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.scoring.evaluator import Evaluator
+from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 
 

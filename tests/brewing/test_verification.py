@@ -11,7 +11,7 @@ from soup_hub.scoring import evaluator
 from soup_hub.sources.loading import open_model
 from soup_hub.store.files import parse_record
 from soup_hub.store.soups import SoupRecord
-from tests.brewing.rivals import STATISTICS
+from tests.brewing.compared import STATISTICS
 from tests.store.plots import without_plots  # noqa: F401
 from tests.support import files
 

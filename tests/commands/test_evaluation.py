@@ -7,7 +7,7 @@ import pytest
 
 import soup_hub
 from soup_hub import SoupError
-from tests.brewing.rivals import as_compared
+from tests.brewing.compared import as_compared
 from tests.digits import quick_train, write_digits
 from tests.support import files
 

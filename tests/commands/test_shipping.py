@@ -20,6 +20,7 @@ from soup_hub.report.snippet import usage_snippet
 from soup_hub.store.config import parse_config
 from soup_hub.store.results import Threshold
 from tests.report.samples import blocks, model_config, run_record
+from tests.store.plots import without_plots  # noqa: F401
 from tests.stored.releases import FORMAT_2
 from tests.support import files
 from tests.training.runs import ROOT

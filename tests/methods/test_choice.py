@@ -20,7 +20,7 @@ def test_the_largest_blend_within_a_standard_error_wins():
     assert best_blend([close, lowest], [4, 4], criterion) == 1
 
 
-def test_a_clear_lead_is_over_two_standard_errors():
+def test_a_clear_gain_is_over_two_standard_errors():
     def votes(right):
         return np.eye(2, dtype=np.float32)[[0 if each else 1 for each in right]]
 

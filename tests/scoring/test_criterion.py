@@ -89,7 +89,7 @@ def test_accuracys_verdict_is_mcnemars():
         assert shown == (binomtest(won, won + lost).pvalue < 0.05) == (won == 9)
 
 
-def test_a_clear_lead_in_a_rare_class_counts_unless_by_accuracy():
+def test_a_clear_gain_in_a_rare_class_counts_unless_by_accuracy():
     labels = np.repeat([0, 1], [200, 10])
     finds, ignores = votes(np.arange(210) >= 180), votes(np.zeros(210))
     assert Criterion(CLASSIFICATION, labels, "balanced-accuracy").clearly_better(finds, ignores)
@@ -126,7 +126,7 @@ def test_roc_auc_cannot_choose_on_one_class():
         (range(20), range(50, 55), 50, True),  # 15 points, although of two patients one leans each way
     ],
 )
-def test_a_probable_lead_is_over_one_standard_error_of_patients(won, lost, tiles, expected):
+def test_a_probable_gain_is_over_one_standard_error_of_patients(won, lost, tiles, expected):
     rows = np.arange(100)
     first, second = votes(np.isin(rows, lost)), votes(np.isin(rows, won))
     assert (

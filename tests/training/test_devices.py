@@ -9,7 +9,7 @@ import soup_hub
 from soup_hub.scoring.passes import mixed
 from soup_hub.training import settings
 from soup_hub.volumes import WideConv3d
-from tests.brewing.rivals import as_compared
+from tests.brewing.compared import as_compared
 from tests.support import files
 from tests.training.runs import brief_train, digests, weights
 

@@ -1,4 +1,4 @@
-"""A soup's rivals as plain timm folders."""
+"""The models that a soup is compared with, as plain timm folders."""
 
 import shutil
 from pathlib import Path

@@ -21,6 +21,7 @@ from soup_hub.options.training import RunOptions, TrainOptions
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.files import FOLD_RUN
 from soup_hub.store.runs import TrainSettings
+from soup_hub.tasks import task_of
 from soup_hub.training.base_model import open_base
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
 from soup_hub.training.settings import Undecided, check_options, resolve_settings
@@ -59,7 +60,8 @@ def make_plan(options: CrossValidateOptions, begun: Begun | None = None) -> Plan
     check_options(training)
     base = open_base(training)
     stored = begun.config if begun else None
-    read = with_classes_of(base, read_cohort(options.dataset, options, base.origins, TRAIN), stored)
+    read = read_cohort(options.dataset, options, base.origins, TRAIN, read_targets=task_of(options).read_targets)
+    read = with_classes_of(base, read, stored)
     check_split_names(read.split_names, {}, (), TRAIN)
     volumes = check_samples(read, base, training)
     spec = SplitSpec(

@@ -9,7 +9,7 @@ from soup_hub.cli import main
 from soup_hub.errors import SoupError
 from soup_hub.sources.loading import open_source
 from soup_hub.studies.members import independence, pick
-from tests.brewing.rivals import as_compared, spoilt
+from tests.brewing.compared import as_compared, spoilt
 from tests.digits import quick_train
 from tests.studies.checks import plain_probabilities, report, rows
 from tests.support.files import foreign

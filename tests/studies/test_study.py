@@ -11,7 +11,7 @@ import soup_hub
 from soup_hub.cli import main
 from soup_hub.studies import workspace
 from soup_hub.training.loop import Trainer
-from tests.brewing.rivals import as_compared
+from tests.brewing.compared import as_compared
 from tests.digits import write_digits
 from tests.report import pages
 from tests.studies.checks import images_by_hash, plain_probabilities, report, rows

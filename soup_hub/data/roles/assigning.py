@@ -63,13 +63,14 @@ def build_cohort(
 
     kept, skipped = _kept_rows(listing, label, values, splits, from_table=from_table)
     order = declared.get(label or "", ())
-    labels, label_names = read_targets(
+    labels, label_names, label_kind = read_targets(
         LabelCells(label, values[kept], splits[kept], from_table, order, expected, roles)
     )
     cohort = Cohort(
         ids=listing.ids[kept],
         labels=labels,
         label_names=label_names,
+        label_kind=label_kind,
         names=np.array(listing.names, dtype=str)[kept],
         splits=splits[kept],
         reader=listing.reader,
@@ -193,7 +194,7 @@ def describe(cohort: Cohort) -> list[str]:
 
 def doubts(cohort: Cohort) -> list[str]:
     """What was skipped or taken to be the same, which the user should know."""
-    notes, unlabelled = list(cohort.skipped), cohort.labels < 0
+    notes, unlabelled = list(cohort.skipped), ~cohort.labelled
     if unlabelled.any() and not unlabelled.all():
         notes.append(f"{unlabelled.sum()} samples have no label: {first_few(sorted(cohort.names[unlabelled]))}.")
     if cohort.groups is not None:

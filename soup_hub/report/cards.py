@@ -21,6 +21,7 @@ from soup_hub.store.config import ModelConfig
 from soup_hub.store.results import Evaluation, Threshold
 from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
+from soup_hub.tasks import task_of
 
 _MOST_NAMED = 10  # classes
 
@@ -115,10 +116,12 @@ def draw_evaluation(
     scored = Predicted(
         probabilities, labels, label_names, found.positive if found else None, found.images if found else None
     )
-    title = "Confusion matrix\n" + wording.decision_caption(evaluation, "\n")
-    confusion_figure(confusion, class_tables.reported_confusion(evaluation), label_names, title)
     roc_figure(roc, scored, f"ROC curves\n{caption}")
     precision_recall_figure(precision_recall, scored, f"Precision against recall\n{caption}")
+    if not evaluation.model.sparse_confusion:  # the other two need one class a sample
+        return roc.name, precision_recall.name
+    title = "Confusion matrix\n" + wording.decision_caption(evaluation, "\n")
+    confusion_figure(confusion, class_tables.reported_confusion(evaluation), label_names, title)
     reliability_figure(reliability, scored, f"Reliability\n{caption}", balanced)
     return names
 
@@ -134,6 +137,8 @@ def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
 def _task(config: ModelConfig) -> str:
     kind = "3D scans" if len(config.preprocessing.input_size) == 4 else "images"
     names = f": {first_few(config.label_names, _MOST_NAMED)}" if config.label_names else ""
+    if not task_of(config).exclusive:
+        return f"scores {kind} for {config.num_classes:,} labels{names}"
     return f"sorts {kind} into {config.num_classes:,} classes{names}"
 
 
@@ -155,6 +160,8 @@ def usage_snippet(
         float_scale=scale.floating,
         named=config.label_names is not None,
         encoder=encoder,
+        final_function=Verbatim(task_of(config).final_function),
+        exclusive=task_of(config).exclusive,
         threshold=threshold and Verbatim(repr(threshold.value)),
         finding=threshold and (config.label_names or ()).index(threshold.positive),
         double=Verbatim(".double()" if threshold else ""),  # a threshold may lie closer to 1 than float32 can tell

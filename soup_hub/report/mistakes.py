@@ -17,6 +17,7 @@ from soup_hub.report.markdown import render_html
 from soup_hub.report.wording import percent, plural
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.disk import real_path, write_bytes
+from soup_hub.tasks import task_of
 
 SHOWN = 60
 _SIDE = 256  # pixels
@@ -52,16 +53,18 @@ def write_mistakes(
     file: Path, cohort: Cohort, probabilities: NDArray, preprocessing: Preprocessing, caption: str, predicted: NDArray
 ) -> None:
     """`probabilities` are (N, C) on `cohort`. `preprocessing` must hold the intensity scale of any deep images."""
-    given, own = (probabilities[np.arange(len(cohort)), classes] for classes in (predicted, cohort.labels))
-    wrong = np.flatnonzero(predicted != cohort.labels)
+    task = task_of(cohort)
+    given, own = (np.exp(-task.losses(task.logits(probabilities), each)) for each in (predicted, cohort.labels))
+    called, labels = (task.names(each, cohort.label_names) for each in (predicted, cohort.labels))
+    wrong = np.flatnonzero(np.not_equal(called, labels))
     rows = wrong[np.lexsort([own[wrong], -given[wrong]])][:SHOWN]
     mistakes = [
         {
             "picture": _encoded(_picture(cohort.take([row]), preprocessing)),
             "file": cohort.names[row],
             "group": None if cohort.groups is None else cohort.groups[row],
-            "label": cohort.label_names[cohort.labels[row]],
-            "predicted": cohort.label_names[predicted[row]],
+            "label": labels[row],
+            "predicted": called[row],
             "confidence": percent(given[row]),
             "own": percent(own[row]),
         }

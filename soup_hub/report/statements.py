@@ -202,6 +202,8 @@ def probe(record: SoupRecord) -> Statement | None:
 
 def prevalence(record: SoupRecord) -> Statement:
     topic, assumed = "what the probabilities assume", record.prevalence
+    if not record.evaluation.model.sparse_confusion:  # the advice below is for one class a sample
+        return Statement(topic, "Each label has a probability of its own. Check them on your own population.")
     if assumed.assumed == "unknown":
         text = (
             "It is unknown how common the probabilities take each class to be: not every ingredient has a record of "

@@ -95,7 +95,10 @@ def few_threads() -> Iterator[None]:
 @few_threads()
 def fit_probe(task: Task, train: Labelled, validation: Labelled, outputs: int, *, balanced: bool) -> Probe:
     """Lower the penalty for as long as the validation loss falls. With `balanced`, each class weighs the same."""
-    known = task.learnable(validation.labels, train.labels)
+    known = np.ones(len(validation.labels), dtype=bool)
+    for output in range(outputs):
+        if not task.has(train.labels, output).any():  # no probe can learn it, so its samples cannot judge one
+            known &= ~task.has(validation.labels, output)
     features, labels = validation.features[known], validation.labels[known]
     weights = task.balancing_weights(labels) if balanced else np.ones(len(labels))
     best, lowest = None, np.inf

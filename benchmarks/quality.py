@@ -10,8 +10,6 @@ import json
 import os
 import random
 import re
-import shutil
-import subprocess
 import tempfile
 from contextlib import suppress
 from functools import partial
@@ -96,21 +94,6 @@ def default(table, backbone, seed, options):
         return timm.create_model(f"local-dir:{soup_hub.brew(run, data, work / 'soup').folder}", pretrained=True)
 
 
-def released(command, table, backbone, seed):
-    """The same, by the `soup-hub` command of another release."""
-    model, size = BACKBONES[backbone]
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch)
-        for file, label, split in zip(table.file_name, table.label, table.split, strict=True):
-            (folder := work / "data" / split / label).mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, folder)
-        train = ["train", "--model", model, "--image-size", str(size), "--seed", str(seed), "--output", "run"]
-        for arguments in (train, ["brew", "run", "--output", "soup"]):
-            variables = os.environ | {"ACCELERATE_MIXED_PRECISION": "bf16"}
-            subprocess.run([command, *arguments, "--dataset", "data"], cwd=work, env=variables, check=True)
-        return timm.create_model(f"local-dir:{work / 'soup'}", pretrained=True)
-
-
 def alternative(recipe, table, backbone, seed, **settings):
     random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
     model, size = BACKBONES[backbone]
@@ -128,7 +111,6 @@ def recipes(backbone, given):
         "probe": partial(alternative, alternatives.probe),
         **{name: partial(alternative, alternatives.cosine_and_ema, rate=r, **settings) for name, r in loops.items()},
         "AutoGluon": partial(alternative, alternatives.autogluon),
-        **({"released": partial(released, given.released)} if given.released else {}),
     }
 
 
@@ -173,7 +155,6 @@ def main():
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--only", default="", help="train only the cases whose names match this regular expression")
     parser.add_argument("--options", type=json.loads, default={}, help="keywords for soup_hub.train, as JSON")
-    parser.add_argument("--released", help="the soup-hub command of an earlier release, to compare with")
     given = parser.parse_args()
     keep_freed_memory()  # as the command does; the alternatives gain as much
     given.work.mkdir(parents=True, exist_ok=True)

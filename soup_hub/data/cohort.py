@@ -91,7 +91,7 @@ class Cohort:
     volumes: bool = False
     roles: Roles = field(default_factory=Roles)  # as they were decided
     copies: NDArray[np.uint64] | None = None  # the least id among each row's near-copies, once they are known
-    patients_unchecked: bool = False  # a model's stored roles were kept, and those did not search for patients
+    patients_unchecked: bool = False  # a model's stored roles were kept, and those miss patients that the data may name
     skipped: tuple[str, ...] = ()  # sentences
     decodings: SharedDecodings | None = None  # None: each use decodes its own samples
     label_kind: LabelKind = CLASSES

@@ -99,7 +99,7 @@ def _status(cohort: Cohort, rows: NDArray[np.bool_], histories: Sequence[History
         )
     if cohort.patients_unchecked:
         return "unverified", (
-            "The model was trained without a search for patient ids, so a patient may be in several splits. Name the "
+            "The data seems to name its patients, and the model's training did not keep them apart. Name the "
             "patients with --group-column, or pass --group-column none if every image is of another patient."
         )
     patients = f", nor on any sample of the same {cohort.group_column}" if cohort.group_column else ""

@@ -47,9 +47,8 @@ def read_roles(
         cohort = _as_other_data(listing(False, given.image_column), build, given, recorded, expected)
     elif cohort.roles.plain_layout and not (given.group_column or given.group_pattern):
         # Such roles take patients only from a column that is named for them, and would miss any other ids.
-        cohort = replace(
-            cohort, patients_unchecked=cohort.roles.group_column != "none" and cohort.grouping not in PEOPLE
-        )
+        settled = cohort.roles.group_column == "none" or cohort.grouping in PEOPLE
+        cohort = replace(cohort, patients_unchecked=not settled and _has_other_ids(cohort, listing, build))
     if given.label_column is None:
         _refuse_two_tasks(cohort, [origin for origin in recorded if not origin.discovered])
     if given.split_map:
@@ -57,6 +56,15 @@ def read_roles(
         names = {*stored_in, *cohort.columns.get(cohort.roles.split_column or "", ())} - {""}
         check_split_names(names, given.split_map, given.split_map, "all")
     return cohort
+
+
+def _has_other_ids(cohort: Cohort, listing: _Lister, build: _Builder) -> bool:
+    """Whether a new reading would find other patients than the cohort's, or would have to ask."""
+    roles = cohort.roles.model_copy(update={"plain_layout": False, "group_column": None})
+    try:
+        return build(listing(False, roles.image_column), roles).group_column not in (None, cohort.group_column)
+    except SoupError:
+        return True
 
 
 def _as_trained(

@@ -60,8 +60,8 @@ def comparison(evaluation: Evaluation, probe_won: bool = False) -> Statement | N
         verdict = f"no verdict ({gap}). That is from its card; an interval needs the ingredients."
     else:
         verdict = f"no verdict ({gap}), as there is no interval."
-    rival = "the best single fine-tuned model" if probe_won else "its best single ingredient"
-    return Statement("the verdict", f"Compared with {rival}: {verdict}", ("single",))
+    other = "the best single fine-tuned model" if probe_won else "its best single ingredient"
+    return Statement("the verdict", f"Compared with {other}: {verdict}", ("single",))
 
 
 def scored_on(scope: Scope) -> Statement:

@@ -93,9 +93,12 @@ def test_format_1_names_no_column_so_its_digests_tell(data, run, tmp_path):
 
 def test_a_run_that_did_not_search_for_patients_is_clean_only_once_they_are_settled(data, run, tmp_path):
     old = as_format_1(run, tmp_path)
-    evaluation = soup_hub.evaluate(old, data)
+    assert soup_hub.evaluate(old, data).status == "clean"
+    rows = [row | {"lesion_id": f"L{number // 2}"} for number, row in enumerate(files.table(data))]
+    with_ids = files.write_data(tmp_path / "data", rows, data, columns=(*COLUMNS, "lesion_id"))
+    evaluation = soup_hub.evaluate(old, with_ids)
     assert (evaluation.status, "--group-column" in evaluation.status_reason) == ("unverified", True)
-    assert soup_hub.evaluate(old, data, group_column="none").status == "clean"
+    assert soup_hub.evaluate(old, with_ids, group_column="none").status == "clean"
     with pytest.raises(SoupError, match="leaked"):  # both wards were trained on
         soup_hub.evaluate(old, data, group_column="ward")
 

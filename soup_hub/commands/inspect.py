@@ -75,7 +75,7 @@ class Inspection(Result):
             if count
         ]
         title = f"Inspection of {plural(len(self.cohort), 'sample')}"
-        step = "soup-hub train --model MODEL --output run, with the same data flags."
+        step = "soup-hub train --model MODEL --dataset DATA --output run  # same flags"
         return Description(title, self.reading, [*warnings, *self.notes], [self.table, *findings], next_step=step)
 
     def frames(self) -> Frames:

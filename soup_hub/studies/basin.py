@@ -59,11 +59,6 @@ class Basin(Result):
         return self.path.shared_basin
 
     @property
-    def walls(self) -> BasinShape:
-        """The paper's name for `rises`."""
-        return self.rises
-
-    @property
     def barrier_table(self) -> Table:
         return barrier_table([("B to A", self.path)])
 

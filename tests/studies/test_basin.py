@@ -76,7 +76,7 @@ def test_labels_in_another_order_give_the_same_path(near, independent_run, study
     result = soup_hub.basin(independent_run / A, turned, study_digits, tmp_path / "out", batchnorm="average", draws=1)
     assert result.path.loss == pytest.approx(near.path.loss[2:-2])
     assert result.scope.status == "unverified"
-    assert result.rises.rise_past_edges == result.walls.rise_past_edges == (None, None)
+    assert result.rises.rise_past_edges == (None, None)
 
 
 @pytest.mark.parametrize(

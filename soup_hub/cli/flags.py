@@ -33,7 +33,8 @@ def _flag(keyword: Keyword) -> inspect.Parameter:
     kind = str if get_origin(kind) is UnionType else kind  # the function reads it
     default, help = keyword.default, keyword.help
     if keyword.name in _PARSERS or keyword.repeatable:
-        kind = list[str] if keyword.name in _PARSERS else list[kind]  # type: ignore[valid-type]
+        # Typer 0.27 cannot take a list of literals. The function checks them.
+        kind = list[str] if keyword.name in _PARSERS or get_origin(kind) else list[kind]  # type: ignore[valid-type]
         default = default if default is inspect.Parameter.empty else None
     if help.argument:
         flag = typer.Argument(help=help.text, metavar=help.metavar)

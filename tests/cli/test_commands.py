@@ -142,3 +142,9 @@ def test_the_reading_is_printed_and_stored(flags, column, command, tmp_path):
     assert ("Patients: from the column 'lesion_id' (20 groups" in outcome.err) == bool(column)
     assert f"Next: soup-hub brew {tmp_path / 'run'} --dataset {table.parent} " in outcome.out
     assert soup_hub.evaluate(tmp_path / "run", table.parent).group_column == column
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_flag_is_a_list_that_older_typers_refuse(name):
+    annotations = map(repr, COMMANDS[name].__annotations__.values())
+    assert [each for each in annotations if "list[typing." in each] == []

@@ -118,7 +118,7 @@ def draw_evaluation(
     )
     roc_figure(roc, scored, f"ROC curves\n{caption}")
     precision_recall_figure(precision_recall, scored, f"Precision against recall\n{caption}")
-    if not evaluation.model.sparse_confusion:  # the other two need one class a sample
+    if not evaluation.model.exclusive:
         return roc.name, precision_recall.name
     title = "Confusion matrix\n" + wording.decision_caption(evaluation, "\n")
     confusion_figure(confusion, class_tables.reported_confusion(evaluation), label_names, title)

@@ -88,7 +88,7 @@ def _swapped(evaluation: Evaluation) -> Statement | None:
     model = evaluation.model
     value, chance, span = (
         model.balanced_accuracy,
-        1 / len(model.classes) if model.sparse_confusion else model.baseline.balanced_accuracy,
+        1 / len(model.classes) if model.exclusive else model.baseline.balanced_accuracy,
         model.intervals.get("balanced_accuracy"),
     )
     cause = (

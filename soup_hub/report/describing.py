@@ -90,7 +90,7 @@ def _scored(title: str, evaluation: Evaluation, against: Sequence[Statement], pr
         scoped,
         warnings=[*against, *scoped.warnings] if evaluation.status == "clean" else [*scoped.warnings, *against],
         summary=present(statements.comparison(evaluation, probe_won), statements.loss_to_probe(evaluation)),
-        pictures=lambda: _confusion(evaluation) if evaluation.model.sparse_confusion else {},
+        pictures=lambda: _confusion(evaluation) if evaluation.model.exclusive else {},
     )
 
 
@@ -104,7 +104,7 @@ def _results(evaluation: Evaluation, *notes: Block | None) -> Section:
         None if baseline.alert else baseline,  # then it is a warning
         "The decision here is the arg max, the class with the highest probability. Precision, F1 and ROC-AUC are means "
         "over the classes present, and balanced accuracy is their mean recall."
-        if evaluation.model.sparse_confusion
+        if evaluation.model.exclusive
         else None,
         f"Image accuracy, averaged by {column}, counts each one equally. It is not a share of right diagnoses."
         if by_group

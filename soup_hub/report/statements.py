@@ -202,7 +202,7 @@ def probe(record: SoupRecord) -> Statement | None:
 
 def prevalence(record: SoupRecord) -> Statement:
     topic, assumed = "what the probabilities assume", record.prevalence
-    if not record.evaluation.model.sparse_confusion:  # the advice below is for one class a sample
+    if not record.evaluation.model.exclusive:
         return Statement(topic, "Each label has a probability of its own. Check them on your own population.")
     if assumed.assumed == "unknown":
         text = (

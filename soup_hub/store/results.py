@@ -72,6 +72,11 @@ class Metrics(Record):
     stated_baseline: Baseline | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
+    def exclusive(self) -> bool:
+        """Whether each sample has just one class."""
+        return bool(self.sparse_confusion)
+
+    @property
     def confusion(self) -> Matrix:
         """[true][predicted] counts."""
         columns = range(len(self.sparse_confusion))

@@ -78,11 +78,6 @@ def sides(size: ImageSize) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
-def as_typed(size: tuple[int, ...]) -> str:
-    """What `--image-size` takes for this height and width."""
-    return "x".join(map(str, size[:1] if len(set(size)) == 1 else size))
-
-
 data_help, hub_help, method_help = (partial(Help, panel=title) for title in ("Data", "Hub", "Method"))
 clinical_help = partial(Help, panel="Clinical figures")
 argument_help = partial(Help, argument=True)

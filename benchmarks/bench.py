@@ -54,7 +54,7 @@ def snapshots(data, work):
     """The run's folder and its snapshots' folders. It is trained once."""
     run = work / "run"
     if not (run / f"cycle-{SNAPSHOTS:03d}").exists():
-        soup_hub.train(MODEL, data, run, warmup_epochs=3, cycles=SNAPSHOTS, cycle_epochs=1, **PLAIN)
+        soup_hub.train(MODEL, data, run, warmup_epochs=3, cycles=SNAPSHOTS, cycle_epochs=1, precision="bfloat16", **PLAIN)
     return run, sorted(run.glob("cycle-*"))
 
 
@@ -94,19 +94,24 @@ def timm_validate(model, loader, memory_format=torch.contiguous_format):
     return tuple(torch.cat(column).numpy() for column in zip(*pairs, strict=True))
 
 
+def processor_seconds():
+    """Of this process and its finished children."""
+    return sum(os.times()[:4])
+
+
 def command(*flags):
-    """Seconds and peak resident megabytes of a `soup-hub` command, with an empty cache."""
+    """Processor seconds and peak resident megabytes of a `soup-hub` command, with an empty cache."""
     # A child's own count of its peak starts from its parent's size, so the kernel's status line is read instead.
     program = (
         "import atexit, re; from soup_hub.cli import main; "
         "atexit.register(lambda: print(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])); main()"
     )
     with tempfile.TemporaryDirectory() as cache:
-        began = time.perf_counter()
+        began = processor_seconds()
         done = subprocess.run(
             [sys.executable, "-c", program, *map(str, flags)],
             env={**os.environ, "SOUP_HUB_CACHE": cache},
             stdout=subprocess.PIPE,
             check=True,
         )
-        return time.perf_counter() - began, int(done.stdout.split()[-1]) / 1024
+        return processor_seconds() - began, int(done.stdout.split()[-1]) / 1024

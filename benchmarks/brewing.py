@@ -1,13 +1,10 @@
 """The default brew of one of our runs against greedy soup as it is usually written."""
 
-import logging
-import time
-
 import timm
 from safetensors.torch import load_file
 
 from benchmarks import bench
-from soup_hub import brew
+from soup_hub.cli.memory import keep_freed_memory
 
 
 def greedy(folders, validation):
@@ -31,30 +28,21 @@ def greedy(folders, validation):
     return soup
 
 
-class Stopwatch(logging.Handler):
-    """Notes when `brew` reports its fused weights."""
-
-    def emit(self, record):
-        if record.getMessage().startswith("Fused"):
-            self.fused = time.perf_counter()
-
-
 def main():
     paths = bench.arguments(__doc__)
     data = bench.split_folders(paths.tiles, paths.work)
     run, folders = bench.snapshots(data, paths.work)
-    stopwatch, seconds = Stopwatch(), {}
-    logging.getLogger("soup_hub").addHandler(stopwatch)
-    logging.getLogger("soup_hub").setLevel(logging.INFO)
-    with bench.timed(seconds, "brew, with test figures and card"):
-        began = time.perf_counter()
-        soup = brew(run, data, paths.work / "soup")
-    fused = stopwatch.fused - began
+    keep_freed_memory()  # as the command does
     whole, _ = bench.command("brew", run, "--dataset", data, "--output", paths.work / "soup")
-    with bench.timed(seconds, "greedy"):
-        greedy(folders, data / "validation")
-    print(f"To the fused weights ({len(soup.record.chosen)} chosen): {fused:.1f} s, {seconds['greedy'] / fused:.1f}x")
-    print(f"The whole command, imports included: {whole:.1f} s, {seconds['greedy'] / whole:.1f}x")
+    began = bench.processor_seconds()
+    state = greedy(folders, data / "validation")
+    spent = bench.processor_seconds() - began
+    print(f"Greedy, to the weights: {spent:.1f} s. The whole brew: {whole:.1f} s, {spent / whole:.1f}x")
+    model = timm.create_model(f"local-dir:{paths.work / 'soup'}", pretrained=True)
+    for name, weights in (("brew", model.state_dict()), ("greedy", state)):
+        model.load_state_dict(weights)
+        predicted, labels = bench.timm_validate(model, bench.timm_loader(model, data / "test"))
+        print(f"{name}: {(predicted == labels).mean():.1%} on test")
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def main():
         file = given.work / f"{setup}, {name}, seed {seed}.json"
         with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
             if not file.exists():
-                scores = measure(cut(given.root, name, seed, 0, tuning=True), file.with_suffix(""), given, seed)
+                scores = measure(cut(given.root, name, seed, tuning=True), file.with_suffix(""), given, seed)
                 file.write_text(json.dumps(scores))
                 shutil.rmtree(file.with_suffix(""))  # every snapshot of every fold
                 print(file.stem, scores, flush=True)

@@ -1,4 +1,4 @@
-"""Time and peak memory from 5,000 to 50,000 images, and the time to open an unchanged folder again."""
+"""Processor time and peak memory of each command, on a small and a large folder."""
 
 import io
 import tempfile
@@ -7,15 +7,15 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks import bench
-from soup_hub.data.open_data import open_data
 
-# A tiny network, so that the data path dominates. 50,000 decoded images would fill 614 MB at this size.
-TRAINING = ["--model", "test_resnet.r160_in1k", "--image-size", 64, "--warmup-epochs", 0, "--cycles", 2]
+# A tiny network, so that the data path dominates.
+TRAINING = ["--model", "test_resnet.r160_in1k", "--image-size", 64, "--cycles", 2, "--cycle-epochs", 1]
 
 
 def write_copies(tiles, folder, count):
     """Each tile, cropped at another offset for each of its near-copies."""
     files = sorted(tiles.glob("*/*.*"))
+    files = files[:: max(1, len(files) // count)]
     for index in range(count):
         offset, file = index // len(files), files[index % len(files)]
         content = io.BytesIO()
@@ -26,21 +26,22 @@ def write_copies(tiles, folder, count):
 
 def main():
     paths = bench.arguments(__doc__)
-    for count in (5_000, 50_000):
+    for count in (500, 10_000):
         with tempfile.TemporaryDirectory(dir=paths.work) as scratch:
-            data, run, soup = (Path(scratch) / name for name in ("data", "run", "soup"))
+            data, run, soup, out = (Path(scratch) / name for name in ("data", "run", "soup", "out"))
             write_copies(paths.tiles, data, count)
-            for name, flags in (
-                ("train", [*TRAINING, "--cycle-epochs", 1, "--output", run]),
-                ("brew", [run, "--output", soup]),
+            for name, *flags in (
+                ("inspect", data),
+                ("train", *TRAINING, "--dataset", data, "--output", run),
+                ("brew", run, "--dataset", data, "--output", soup),
+                ("verify", soup, run, "--dataset", data),
+                ("evaluate", soup, "--dataset", data),
+                ("predict", soup, data, "--output", out.with_suffix(".csv")),
+                ("export", soup, "--format", "onnx", "--output", out / "onnx"),
+                ("cross-validate", *TRAINING, "--folds", 3, "--dataset", data, "--output", out / "folds"),
             ):
-                seconds, megabytes = bench.command(name, *flags, "--dataset", data)
+                seconds, megabytes = bench.command(name, *flags)
                 print(f"{count} images, {name}: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
-            times = {}
-            with bench.timed(times, f"{count} images, opening twice"):
-                open_data(data)
-                with bench.stopwatch(times, f"{count} images, the second time"):
-                    open_data(data)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 """Model soups for timm and the Hugging Face Hub."""
 
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from os import PathLike
 from typing import Any, Literal
 
@@ -147,6 +148,7 @@ def brew(
     batchnorm: Literal["auto", "average", "refresh"] = "auto",
     tau: float | None = None,
     calibrate: bool = True,
+    ensemble: bool = False,
     positive: str | None = None,
     sensitivity: float | None = None,
     subgroup: str | Iterable[str] = (),
@@ -202,6 +204,7 @@ def brew(
         tau: The largest rise in error rate halfway between two models of one basin. Default: 0.02, or two standard
             errors.
         calibrate: Fold a temperature into the head, if that measurably helps.
+        ensemble: Also score the ensemble of the soup's ingredients: a pass for each.
         positive: Of two classes, the one that is the finding. Default: both are shown.
         sensitivity: Pick a threshold for this sensitivity, such as 0.95, on other samples.
         subgroup: Also give figures by this column. They are never pushed. Repeatable.
@@ -223,9 +226,9 @@ def brew(
     """
 
 def cross_validate(
-    model: str | PathLike[str],
-    dataset: Any,
-    output: str | PathLike[str],
+    model: str | PathLike[str] | Iterable[str | PathLike[str]] | None = None,
+    dataset: Any = None,
+    output: str | PathLike[str] = "folds",
     *,
     recipe: str = "default",
     image_size: int | tuple[int, int] | str | None = None,
@@ -247,6 +250,8 @@ def cross_validate(
     warp: float | None = None,
     stain_jitter: float | None = None,
     probe: bool | None = None,
+    depth: int | Literal["full"] | None = None,
+    freeze_blocks: int | None = None,
     freeze_backbone: bool = False,
     pretrained: bool = True,
     model_args: Mapping[str, Any] | None = None,
@@ -258,6 +263,7 @@ def cross_validate(
     schedule: Literal["cyclic", "constant", "step"] = "cyclic",
     gamma: float = 0.4,
     independent: bool = False,
+    time_limit: str | timedelta | None = None,
     log_with: str | Tracker | Iterable[str | Tracker] = (),
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
@@ -276,6 +282,7 @@ def cross_validate(
     batchnorm: Literal["auto", "average", "refresh"] = "auto",
     tau: float | None = None,
     calibrate: bool = True,
+    ensemble: bool = False,
     positive: str | None = None,
     sensitivity: float | None = None,
     subgroup: str | Iterable[str] = (),
@@ -289,6 +296,7 @@ def cross_validate(
     folds: int | None = None,
     by_site: bool = False,
     final: Literal["retrain", "average"] = "retrain",
+    keep_snapshots: bool = False,
     metric: str | Iterable[str] = (),
 ) -> CrossValidation:
     """Train and brew in folds, pool the held-out predictions, and make one model from all patients.
@@ -296,7 +304,8 @@ def cross_validate(
     Returns the pooled figures, each fold's, and the final model.
 
     Args:
-        model: A timm name, or a snapshot to leave from, such as me/a@start.
+        model: A timm name, or a snapshot to leave from, such as me/a@start. Of several, a trial picks one. Repeatable.
+            Default: vit_small_patch14_dinov2.lvd142m.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: The folder for the folds and the final model. The same command resumes it.
         recipe: Where unset options come from: default or paper.
@@ -312,8 +321,8 @@ def cross_validate(
         clip_gradients: The gradient's largest norm. 0: no limit. Default: 1.0 in the default recipe.
         label_smoothing: The share of each target that is spread over the classes. Default: 0.1 in the default recipe.
         weight_decay: AdamW's weight decay. Default: 0.01 in the default recipe.
-        warmup_epochs: Epochs before the first cycle. Default: until the loss levels off.
-        cycles: Snapshots in each leg. Default: 7 in the default recipe.
+        warmup_epochs: Epochs before the first cycle. Default: 1 in the default recipe.
+        cycles: Snapshots in each leg. Default: until the soup stops improving.
         cycle_epochs: Epochs between snapshots. Default: 2 in the default recipe.
         randaugment_ops: RandAugment's operations an image. Default: 0 in the default recipe.
         randaugment_magnitude: RandAugment's strength. Default: 3 in the default recipe.
@@ -321,6 +330,8 @@ def cross_validate(
         warp: Strength of random tilts, zooms and shifts, where they keep the label. Default: 1.0 in the default recipe.
         stain_jitter: Strength of H&E stain jitter. Default: 0.0 in the default recipe.
         probe: Fit a linear probe, start the head from it, and keep it. Default: for a new head on learned weights.
+        depth: The blocks of a transformer that are kept. Default: as few as the data needs.
+        freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.
         freeze_backbone: Train the head alone.
         pretrained: Start from the model's published weights.
         model_args: Arguments for timm's constructor.
@@ -333,6 +344,7 @@ def cross_validate(
         schedule: The rate after warm-up.
         gamma: The step schedule's factor after each snapshot.
         independent: Give each leg its own warm-up.
+        time_limit: Train fewer cycles, so that the whole command ends within this time, such as 10m.
         log_with: An Accelerate tracker, such as tensorboard. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
         label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
@@ -354,6 +366,7 @@ def cross_validate(
         tau: The largest rise in error rate halfway between two models of one basin. Default: 0.02, or two standard
             errors.
         calibrate: Fold a temperature into the head, if that measurably helps.
+        ensemble: Also score the ensemble of the soup's ingredients: a pass for each.
         positive: Of two classes, the one that is the finding. Default: both are shown.
         sensitivity: Pick a threshold for this sensitivity, such as 0.95, on other samples.
         subgroup: Also give figures by this column. They are never pushed. Repeatable.
@@ -366,6 +379,7 @@ def cross_validate(
         folds: How many folds of whole patients, with even classes. Default: 5.
         by_site: Leave out one site at a time instead.
         final: The final model: one more run on all patients, or the average of the folds' soups.
+        keep_snapshots: Keep every snapshot of every run, and not only what verify needs.
         metric: Also compute this `evaluate` module. Repeatable.
     """
 
@@ -713,9 +727,9 @@ def study(
     """
 
 def train(
-    model: str | PathLike[str],
-    dataset: Any,
-    output: str | PathLike[str],
+    model: str | PathLike[str] | Iterable[str | PathLike[str]] | None = None,
+    dataset: Any = None,
+    output: str | PathLike[str] = "run",
     *,
     recipe: str = "default",
     image_size: int | tuple[int, int] | str | None = None,
@@ -737,6 +751,8 @@ def train(
     warp: float | None = None,
     stain_jitter: float | None = None,
     probe: bool | None = None,
+    depth: int | Literal["full"] | None = None,
+    freeze_blocks: int | None = None,
     freeze_backbone: bool = False,
     pretrained: bool = True,
     model_args: Mapping[str, Any] | None = None,
@@ -748,6 +764,7 @@ def train(
     schedule: Literal["cyclic", "constant", "step"] = "cyclic",
     gamma: float = 0.4,
     independent: bool = False,
+    time_limit: str | timedelta | None = None,
     log_with: str | Tracker | Iterable[str | Tracker] = (),
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
@@ -777,7 +794,8 @@ def train(
     Returns the run's folder and record. Gradient accumulation and processes come from Accelerate.
 
     Args:
-        model: A timm name, or a snapshot to leave from, such as me/a@start.
+        model: A timm name, or a snapshot to leave from, such as me/a@start. Of several, a trial picks one. Repeatable.
+            Default: vit_small_patch14_dinov2.lvd142m.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: The run folder. The same command resumes the run that is there.
         recipe: Where unset options come from: default or paper.
@@ -793,8 +811,8 @@ def train(
         clip_gradients: The gradient's largest norm. 0: no limit. Default: 1.0 in the default recipe.
         label_smoothing: The share of each target that is spread over the classes. Default: 0.1 in the default recipe.
         weight_decay: AdamW's weight decay. Default: 0.01 in the default recipe.
-        warmup_epochs: Epochs before the first cycle. Default: until the loss levels off.
-        cycles: Snapshots in each leg. Default: 7 in the default recipe.
+        warmup_epochs: Epochs before the first cycle. Default: 1 in the default recipe.
+        cycles: Snapshots in each leg. Default: until the soup stops improving.
         cycle_epochs: Epochs between snapshots. Default: 2 in the default recipe.
         randaugment_ops: RandAugment's operations an image. Default: 0 in the default recipe.
         randaugment_magnitude: RandAugment's strength. Default: 3 in the default recipe.
@@ -802,6 +820,8 @@ def train(
         warp: Strength of random tilts, zooms and shifts, where they keep the label. Default: 1.0 in the default recipe.
         stain_jitter: Strength of H&E stain jitter. Default: 0.0 in the default recipe.
         probe: Fit a linear probe, start the head from it, and keep it. Default: for a new head on learned weights.
+        depth: The blocks of a transformer that are kept. Default: as few as the data needs.
+        freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.
         freeze_backbone: Train the head alone.
         pretrained: Start from the model's published weights.
         model_args: Arguments for timm's constructor.
@@ -814,6 +834,7 @@ def train(
         schedule: The rate after warm-up.
         gamma: The step schedule's factor after each snapshot.
         independent: Give each leg its own warm-up.
+        time_limit: Train fewer cycles, so that the whole command ends within this time, such as 10m.
         log_with: An Accelerate tracker, such as tensorboard. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
         label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the

@@ -4,9 +4,12 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm.auto import tqdm
+
+command_began: ContextVar[float] = ContextVar("command_began")  # before its imports, on the monotonic clock
 
 
 class Notes(logging.Handler):

@@ -45,7 +45,7 @@ class ValidatedModel(ComparedModel):
 @dataclass(frozen=True)
 class Comparisons:
     best_single: ComparedModel
-    ensemble: Sequence[ComparedModel]
+    ensemble: Sequence[ComparedModel]  # empty unless it is asked for
     probe: ComparedModel | None = None
     temperatures: Mapping[ComparedName, float] = field(default_factory=dict)
 
@@ -54,8 +54,9 @@ class Comparisons:
         named: dict[ComparedName, Sequence[ComparedModel]] = {
             "best_single": [self.best_single],
             "ensemble": self.ensemble,
+            "probe": [self.probe] if self.probe else [],
         }
-        return named | ({"probe": [self.probe]} if self.probe else {})
+        return {name: models for name, models in named.items() if models}
 
     @property
     def distinct(self) -> list[ComparedModel]:
@@ -126,7 +127,7 @@ def stored_comparisons(soup: Ingredient, record: SoupRecord, found: Sequence[Ing
             raise SoupError(f"{STATISTICS} does not fit {candidate.name}, as soup.json lists it. Brew again.")
         models.append(ComparedModel(ingredient, statistics))
     members, probe = models[1 : 1 + len(record.chosen)], models[-1] if record.probe else None
-    return Comparisons(models[0], members, probe, record.rival_temperatures)
+    return Comparisons(models[0], members * record.settings.ensemble, probe, record.rival_temperatures)
 
 
 def holds_statistics(soup: Ingredient, record: SoupRecord) -> bool:

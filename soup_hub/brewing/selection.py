@@ -50,6 +50,7 @@ class Choice:
     tried: tuple[ScoredBlend, ...]
     probe: ValidatedModel | None = None
     soup_score: float | None = None  # of the winner before it met the probe
+    with_ensemble: bool = False
 
     @property
     def members(self) -> list[Ingredient]:
@@ -72,11 +73,18 @@ class Choice:
 
     @cached_property
     def comparisons(self) -> Comparisons:
-        """The best single ingredient, the ensemble and the probe. A soup of one ingredient is the first two."""
-        members = self._validated_members
-        is_single = len(members) == 1 and members[0].ingredient in self.scored.ingredients
-        best = members[0] if is_single else _best_single(self.scored, self.validation, members)
-        return Comparisons(best, members, self.probe)
+        """The best single ingredient, the ensemble and the probe."""
+        return Comparisons(self._best_single, self._validated_members if self.with_ensemble else (), self.probe)
+
+    @cached_property
+    def _best_single(self) -> ValidatedModel:
+        if len(self.members) == 1 and self.members[0] in self.scored.ingredients:
+            return self._validated_members[0]
+        best, winner = _best_single(self.scored, self.validation), self.winner
+        averaged = [each.logits for each in self.tried if each.blend == winner.blend and not each.refreshed]
+        if winner.refreshed and all(self.validation.criterion.clearly_better(winner.logits, each) for each in averaged):
+            return best_of([best, *self._validated_members], self.validation)  # a refresh may do as much for a member
+        return best
 
     @cached_property
     def _validated_members(self) -> list[ValidatedModel]:
@@ -86,18 +94,22 @@ class Choice:
 
     def without_collapse(self, tau: float | None, *, size_is_open: bool) -> "Choice":
         """A soup that is clearly worse than its worst member gives way to the best single, or else is refused."""
-        criterion = self.validation.criterion
+        criterion, best = self.validation.criterion, self._best_single
+
+        def is_below(other: Logits) -> bool:
+            excess, limit = rise(criterion, self.winner.logits, other, other)
+            return excess > max(tau or 0, limit)
+
+        if not is_below(best.logits):  # which saves giving each member its statistics
+            return self
         worst = max((each.logits for each in self._validated_members), key=lambda each: criterion.errors(each).mean())
-        excess, limit = rise(criterion, self.winner.logits, worst, worst)
-        if excess <= max(tau or 0, limit):
+        if not is_below(worst):
             return self
         ours, theirs = (1 - criterion.errors(each).mean() for each in (self.winner.logits, worst))
         finding = f"The soup collapsed: it scores {ours:.1%} on validation, and its worst ingredient {theirs:.1%}."
         if not size_is_open:
             raise SoupError(f"{finding} Leave --method, --top and --batchnorm at their defaults.")
         log.warning("%s The best single ingredient takes its place.", finding)
-        best = self.comparisons.best_single
-        assert isinstance(best, ValidatedModel)
         single = ScoredBlend(
             Blend.uniform([self.scored.ingredients.index(best.ingredient)]), best.statistics, best.logits
         )
@@ -252,21 +264,14 @@ def _validated(scored: Scored, validation: Evaluator, ingredients: Sequence[Ingr
     return [choose_statistics(item, scored.scores[item], validation) for item in ingredients]
 
 
-def _best_single(scored: Scored, validation: Evaluator, known: Sequence[ValidatedModel] = ()) -> ValidatedModel:
-    """The best of the leading ingredient and those `known`. Each other costs a download, so it needs a reason."""
-    found = {each.ingredient: each for each in known}
-
-    def best_with(scored: Scored, ingredients: Sequence[Ingredient]) -> ValidatedModel:
-        new = _validated(scored, validation, [item for item in ingredients if item not in found])
-        found.update((each.ingredient, each) for each in new)
-        return best_of([found[item] for item in scored.ingredients if item in found], validation)
-
+def _best_single(scored: Scored, validation: Evaluator) -> ValidatedModel:
+    """The leading ingredient. Each other costs a download and a refresh, so it needs a reason."""
     leader = scored.ingredients[best_single(scored.logits(), validation.criterion)]
-    best = best_with(scored, [leader])
-    if validation.criterion.clearly_better(best.logits, scored.scores[leader]):  # their statistics misled the ranking
-        scored = confirm(scored, validation, lambda scored: scored.ingredients)
-        best = best_with(scored, scored.ingredients)
-    return best
+    (best,) = _validated(scored, validation, [leader])
+    if not validation.criterion.clearly_better(best.logits, scored.scores[leader]):
+        return best
+    scored = confirm(scored, validation, lambda scored: scored.ingredients)  # their statistics misled the ranking
+    return best_of(_validated(scored, validation, scored.ingredients), validation)
 
 
 def _ingredient(scored: Scored, index: int) -> Ingredient:

@@ -27,8 +27,8 @@ from soup_hub.options.brewing import BrewOptions, CrossValidateOptions
 from soup_hub.options.keywords import several
 from soup_hub.processes import on_main
 from soup_hub.publishing.terms import choose_terms
-from soup_hub.report.card_file import read_card
-from soup_hub.report.cards import write_soup_card
+from soup_hub.report.card_file import read_card, write_card
+from soup_hub.report.cards import soup_card, write_soup_card
 from soup_hub.report.describing import describe_dry_run, describe_soup
 from soup_hub.report.description import Description
 from soup_hub.report.frames import Frames, ingredient_frame, soup_frames
@@ -141,13 +141,12 @@ class SoupWriter:
         kept: Kept,
         history: History,
         timed_on: EvalSet,
-        scores: NDArray,
-        labels: NDArray,
+        plotted: tuple[NDArray, NDArray] | None,
         **recipe: Any,
     ) -> SoupRecord:
         """Add the record, the card and the hashes. `recipe` holds the record's fields that only the caller knows.
 
-        `scores` (N, C) and `labels` (N,) are those of its `evaluation`, for the card's plots.
+        `plotted` are the (N, C) scores and the (N,) labels of its `evaluation`, if the card is to have figures.
         """
         draft, config, method = self._draft, self._config, METHODS[self._settings.method]
         record = SoupRecord(
@@ -166,7 +165,10 @@ class SoupWriter:
             versions=versions(),
             **recipe,
         )
-        record = write_soup_card(draft, record, config, scores, labels, read_card(folder.path))
+        if plotted:
+            record = write_soup_card(draft, record, config, *plotted, read_card(folder.path))
+        else:
+            write_card(draft, soup_card(record, config, read_card(folder.path)))
         write_hashes(draft, history.stored())
         (draft / SOUP_INDEX).write_bytes(dump_record(record))
         folder.carry_over(draft, record, self._options)
@@ -182,6 +184,8 @@ def write_soup(
     settings: BrewSettings,
     options: BrewOptions,
     kept: Kept,
+    *,
+    figures: bool,
 ) -> SoupRecord:
     """A brew's soup, scored on the test split, or else on the samples that chose it."""
     folder, validation, origins = SoupFolder(Path(options.output)), choice.validation, choice.scored.origins
@@ -218,11 +222,11 @@ def write_soup(
                 kept,
                 history,
                 inputs,
-                soup,
-                part.cohort.labels,
+                (soup, part.cohort.labels) if figures else None,
                 statistics_digest=write_statistics(draft, others),
                 data=data.record(choosing.cohort, history.trained),
                 candidates=(*choice.ranked(), *(rejection.for_record() for rejection in choice.scored.rejections)),
+                model_trials=getattr(choice.members[0].origin.record, "model_trials", ()),
                 start=choice.start(),
                 probe=choice.probe_candidate(),
                 soup_score=choice.soup_score,

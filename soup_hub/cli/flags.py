@@ -3,7 +3,9 @@
 import ast
 import inspect
 import re
+import time
 from collections.abc import Callable
+from contextvars import copy_context
 from types import UnionType
 from typing import Annotated, Any, get_args, get_origin
 
@@ -11,14 +13,18 @@ import typer
 
 from soup_hub.cli.memory import import_command
 from soup_hub.options.keywords import Keyword, keywords_of
+from soup_hub.progress import command_began
 
 
 def with_flags(options: Callable[..., Any], command: Callable[..., None]) -> Callable[..., None]:
     """`command` gets the flags that were given as `**keywords`. A parameter of its own replaces or adds a flag."""
 
     def run(**flags: Any) -> None:
+        context = copy_context()
+        context.run(command_began.set, time.monotonic())
         import_command(command.__name__)
-        command(**{name: _PARSERS.get(name, lambda x: x)(value) for name, value in flags.items() if value is not None})
+        given = {name: _PARSERS.get(name, lambda x: x)(value) for name, value in flags.items() if value is not None}
+        context.run(command, **given)
 
     own = {name: each for name, each in inspect.signature(command).parameters.items() if each.kind != each.VAR_KEYWORD}
     parameters = ({keyword.name: _flag(keyword) for keyword in keywords_of(options)} | own).values()
@@ -31,7 +37,8 @@ def with_flags(options: Callable[..., Any], command: Callable[..., None]) -> Cal
 def _flag(keyword: Keyword) -> inspect.Parameter:
     kind = get_args(keyword.kind)[0] if get_origin(keyword.kind) is Annotated else keyword.kind or str
     kind = str if get_origin(kind) is UnionType else kind  # the function reads it
-    default, help = keyword.default, keyword.help
+    help = keyword.help
+    default = inspect.Parameter.empty if help.required else keyword.default
     if keyword.name in _PARSERS or keyword.repeatable:
         # Typer 0.27 cannot take a list of literals. The function checks them.
         kind = list[str] if keyword.name in _PARSERS or get_origin(kind) else list[kind]  # type: ignore[valid-type]

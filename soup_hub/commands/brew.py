@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from soup_hub.brewing.calibration import calibrate, check_clinical, check_threshold, with_temperature
@@ -29,13 +30,18 @@ from soup_hub.tasks import task_of
 @takes(BrewOptions)
 def brew(options: BrewOptions) -> Soup:
     """Returns the soup's folder and record, and the ranking."""
+    return brew_with(options, figures=True)
+
+
+def brew_with(options: BrewOptions, *, figures: bool) -> Soup:
+    """The soup of a fold needs no `figures`."""
     join()
     folder = SoupFolder(Path(options.output))
     with nullcontext() if options.dry_run else folder.held():
-        return _brew(options, folder)
+        return _brew(options, folder, figures)
 
 
-def _brew(options: BrewOptions, folder: SoupFolder) -> Soup:
+def _brew(options: BrewOptions, folder: SoupFolder, figures: bool) -> Soup:
     settings = brew_settings(options)
     if not options.dry_run:
         load_metrics(several(options.metric))
@@ -75,11 +81,12 @@ def _brew(options: BrewOptions, folder: SoupFolder) -> Soup:
     choice = select(scored, validation, settings.method, settings.top, settings.ranking)
     is_open = size_is_open(settings.method, settings.top)
     choice = against_probe(choice.without_collapse(options.tau, size_is_open=is_open), competes=is_open)
+    choice = replace(choice, with_ensemble=options.ensemble)
     weights = choice.fuse()
     calibration = calibrate(choice, data, positive, options)
     weights = with_temperature(weights, config, calibration.temperature)
 
-    record = write_soup(weights, choice, calibration, data, choosing, settings, options, kept)
+    record = write_soup(weights, choice, calibration, data, choosing, settings, options, kept, figures=figures)
     url = on_main(lambda: push_folder(folder.path, destination)) if destination else None
     return written_soup(folder.path, record, _as_typed(choice.scored, choice.ranked()), url)
 

@@ -1,34 +1,35 @@
 """One model from all patients. None is left to choose it, so the folds' choices are carried over."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median_low
-from typing import Protocol
+from statistics import median_high, median_low
+from typing import NamedTuple
 
 import numpy as np
 
 from soup_hub.cross_validation.out_of_fold import Pooled, soup_record
+from soup_hub.errors import SoupError
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.scoring.barriers import rise
 from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.loading import open_model
+from soup_hub.store.config import ModelConfig
 from soup_hub.store.files import FINAL_RUN, FOLD_RUN, SOUP_FOLDER
-from soup_hub.store.runs import MOVES, RunRecord, TrainSettings
-from soup_hub.store.soups import Final
+from soup_hub.store.runs import MOVES, PROBE, ModelTrial, RunRecord, Snapshot, TrainSettings
+from soup_hub.store.soups import Final, SoupRecord
+from soup_hub.training.run_folder import trained_cycles
 
 log = logging.getLogger("soup_hub")
 
 
-class FinishedRun(Protocol):
-    @property
-    def folder(self) -> Path: ...
-
-    @property
-    def record(self) -> RunRecord: ...
+class Recipe(NamedTuple):
+    members: dict[Ingredient, float]  # with their coefficients, in the order of summing
+    refresh: bool
 
 
 @dataclass(frozen=True)
@@ -41,35 +42,93 @@ class FinalModel:
 
 
 def agreed_settings(runs: Sequence[RunRecord]) -> TrainSettings:
-    """What the folds' trials chose: the median rate, without the moves that half of them left out."""
-    first, every = runs[0].settings, [run.settings for run in runs]
+    """What the folds chose: their median depth, length and rate, without the moves that half of them left out."""
+    every = [run.settings for run in runs]
+    by_depth = sorted(every, key=lambda each: (each.cut.depth, each.cut.mean_of_patches) if each.cut else (math.inf,))
+    middle = by_depth[len(runs) // 2]
     votes = Counter(move for each in every for move in each.augmentation.left_out)
     left_out = tuple(move for move in MOVES if 2 * votes[move] >= len(runs))
-    augmentation = first.augmentation.model_copy(update={"left_out": left_out})
-    return first.model_copy(update={"lr": median_low(each.lr for each in every), "augmentation": augmentation})
+    return middle.model_copy(
+        update={
+            "lr": median_low(each.lr for each in every if each.cut == middle.cut),  # a rate suits one depth
+            "cycles": max(1, median_high(map(trained_cycles, runs))) if middle.cycles_may_end else middle.cycles,
+            "cycles_may_end": False,
+            "augmentation": middle.augmentation.model_copy(update={"left_out": left_out}),
+        }
+    )
+
+
+def agreed_model(runs: Sequence[RunRecord]) -> tuple[int, tuple[ModelTrial, ...]]:
+    """The place of the --model that most folds chose, and the mean of their trials."""
+    trials = list(zip(*(run.model_trials for run in runs), strict=True))
+    place = max(range(len(trials)), key=lambda place: sum(each.chosen for each in trials[place]), default=0)
+
+    def mean(scores: list[float | None]) -> float | None:
+        return None if None in scores else float(np.mean(np.array(scores)))
+
+    return place, tuple(
+        rows[0].model_copy(
+            update={name: mean([getattr(row, name) for row in rows]) for name in ("probe", "trained")}
+            | {"chosen": at == place}
+        )
+        for at, rows in enumerate(trials)
+    )
+
+
+def voted_snapshots(final: RunRecord, soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> dict[str, float]:
+    """The `final` run's, with their coefficients. Each fold shares one vote among the snapshots in its soup.
+
+    The probe needs a majority, and then stands alone. A vote for a cycle that the run lacks goes to its nearest.
+    """
+    voters, shares = _voters(soups, runs), dict.fromkeys((each.name for each in final.snapshots), 0.0)
+    offered = [each for each in final.snapshots if each.is_usable] or final.snapshots
+    for soup, fold in voters:
+        # A name may hold the fold's own rate, so snapshots go by their place. Of equal ones, the last is no start.
+        places = {snapshot.digest: _place(snapshot, fold) for snapshot in fold.snapshots}
+        for item in soup.chosen:
+            leg, cycle = (0, -1) if soup.probe_won else places[item.digest or ""]
+            nearest = min(offered, key=lambda each: np.abs(np.subtract(_place(each, final), (leg, cycle))).tolist())
+            shares[nearest.name] += 1 / len(soup.chosen)
+    return {name: share / len(voters) for name, share in shares.items() if share}
+
+
+def _place(snapshot: Snapshot, run: RunRecord) -> tuple[int, int]:
+    """The numbers of its leg and its cycle. The probe comes before the start."""
+    legs = [*dict.fromkeys(each.leg for each in run.snapshots if each.leg)]
+    return legs.index(snapshot.leg) if snapshot.leg else 0, -1 if snapshot.name == PROBE else snapshot.cycle
+
+
+def _voters(soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> list[tuple[SoupRecord, RunRecord]]:
+    records = [soup_record(soup) for soup in soups]
+    probe_won = 2 * sum(record.probe_won for record in records) > len(records)
+    return [(soup, fold) for soup, fold in zip(records, runs, strict=True) if soup.probe_won == probe_won]
 
 
 def final_model(
     first: Final,
     soups: Sequence[Ingredient],
     runs: Sequence[RunRecord],
-    retrain: Callable[[], FinishedRun],
+    retrain: Callable[[], Recipe],
     pooled: Pooled,
-    evaluator: Evaluator,
+    evaluator_of: Callable[[ModelConfig], Evaluator],
     tau: float | None,
 ) -> FinalModel:
-    """The `first` way, or else the other, or else a fold's soup. `evaluator` is on the pooled samples.
+    """The `first` way, or else the other, or else a fold's soup. The evaluators are on the pooled samples.
 
     Every patient has been seen, so no score of the model is an estimate. But on samples that it has learned, it must
     not do clearly worse than the folds did without them.
     """
     soups = [replace(soup, name=f"{FOLD_RUN.format(number)}/{SOUP_FOLDER}") for number, soup in enumerate(soups)]
-    criterion, collapsed = evaluator.criterion, list[Final]()
-    held_out = evaluator.task.logits(pooled.probabilities).astype(np.float32)
+    alike = len({(run.base_model, run.base_digest, run.architecture, run.settings.cut) for run in runs}) == 1
+    if first == "average" and not alike:
+        raise SoupError("These folds chose different depths, so they cannot be averaged. Choose another --output.")
     ways: list[Final] = [first, "average" if first == "retrain" else "retrain"]
-    for way in ways:
-        model = _retrained(retrain(), soups, runs, evaluator) if way == "retrain" else _averaged(soups, runs, evaluator)
-        logits = evaluator.run(model.state)
+    collapsed: list[Final] = []
+    for way in ways if alike else ways[:1]:
+        members, refresh = retrain() if way == "retrain" else _averaged(soups, runs)
+        evaluator = evaluator_of(next(iter(members)).config)
+        model, criterion = _fused(way, members, refresh, evaluator), evaluator.criterion
+        logits, held_out = evaluator.run(model.state), evaluator.task.logits(pooled.probabilities).astype(np.float32)
         excess, limit = rise(criterion, logits, held_out, held_out)
         if np.isfinite(logits).all() and excess <= max(tau or 0, limit):
             return replace(model, collapsed=tuple(collapsed))
@@ -78,36 +137,25 @@ def final_model(
             "--final %s collapsed: it scores %.1f%% on samples that it has learned, and the folds %.1f%% without them.",
             *(way, *(100 * (1 - criterion.errors(each).mean()) for each in (logits, held_out))),
         )
-    best = max(soups, key=lambda soup: criterion.score(evaluator.measure(soup)))
-    return FinalModel("fold", {best: 1.0}, evaluator.read(best), False, tuple(collapsed))
+    best = max(soups, key=lambda soup: criterion.score(evaluator_of(soup.config).measure(soup)))
+    return FinalModel("fold", {best: 1.0}, evaluator_of(best.config).read(best), False, tuple(collapsed))
 
 
-def _averaged(soups: Sequence[Ingredient], runs: Sequence[RunRecord], evaluator: Evaluator) -> FinalModel:
+def _averaged(soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> Recipe:
     # Where no backbone has moved, the heads were fitted under the statistics that it has.
     moved = not runs[0].settings.freeze_backbone and not all(soup_record(soup).probe_won for soup in soups)
-    return _fused("average", dict.fromkeys(soups, 1 / len(soups)), moved, evaluator)
+    return Recipe(dict.fromkeys(soups, 1 / len(soups)), moved)
 
 
-def _retrained(
-    run: FinishedRun, soups: Sequence[Ingredient], runs: Sequence[RunRecord], evaluator: Evaluator
-) -> FinalModel:
-    """Each fold shares one vote among the snapshots in its soup. The probe needs a majority, and then stands alone."""
-    records = [soup_record(soup) for soup in soups]
-    probe_won = 2 * sum(record.probe_won for record in records) > len(records)
-    voters = [(soup, fold) for soup, fold in zip(records, runs, strict=True) if soup.probe_won == probe_won]
-    shares = np.zeros(len(run.record.snapshots))
-    for soup, fold in voters:
-        # A name may hold the fold's own rate, so snapshots go by their place. Of equal ones, the last is no start.
-        places = {snapshot.digest: place for place, snapshot in enumerate(fold.snapshots)}
-        for item in soup.chosen:
-            shares[0 if probe_won else places[item.digest or ""]] += 1 / len(soup.chosen)
+def retrained(folder: Path, final: RunRecord, soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> Recipe:
+    """From the `final` run in `folder`, by the votes of these folds."""
     members = {
-        replace(open_model(run.folder / snapshot.name), name=f"{FINAL_RUN}/{snapshot.name}"): share / len(voters)
-        for snapshot, share in zip(run.record.snapshots, shares.tolist(), strict=True)
-        if share
+        replace(open_model(folder / name), name=f"{FINAL_RUN}/{name}"): share
+        for name, share in voted_snapshots(final, soups, runs).items()
     }
-    refresh = 2 * sum(soup.batchnorm == "refresh" for soup, _ in voters) >= len(voters)
-    return _fused("retrain", members, refresh, evaluator)
+    voters = _voters(soups, runs)
+    trained = any(not member.name.endswith(f"/{PROBE}") for member in members)
+    return Recipe(members, trained and 2 * sum(soup.batchnorm == "refresh" for soup, _ in voters) >= len(voters))
 
 
 def _fused(way: Final, members: dict[Ingredient, float], refresh: bool, evaluator: Evaluator) -> FinalModel:

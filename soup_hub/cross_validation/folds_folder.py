@@ -38,9 +38,10 @@ from soup_hub.store.files import (
 )
 from soup_hub.store.migrations import FOLDS_MIGRATIONS, Document, migrate
 from soup_hub.store.output_folder import OutputFolder
-from soup_hub.store.runs import TrainSettings
+from soup_hub.store.runs import ModelTrial, TrainSettings
 from soup_hub.store.soups import BrewSettings, Fold, Folds, SoupRecord
 from soup_hub.tasks import task_of
+from soup_hub.training.preparation import Job
 from soup_hub.training.run_folder import RunFolder
 
 _WORK = "cross-validation"
@@ -58,12 +59,19 @@ class FoldsFolder(OutputFolder):
     def run(self, fold: int) -> Path:
         return self.path / FOLD_RUN.format(fold)
 
-    def begun(self) -> Begun | None:
+    def begun(self) -> list[Begun]:
+        """For each of its models."""
         if not self._has_snapshots():
-            return None
+            return []
         with self._reading() as index:
-            settings = TrainSettings.model_validate({"lr": [1]} | index["settings"])  # a trial's rate is not there
-            return Begun(settings, tuple(index["left_to_trials"]), ModelConfig.model_validate(index["model"]))
+            return [
+                Begun(
+                    TrainSettings.model_validate({"lr": [1]} | each["settings"]),  # a trial's rate is not there
+                    tuple(each["left_to_trials"]),
+                    ModelConfig.model_validate(each["model"]),
+                )
+                for each in (index, *index.get("other_models", {}).values())
+            ]
 
     def check_places(
         self, plan: Plan, options: CrossValidateOptions, destination: Destination | None, kept: Kept
@@ -78,15 +86,16 @@ class FoldsFolder(OutputFolder):
             check_terms(self.soup, destination, terms_of(run), kept, run.architecture, run.data.hub_id)
         return replace(kept, data_versions=versions)
 
-    def begin(self, plan: Plan, brewing: BrewSettings) -> None:
-        """Start `plan`, or go on with the same one."""
-        wanted = json.loads(json.dumps(_describe(plan)))
+    def begin(self, plans: Sequence[Plan], brewing: BrewSettings) -> None:
+        """Start these `plans`, or go on with the same ones."""
+        wanted = json.loads(json.dumps(_describe(*plans)))
         if self._has_snapshots():
             with self._reading() as index:
                 self.check_same(_WORK, index, wanted, "Repeat its command to resume it, or choose another --output.")
-        for soup in filter(None, map(self.brewed, range(len(plan.folds)))):
-            was, now = (each.model_dump(exclude={"mixed_precision"}) for each in (soup.settings, brewing))
-            fix = f"Repeat its command, or delete {self.path / FOLD_RUN.format('*') / SOUP_FOLDER} to brew them again."
+        for soup in filter(None, map(self.brewed, range(len(plans[0].folds)))):
+            free = {"mixed_precision", *["ensemble"] * soup.settings.ensemble}
+            was, now = ({name: value for name, value in each if name not in free} for each in (soup.settings, brewing))
+            fix = f"Repeat its command, or delete {self.path / FOLD_RUN.format('*') / SOUP_FOLDER} to make them again."
             self.check_same(_WORK, was, now, fix)
         for target in (self._index, self.soup.path, self.predictions):
             sweep(target)
@@ -106,22 +115,24 @@ class FoldsFolder(OutputFolder):
         settings: BrewSettings,
         options: CrossValidateOptions,
         kept: Kept,
+        model_trials: tuple[ModelTrial, ...],
     ) -> SoupRecord:
         """Its history is that of a run on all the folds' samples, as each has at least had a say in it."""
         if options.mistakes is None:
             self._mark_outdated(pooled.folds)
         whole, members, clinical = plan.whole, list(final.members), pooled.evaluation.clinical
-        state = with_temperature(final.state, whole.config, pooled.temperature)
-        learned = EvalSet(pooled.cohort, whole.config.preprocessing)
+        config = members[0].config
+        state = with_temperature(final.state, config, pooled.temperature)
+        learned = EvalSet(pooled.cohort, config.preprocessing)
         pooled, check = suit_threshold(
-            pooled, lambda: task_of(whole.config).probabilities(Scorer(whole.config, alone=True).logits(state, learned))
+            pooled, lambda: task_of(config).probabilities(Scorer(config, alone=True).logits(state, learned))
         )
         trained = np.concatenate([item.origin.hashes.samples["train"] for item in members if item.origin.hashes])
         sites = plan.sites or [None] * len(pooled.folds)
         folds = tuple(fold.model_copy(update={"site": site}) for fold, site in zip(pooled.folds, sites, strict=True))
         with atomic(self.soup.path) as draft:
-            writer = SoupWriter(draft, state, whole.config, pooled.threshold, members, plan.cohort, settings, options)
-            inputs, test = EvalSet(plan.test.cohort if plan.test else pooled.cohort, whole.config.preprocessing), None
+            writer = SoupWriter(draft, state, config, pooled.threshold, members, plan.cohort, settings, options)
+            inputs, test = EvalSet(plan.test.cohort if plan.test else pooled.cohort, config.preprocessing), None
             if plan.test and clinical:
                 test = writer.evaluate(plan.test, writer.predict(inputs), clinical.positive, options.site_column)
             return writer.finish(
@@ -129,13 +140,13 @@ class FoldsFolder(OutputFolder):
                 kept,
                 whole.history,
                 inputs,
-                pooled.probabilities,
-                pooled.cohort.labels,
+                (pooled.probabilities, pooled.cohort.labels),
                 data=whole.data.record(None, whole.history.trained),
                 candidates=tuple(
                     item.candidate(position=position, coefficient=final.members[item])
                     for position, item in enumerate(members)
                 ),
+                model_trials=model_trials,
                 start=None,
                 prevalence=assumed_prevalence(members, plan.cohort.split("train")),
                 temperature=pooled.temperature,
@@ -177,22 +188,29 @@ class FoldsFolder(OutputFolder):
             yield index
 
 
-def _describe(plan: Plan) -> dict[str, Any]:
+def _describe(plan: Plan, *others: Plan) -> dict[str, Any]:
     """All that the runs depend on."""
-    whole, base = plan.whole, plan.whole.base
+    whole = plan.whole
     cuts = "".join(split for fold in plan.folds for split in fold.data.cohort.splits.tolist())
     return {
         "format_version": len(FOLDS_MIGRATIONS) + 1,
         "folds": len(plan.folds),
         "by_site": bool(plan.sites),
         "split_seed": whole.data.spec.seed,
-        "base": {"name": base.timm_name, "digest": base.digest},
-        "model": whole.config.model_dump(mode="json"),
-        "settings": whole.settings.model_dump(mode="json", exclude={"lr"} & set(plan.undecided)),
-        "left_to_trials": plan.undecided,
+        **_describe_model(whole),
+        **({"other_models": {n: _describe_model(each.whole) for n, each in enumerate(others, 2)}} if others else {}),
         "data": {
             "samples": plan.cohort.digest[:16],
             "patients": hashlib.sha256(group_hashes(plan.cohort).astype("<u8").tobytes()).hexdigest()[:16],
             "folds": hashlib.sha256(cuts.encode()).hexdigest()[:16],
         },
+    }
+
+
+def _describe_model(job: Job) -> dict[str, Any]:
+    return {
+        "base": {"name": job.base.timm_name, "digest": job.base.digest},
+        "model": job.config.model_dump(mode="json"),
+        "settings": job.settings.model_dump(mode="json", exclude={"lr"} & set(job.undecided)),
+        "left_to_trials": job.undecided,
     }

@@ -1,10 +1,14 @@
 """Each fold's predictions for the patients that it held out, and the figures of all folds together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 
 from soup_hub.brewing.comparisons import stored_comparisons
 from soup_hub.data.cohort import Cohort, Labels
@@ -26,7 +30,8 @@ from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_
 from soup_hub.scoring.thresholds import pick_threshold
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import compared_candidates, find_ingredients
-from soup_hub.store.files import NO_HASHES, SAMPLES
+from soup_hub.store.disk import write_bytes
+from soup_hub.store.files import HELD_OUT, NO_HASHES, SAMPLES
 from soup_hub.store.results import COMPARED_NAMES, OUT_OF_FOLD, Evaluation, Threshold
 from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
 from soup_hub.tasks import task_of
@@ -41,6 +46,7 @@ class HeldOut:
     part: Scorable
     rows: NDArray[np.int64]  # of `part`, in the whole data
     scores: Scores
+    stored: bool  # the others' scores were read, as their weights are gone
 
 
 @dataclass(frozen=True)
@@ -64,14 +70,33 @@ def soup_record(soup: Ingredient) -> SoupRecord:
     return record
 
 
-def predict_folds(soups: Sequence[Ingredient], whole: Cohort, *, look_up: bool = True) -> list[HeldOut]:
+def predict_folds(soups: Iterable[Ingredient], whole: Cohort, *, look_up: bool = True) -> Iterator[HeldOut]:
     """From the saved files of each fold's soup and comparisons. The folds shared out the train split of `whole`."""
-    unscored, found = whole.splits == TRAIN, []
+    unscored = whole.splits == TRAIN
     for soup in soups:
         record, (part, rows) = soup_record(soup), _held_out_by(soup, whole, unscored)
         unscored[rows] = False  # a record lists files by content, and two sites may have the same one
-        found.append(HeldOut(record, part, rows, _scores(soup, record, part.cohort, look_up)))
-    return found
+        yield HeldOut(record, part, rows, *_scores(soup, record, part.cohort, look_up))
+
+
+def store_scores(run: Path, held_out: HeldOut) -> None:
+    """Those of what a fold's soup is compared with, so that its run's snapshots can go."""
+    prefix = _prefix(held_out.soup, held_out.part.cohort)
+    scores = {prefix + name: np.ascontiguousarray(each) for name, each in held_out.scores.items() if name != "soup"}
+    write_bytes(run / HELD_OUT, safetensors.numpy.save(scores))
+
+
+def _stored_scores(run: Path, soup: SoupRecord, cohort: Cohort) -> Scores:
+    with suppress(OSError, SafetensorError):
+        stored, prefix = safetensors.numpy.load((run / HELD_OUT).read_bytes()), _prefix(soup, cohort)
+        found: Scores = {name: stored[prefix + name] for name in COMPARED_NAMES if prefix + name in stored}
+        if all(each.shape == (len(cohort), len(cohort.label_names)) for each in found.values()):
+            return found
+    return {}
+
+
+def _prefix(soup: SoupRecord, cohort: Cohort) -> str:
+    return f"{soup.digest}/{cohort.digest}/"
 
 
 def _held_out_by(soup: Ingredient, whole: Cohort, among: NDArray[np.bool_]) -> tuple[Scorable, NDArray[np.int64]]:
@@ -84,22 +109,24 @@ def _held_out_by(soup: Ingredient, whole: Cohort, among: NDArray[np.bool_]) -> t
     return part, np.flatnonzero(tested & np.isin(whole.positions, part.cohort.positions))
 
 
-def _scores(soup: Ingredient, record: SoupRecord, cohort: Cohort, look_up: bool) -> Scores:
-    """A fold's soup lies in the folder of its run."""
-    try:
-        snapshots = find_ingredients(soup, compared_candidates(record), [soup.fetch().parents[1]])
-    except SoupError as error:
-        raise SoupError(
-            f"The run of {soup.shown} has lost snapshots that the soup is compared with. Restore them, or delete "
-            "that soup's folder and cross-validate again."
-        ) from error
-    scorer, inputs = Scorer(soup.config), EvalSet(cohort, soup.config.preprocessing)
+def _scores(soup: Ingredient, record: SoupRecord, cohort: Cohort, look_up: bool) -> tuple[Scores, bool]:
+    """And whether the others' were stored ones. A fold's soup lies in the folder of its run."""
+    folder, scorer, inputs = soup.fetch().parents[1], Scorer(soup.config), EvalSet(cohort, soup.config.preprocessing)
 
     def run(model: Ingredient, statistics: State | None = None) -> Logits:
         return ingredient_logits(model, scorer, inputs, statistics=statistics, look_up=look_up)
 
-    own = scorer.task.probabilities(run(soup))
-    return dict([("soup", own), *stored_comparisons(soup, record, snapshots).probabilities(run).items()])
+    own = {"soup": scorer.task.probabilities(run(soup))}
+    try:
+        snapshots = find_ingredients(soup, compared_candidates(record), [folder])
+    except SoupError as error:
+        if stored := _stored_scores(folder, record, cohort):
+            return {**own, **stored}, True
+        raise SoupError(
+            f"The run of {soup.shown} has neither the snapshots that the soup is compared with nor their {HELD_OUT}. "
+            "Restore them, or delete that fold's folder and cross-validate again."
+        ) from error
+    return dict([*own.items(), *stored_comparisons(soup, record, snapshots).probabilities(run).items()]), False
 
 
 def pool_folds(

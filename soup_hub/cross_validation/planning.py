@@ -1,7 +1,9 @@
 """The folds, and all that can be refused about any of them before the first is trained."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -24,17 +26,17 @@ from soup_hub.store.runs import TrainSettings
 from soup_hub.tasks import task_of
 from soup_hub.training.base_model import open_base
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
-from soup_hub.training.settings import Undecided, check_options, resolve_settings
+from soup_hub.training.running import check_comparable, check_start, each_model
+from soup_hub.training.settings import Resolved, Undecided, check_options, resolve_settings
 
 log = logging.getLogger("soup_hub")
 
 
 @dataclass(frozen=True)
 class Plan:
-    whole: Job  # its train split is what the folds share out; its config is that of every run
+    whole: Job  # its train split is what the folds share out; each decides what it leaves undecided
     folds: tuple[Job, ...]
     sites: tuple[str, ...]  # that the folds leave out, if they go by site
-    undecided: tuple[Undecided, ...]  # left to each fold's own trials
     test: Scorable | None  # in no fold
     training: TrainOptions  # each run sets its own output
     brewing: BrewOptions  # each fold sets its own source, split and output
@@ -53,11 +55,25 @@ class Begun:
     config: ModelConfig
 
 
-def make_plan(options: CrossValidateOptions, begun: Begun | None = None) -> Plan:
+def make_plans(options: CrossValidateOptions, begun: Sequence[Begun] = ()) -> list[Plan]:
+    """One for each --model, on the same folds."""
     if options.by_site and options.folds:
         raise SoupError("--by-site and --folds both make the folds. Use one of them.")
     training = TrainOptions(options.model, None, "", **_part(options, RunOptions))
     check_options(training)
+    models = each_model(training)
+    if options.final == "average" and len(models) > 1:
+        raise SoupError("--final average takes one --model, since each fold would choose its own.")
+    if not begun:
+        for each in models:
+            check_start(each)
+    plans = [_plan(options, each, earlier) for each, earlier in zip(models, chain(begun, repeat(None)), strict=False)]
+    for jobs in zip(*(plan.folds for plan in plans), strict=True):
+        check_comparable(jobs)
+    return plans
+
+
+def _plan(options: CrossValidateOptions, training: TrainOptions, begun: Begun | None) -> Plan:
     base = open_base(training)
     stored = begun.config if begun else None
     read = read_cohort(options.dataset, options, base.origins, TRAIN, read_targets=task_of(options).read_targets)
@@ -76,9 +92,11 @@ def make_plan(options: CrossValidateOptions, begun: Begun | None = None) -> Plan
         log.warning("Not used: the splits %s. --split-map gives them a role.", first_few(others))
     settings, undecided = resolve_settings(training, base, cohort, begun.settings if begun else None)
     if begun:
-        given = {"lr": options.lr, "flips": options.dihedral}
+        given = {"lr": options.lr, "flips": options.dihedral, "depth": options.depth, "freezing": options.freeze_blocks}
         undecided = tuple(name for name in begun.undecided if given.get(name) is None)
-    whole = prepare(data, base, settings, volumes, stored, validates=False)
+    elif options.final == "average":  # the folds' soups have to be alike
+        undecided = tuple(name for name in undecided if name not in ("depth", "pooling"))
+    whole = prepare(data, base, Resolved(settings, undecided), volumes, stored, validates=False)
     test = scorable(cohort, TEST, [*data.histories.values(), whole.history]) if data.has_test else None
 
     sites = _sites(whole.train, options.site_column or SITE) if options.by_site else ()
@@ -96,7 +114,7 @@ def make_plan(options: CrossValidateOptions, begun: Begun | None = None) -> Plan
     brewing = BrewOptions(FOLD_RUN, cohort, **_part(options, MethodOptions))
     # Temperatures come from the other folds, which hold far more patients than a fold's validation split.
     brewing = replace(brewing, select_by=settings.select_by, calibrate=False)
-    return Plan(whole, tuple(folds), sites, undecided, test, training, brewing)
+    return Plan(whole, tuple(folds), sites, test, training, brewing)
 
 
 def _part(options: CrossValidateOptions, kind: Any) -> dict[str, Any]:
@@ -118,7 +136,7 @@ def _fold(whole: Job, spec: SplitSpec, *, keeps_spec: bool) -> Job:
     splits[shared] = assign_splits(cohort.take(shared), spec).splits
     data = replace(whole.data, cohort=replace(cohort, splits=splits.astype(str)))
     data = replace(data, spec=spec if keeps_spec else SplitSpec(seed=spec.seed))
-    job = prepare(data, whole.base, whole.settings, None, config=whole.config)
+    job = prepare(data, whole.base, Resolved(whole.settings, whole.undecided), None, config=whole.uncut)
     if left_out := data.part(TEST).left_out:
         log.warning("Never scored: %d samples that the start has seen, or that many patients share.", left_out)
     return job

@@ -54,7 +54,11 @@ def pooled_checks(
     positive, aim = card.clinical.positive if card.clinical else None, record.threshold
     if positive not in (None, *cohort.label_names) or (aim and aim.positive != positive):
         raise SoupError(f"The finding of {soup.shown} does not fit its classes or its threshold.")
-    held_out = predict_folds(folds, cohort, look_up=False)
+    held_out = list(predict_folds(folds, cohort, look_up=False))
+    if any(fold.stored for fold in held_out):
+        yield Check(
+            "Compared models", None, "their figures come from stored predictions; --keep-snapshots keeps their weights"
+        )
     # Folds that go by site store the column.
     column = spec.site_column or with_real_names(held_out[0].soup.data, cohort.ids, cohort.columns).split.site_column
     pooled = pool_folds(

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from soup_hub.errors import SoupError
 
@@ -28,6 +29,7 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).strip()
 
 
+@lru_cache(maxsize=4096)
 def fold(text: str) -> str:
     return tidy(text).casefold()
 

@@ -1,39 +1,50 @@
 """DDWA: the mean of the ingredients that rank highest by score and diversity."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from soup_hub.methods.pool import Pool
 from soup_hub.methods.ranking import close_to_lowest, rank
 from soup_hub.models.averaging import Blend
 from soup_hub.scoring.criterion import Criterion
+from soup_hub.tasks.task import Logits
 
 LARGEST = 12  # unless --top asks for more; each further member is a download
 
 
 def propose(pool: Pool) -> list[Blend]:
-    order = rank(pool.logits, pool.criterion, pool.ranking).order
-    sizes = shortlist(pool.logits[order[:LARGEST]], pool.criterion) if pool.top is None else [pool.top]
-    return [Blend.uniform(order[:size].tolist()) for size in sizes]
+    """With --top, the paper's rule. Otherwise two soups that the stored logits show to be worth a real pass.
+
+    The mean of some ingredients' logits stands in for their soup (RADIN).
+    """
+    order = rank(pool.logits, pool.criterion, pool.ranking).order.tolist()
+    if pool.top is not None:
+        return [Blend.uniform(order[: pool.top])]
+    leading = order[: good_size(pool.logits[order[:LARGEST]], pool.criterion)]
+    helping = [order[place] for place in helpful(pool.logits[order], pool.criterion)]
+    return [Blend.uniform(members) for members in dict.fromkeys([tuple(helping), tuple(leading)])]
 
 
 def reads(pool: Pool) -> list[int]:
-    return list(propose(pool)[-1].members)
+    return [*dict.fromkeys(member for blend in propose(pool) for member in blend.members)]
 
 
-def shortlist(ranked: NDArray[np.float32], criterion: Criterion) -> list[int]:
-    """At most three sizes that are worth a real pass, rising, from (M, N, C) logits in the ranking's order.
-
-    The mean of the first k logits stands in for their soup (RADIN). Of the sizes from 2 up, take the one with the
-    lowest loss, the highest score, and the largest whose loss is within one paired standard error of the lowest.
-    """
+def good_size(ranked: Logits, criterion: Criterion) -> int:
+    """From (M, N, C) logits: the largest k above 1 whose first k lose within a paired standard error of the lowest."""
     if len(ranked) == 1:
-        return [1]
+        return 1
     sizes = np.arange(2, len(ranked) + 1)
-    means = ranked.cumsum(axis=0, dtype=np.float64)[1:] / sizes[:, None, None]
-    by_sample = criterion.losses(means)  # (sizes, N)
-    mean_loss = by_sample.mean(axis=1)
-    lowest = mean_loss.argmin()
-    highest = np.lexsort([mean_loss, [-criterion.score(each) for each in means]])[0]
-    close = close_to_lowest(by_sample)
-    return sorted({int(sizes[lowest]), int(sizes[highest]), int(sizes[close].max(initial=sizes[lowest]))})
+    by_sample = criterion.losses(ranked.cumsum(axis=0, dtype=np.float64)[1:] / sizes[:, None, None])  # (sizes, N)
+    return int(sizes[close_to_lowest(by_sample)].max(initial=2))
+
+
+def helpful(ranked: Logits, criterion: Criterion) -> list[int]:
+    """Going down the ranking, those that lower the loss.
+
+    An early snapshot ranks high for its diversity alone. The first k have to take it in, where a greedy soup skips it.
+    """
+    kept, total = [0], ranked[0].astype(np.float64)
+    for place in range(1, len(ranked)):
+        joined = total + ranked[place]
+        if len(kept) < LARGEST and criterion.loss(joined / (len(kept) + 1)) < criterion.loss(total / len(kept)):
+            kept, total = [*kept, place], joined
+    return kept

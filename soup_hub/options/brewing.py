@@ -24,11 +24,12 @@ from soup_hub.options.shared import (
     Source,
     Sources,
     Texts,
+    TrainingData,
     argument_help,
     data_help,
     method_help,
 )
-from soup_hub.options.training import RunOptions
+from soup_hub.options.training import BaseModels, RunOptions
 
 FOLDS = 5
 
@@ -63,6 +64,9 @@ class MethodOptions:
     batchnorm: BatchNormChoice = "auto"
     tau: Annotated[Share | None, TAU] = None
     calibrate: Annotated[bool, method_help("Fold a temperature into the head, if that measurably helps.")] = True
+    ensemble: Annotated[bool, method_help("Also score the ensemble of the soup's ingredients: a pass for each.")] = (
+        False
+    )
 
 
 @dataclass(frozen=True)
@@ -102,9 +106,11 @@ class VerifyOptions(ReadingOptions):
 class CrossValidateOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOptions, SiteOptions, RunOptions):
     """Train and brew in folds, pool the held-out predictions, and make one model from all patients."""
 
-    model: Annotated[Source, Help("A timm name, or a snapshot to leave from, such as me/a@start.")]
-    dataset: Dataset
-    output: Annotated[Source, Help("The folder for the folds and the final model. The same command resumes it.")]
+    model: BaseModels = None
+    dataset: TrainingData = None
+    output: Annotated[Source, Help("The folder for the folds and the final model. The same command resumes it.")] = (
+        "folds"
+    )
     _: KW_ONLY
     folds: Annotated[
         Annotated[int, Field(ge=3)] | None, _folds("How many folds of whole patients, with even classes.", str(FOLDS))
@@ -114,6 +120,7 @@ class CrossValidateOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOp
         Literal["retrain", "average"],
         _folds("The final model: one more run on all patients, or the average of the folds' soups."),
     ] = "retrain"
+    keep_snapshots: Annotated[bool, _folds("Keep every snapshot of every run, and not only what verify needs.")] = False
     select_by: Annotated[
         SelectBy | None,
         Help("The metric that chooses and judges. Under all but accuracy, classes weigh alike.", "balanced-accuracy"),

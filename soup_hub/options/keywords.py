@@ -7,6 +7,7 @@ from functools import cache, update_wrapper
 from types import NoneType, UnionType
 from typing import Annotated, Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
+from soup_hub.errors import SoupError
 from soup_hub.options.checking import checked, is_list
 from soup_hub.progress import notebook_notes
 
@@ -25,6 +26,7 @@ class Help:
     argument: bool = False  # positional on the command line
     metavar: str | None = None
     once: bool = False  # repeats are collected only to be refused
+    required: bool = False  # its default is there only because an earlier argument has one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Keyword:
 
     def checked(self, value: Any) -> Any:
         """A repeatable option's values come as a tuple, even if there is one."""
+        if value is None and self.help.required:
+            raise SoupError(f"Missing option: {self.name}.")
         value = checked(value, self.hint, self.name)
         return several(value) if self.repeatable and value is not None else value
 

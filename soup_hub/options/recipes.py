@@ -2,6 +2,8 @@
 
 from typing import Any
 
+DEFAULT_MODEL, DEFAULT_MODEL_SIDE = "vit_small_patch14_dinov2.lvd142m", 224  # its own 518 px cost seven times as much
+
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {
         "image_size": None,  # by the images and the model
@@ -13,8 +15,9 @@ RECIPES: dict[str, dict[str, Any]] = {
         "label_smoothing": 0.1,
         "weight_decay": 0.01,
         "probe": True,
-        "warmup_epochs": 4,  # at most
-        "cycles": 7,
+        "freeze_blocks": 0,
+        "warmup_epochs": 1,
+        "cycles": 7,  # at most
         "cycle_epochs": 2,
         "warp": 1.0,
         "randaugment_ops": 0,
@@ -33,6 +36,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "label_smoothing": 0.0,
         "weight_decay": 0.01,
         "probe": False,
+        "freeze_blocks": 0,
         "warmup_epochs": 0,
         "cycles": 30,
         "cycle_epochs": 3,
@@ -45,6 +49,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
+TRANSFORMERS: dict[str, Any] = {"cycles": 4}
+UNPROBED: dict[str, Any] = {"warmup_epochs": 4}
 FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "layer_decay": 1.0, "warmup_epochs": 8, "cycles": 8}
 VOLUMES: dict[str, Any] = {"batch_size": 8}
 VOLUMES_FROM_SCRATCH: dict[str, Any] = {"warmup_epochs": 24, "cycle_epochs": 4}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
@@ -73,6 +74,33 @@ def _read_size(given: Any) -> int | tuple[int, int]:
 ImageSize = Annotated[int | tuple[int, int], BeforeValidator(_read_size)]
 
 
+def _read_seconds(given: Any) -> float:
+    """A number without a unit is refused, since it could be seconds or minutes."""
+    found = re.fullmatch(r"\s*" + "".join(rf"(?:(\d+(?:\.\d+)?) *{unit}\s*)?" for unit in _UNITS), str(given).lower())
+    seconds = (
+        sum(float(count or 0) * each for count, each in zip(found.groups(), _UNITS.values(), strict=True))
+        if found
+        else 0
+    )
+    if not seconds:
+        raise PydanticCustomError("duration", "Write a time above zero with its unit, as in 90s, 10m or 1h30m")
+    return seconds
+
+
+def _as_duration(given: Any) -> str:
+    text = f"{given.total_seconds():f}s" if isinstance(given, timedelta) else given
+    _read_seconds(text)
+    return text
+
+
+_UNITS = {"d(?:ays?)?": 86400, "h(?:ours?)?": 3600, "m(?:in(?:ute)?s?)?": 60, "s(?:ec(?:ond)?s?)?": 1}
+Duration = Annotated[str | timedelta, PlainValidator(_as_duration)]
+
+
+def seconds_of(duration: Duration | None) -> float | None:
+    return None if duration is None else _read_seconds(_as_duration(duration))
+
+
 def sides(size: ImageSize) -> tuple[int, int]:
     """Height and width."""
     return (size, size) if isinstance(size, int) else size
@@ -82,9 +110,9 @@ data_help, hub_help, method_help = (partial(Help, panel=title) for title in ("Da
 clinical_help = partial(Help, panel="Clinical figures")
 argument_help = partial(Help, argument=True)
 
-Dataset = Annotated[
-    Any, data_help("A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.")
-]
+_DATASET = "A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object."
+Dataset = Annotated[Any, data_help(_DATASET)]
+TrainingData = Annotated[Any, data_help(_DATASET, required=True)]
 Split = Annotated[str, data_help("The split to score, or all.")]
 KeepLeaked = Annotated[bool, data_help("Also score samples that a model has seen, and mark the figures leaked.")]
 ExtraMetrics = Annotated[Texts, Help("Also compute this `evaluate` module.")]

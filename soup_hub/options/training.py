@@ -9,11 +9,27 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from soup_hub.options.data import CutOptions
 from soup_hub.options.hub import HubOptions
 from soup_hub.options.keywords import Help
-from soup_hub.options.recipes import RECIPES
-from soup_hub.options.shared import Dataset, Fit, ImageSize, ModelArguments, SelectBy, Several, Share, Source, Trackers
+from soup_hub.options.recipes import DEFAULT_MODEL, RECIPES
+from soup_hub.options.shared import (
+    Duration,
+    Fit,
+    ImageSize,
+    ModelArguments,
+    SelectBy,
+    Several,
+    Share,
+    Source,
+    Trackers,
+    TrainingData,
+)
 
 _model = partial(Help, panel="Model")
 _schedule, _augment = (partial(Help, panel=title) for title in ("Schedule", "Augmentation"))
+
+BaseModels = Annotated[
+    Several[Source] | None,
+    Help("A timm name, or a snapshot to leave from, such as me/a@start. Of several, a trial picks one.", DEFAULT_MODEL),
+]
 
 
 def _recipe(option: str) -> str:
@@ -62,9 +78,9 @@ class FitOptions:
     ] = None
     weight_decay: Annotated[NonNegativeFloat | None, _schedule("AdamW's weight decay.", _recipe("weight_decay"))] = None
     warmup_epochs: Annotated[
-        NonNegativeInt | None, _schedule("Epochs before the first cycle.", default="until the loss levels off")
+        NonNegativeInt | None, _schedule("Epochs before the first cycle.", _recipe("warmup_epochs"))
     ] = None
-    cycles: Annotated[PositiveInt | None, _schedule("Snapshots in each leg.", _recipe("cycles"))] = None
+    cycles: Annotated[PositiveInt | None, _schedule("Snapshots in each leg.", "until the soup stops improving")] = None
     cycle_epochs: Annotated[PositiveInt | None, _schedule("Epochs between snapshots.", _recipe("cycle_epochs"))] = None
     randaugment_ops: Annotated[
         NonNegativeInt | None, _augment("RandAugment's operations an image.", _recipe("randaugment_ops"))
@@ -83,6 +99,13 @@ class FitOptions:
     probe: Annotated[
         bool | None,
         _model("Fit a linear probe, start the head from it, and keep it.", "for a new head on learned weights"),
+    ] = None
+    depth: Annotated[
+        PositiveInt | Literal["full"] | None,
+        _model("The blocks of a transformer that are kept.", "as few as the data needs", metavar="N|full"),
+    ] = None
+    freeze_blocks: Annotated[
+        NonNegativeInt | None, _model("The first blocks, which are not trained.", "a third of a transformer's")
     ] = None
     freeze_backbone: Annotated[bool, _model("Train the head alone.")] = False
     pretrained: Annotated[bool, _model("Start from the model's published weights.")] = True
@@ -112,6 +135,10 @@ class RunOptions(FitOptions):
     schedule: Annotated[Literal["cyclic", "constant", "step"], _schedule("The rate after warm-up.")] = "cyclic"
     gamma: Annotated[PositiveFloat, _schedule("The step schedule's factor after each snapshot.")] = 0.4
     independent: Annotated[bool, _schedule("Give each leg its own warm-up.")] = False
+    time_limit: Annotated[
+        Duration | None,
+        _schedule("Train fewer cycles, so that the whole command ends within this time, such as 10m.", metavar="TIME"),
+    ] = None
     log_with: Annotated[Trackers, Help("An Accelerate tracker, such as tensorboard.")] = ()
 
 
@@ -119,9 +146,9 @@ class RunOptions(FitOptions):
 class TrainOptions(HubOptions, CutOptions, RunOptions):
     """Fine-tune a timm model, with a snapshot at the end of each cycle."""
 
-    model: Annotated[Source, Help("A timm name, or a snapshot to leave from, such as me/a@start.")]
-    dataset: Dataset
-    output: Annotated[Source, Help("The run folder. The same command resumes the run that is there.")]
+    model: BaseModels = None
+    dataset: TrainingData = None
+    output: Annotated[Source, Help("The run folder. The same command resumes the run that is there.")] = "run"
     _: KW_ONLY
     objective: Annotated[
         Literal["classification", "contrastive"], _model("contrastive: age-aware pretraining, without labels.")

@@ -9,7 +9,7 @@ from soup_hub.report import caveats, class_tables, statements, tables, wording
 from soup_hub.report.description import Block, Description, Figure, Section, Sentence, Statement, present
 from soup_hub.report.wording import decimal, plural
 from soup_hub.store.results import Evaluation, Scope
-from soup_hub.store.runs import PROBE, RunRecord
+from soup_hub.store.runs import PROBE, RunRecord, ingredients_of
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 
 _REJECTIONS = 3  # that are named outside their table
@@ -62,6 +62,7 @@ def describe_soup(record: SoupRecord, candidates: Sequence[Candidate] = (), *, c
         _results(evaluation, *_comparators(record, candidates), temperature, intervals),
         _classes(evaluation, *(each for each in _CURVES if each.file in record.figures)),
         *own.sections,
+        *_model_trials(record, ", the mean of the folds" * bool(made)),
     ]
     if not card:
         cost = present(tables.cost_rows(record), f"Forward time in float32, measured on {record.cost.device}.")
@@ -150,7 +151,7 @@ def _comparators(record: SoupRecord, candidates: Sequence[Candidate]) -> Iterato
     if record.cross_validation:
         yield (
             "Soup is each fold's soup, on the samples that the fold held out. Best single is the snapshot that did "
-            "best on that fold's validation split, and Ensemble averages the outputs of that soup's ingredients."
+            "best on that fold's validation split."
         )
     else:
         refreshed = {item.name for item in record.candidates if item.refreshed}
@@ -158,13 +159,14 @@ def _comparators(record: SoupRecord, candidates: Sequence[Candidate]) -> Iterato
         typed = {stored.name: item.name for stored, item in zip(record.candidates, candidates, strict=False)}
         best = typed.get(record.best_single, record.best_single)
         yield f"Best single is the ingredient that did best on validation, {best}{how}."
+    if evaluation.ensemble:
         count = sum(item.refreshed for item in record.chosen)
-        how = f" Refreshed BatchNorm statistics: {count} of {len(record.chosen)}." if refreshed else ""
+        how = f" Refreshed BatchNorm statistics: {count} of {len(record.chosen)}." if count else ""
         yield f"Ensemble runs each of the soup's ingredients and averages their outputs.{how}"
-        if refreshed and record.settings.batchnorm == "auto":
-            yield "Validation decided for the soup and for each of these, by one rule, whether it is refreshed."
+    if record.settings.batchnorm == "auto" and any(item.refreshed for item in record.candidates):
+        yield "Validation decided for the soup and for each of these, by one rule, whether it is refreshed."
     if evaluation.probe:
-        same = " Here the soup and the ensemble are this one model." if record.probe_won else ""
+        same = " Here the soup is this model." if record.probe_won else ""
         yield f"Linear probe is the base model, unchanged, under a head that was fitted on its features.{same}"
     yield "The soup was scored from its saved files, in float32."
 
@@ -260,20 +262,33 @@ def _confusion(evaluation: Evaluation) -> dict[str, bytes]:
         return {file.name: file.read_bytes()}
 
 
+def _model_trials(record: RunRecord | SoupRecord, whose: str = "") -> list[Section]:
+    note = (
+        f"These are scores on validation{whose}. Each model got a linear probe and two epochs of training, and the "
+        "highest score won. They rank the models, and are not what a whole run reaches."
+    )
+    return [Section("Choice of model", [tables.model_rows(record), note])] if record.model_trials else []
+
+
 def describe_run(record: RunRecord) -> Description:
     unrecorded = [] if record.history_complete else [wording.UNRECORDED]
-    probe = "probe is the base model, frozen, under a linear probe. Training left from it, and a soup has to match it."
+    probe = "probe is the base model, frozen, under a linear probe. A soup has to match it."
     snapshots = Section("Snapshots", present(tables.snapshot_rows(record), probe if record.settings.probe else None))
     return Description(
         f"Run of {record.architecture}, {plural(len(record.snapshots), 'snapshot')}",
-        [_best_snapshot(record)],
+        present(_best_snapshot(record), _chosen_model(record)),
         [*caveats.of_run(record), *caveats.by_image(record.data.group_column), *unrecorded],
-        sections=[snapshots] if record.snapshots else [],
+        sections=[*[snapshots] * bool(record.snapshots), *_model_trials(record)],
     )
 
 
+def _chosen_model(record: RunRecord) -> str | None:
+    count, name = len(record.model_trials), record.base_model or record.architecture
+    return f"Of {count} models, {name} did best in a short trial." if count else None
+
+
 def _best_snapshot(record: RunRecord) -> str:
-    trained = [snapshot for snapshot in record.snapshots if snapshot.cycle]
+    trained = ingredients_of(record.snapshots)
     if not trained:
         return "No cycle of training has ended yet."
     best, metric = max(trained, key=lambda snapshot: snapshot.rank_key), record.settings.select_by

@@ -134,6 +134,19 @@ def recipe_rows(record: SoupRecord) -> Table:
     ]
 
 
+def model_rows(record: RunRecord | SoupRecord) -> Table:
+    metric = record.settings.select_by
+    return ["Model", f"Probe's {score_name(metric)}", "After a short training", "Chosen"], [
+        [
+            each.base_model or each.architecture,
+            score(each.probe, metric),
+            score(each.trained, metric),
+            "yes" * each.chosen,
+        ]
+        for each in record.model_trials
+    ]
+
+
 def snapshot_rows(record: RunRecord) -> Table:
     metric, snapshots = record.settings.select_by, record.snapshots
     columns = {

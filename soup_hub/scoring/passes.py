@@ -6,7 +6,7 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain, pairwise
 from operator import attrgetter
@@ -87,6 +87,20 @@ class _SmallMapsInFloat32(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+class _LinearByOneDnn(TorchFunctionMode):
+    """Float32 products of many rows go to MKL, which on AMD's processors takes twice as long as oneDNN."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.linear and args and args[0].ndim > 2:
+            return func(args[0].to_mkldnn(), *args[1:], **kwargs or {}).to_dense()
+        return func(*args, **kwargs or {})
+
+
+def _scoring(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return _LinearByOneDnn() if device.type == "cpu" and precision == "no" and has_both else mixed(device, precision)
+
+
 class Scorer:
     """Runs any weights of one architecture. Unless `alone`, every process must make the same calls."""
 
@@ -130,7 +144,7 @@ class Scorer:
             return made if ready is None else ready.setdefault(start, made)
 
         def share() -> dict[int, Logits]:
-            with mixed(self.device, precision):
+            with _scoring(self.device, precision):
                 # A CPU has no idle core to work ahead with.
                 batches = _ahead(batch, starts) if self.device.type == "cuda" else map(batch, starts)
                 return {start: self._forward(model, each) for start, each in zip(starts, batches, strict=True)}
@@ -139,11 +153,12 @@ class Scorer:
         return np.concatenate([parts[start] for start in sorted(parts)])
 
     @true_float32()
-    def refreshed(self, state: State, inputs: EvalSet) -> State:
+    def refreshed(self, state: State, inputs: EvalSet, rows: NDArray | None = None) -> State:
         """These weights with BatchNorm statistics measured on `inputs`, in their order."""
+        rows = np.arange(len(inputs)) if rows is None else rows
         self._plain.load_state_dict(state)
         size = max(2, min(_REFRESH_BATCH, _GPU_BATCH_VALUES // math.prod(self._size)))
-        return {**state, **refreshed_statistics(self._plain, self._batches(inputs, np.arange(len(inputs)), size))}
+        return {**state, **refreshed_statistics(self._plain, self._batches(inputs, rows, size))}
 
     @true_float32()
     def gradient(self, state: State, inputs: EvalSet, rows: NDArray) -> State:
@@ -224,15 +239,15 @@ def measure_cost(soup: nn.Module, scorer: Scorer, inputs: EvalSet, members: int)
     """Forward time alone, the least of a few repeats on one batch. Time does not depend on the weights' values."""
     batch = scorer.place(inputs.samples(np.arange(min(len(inputs), _SAMPLES, scorer.batch_size))))
 
-    def milliseconds() -> float:
+    def milliseconds(repeats: int) -> float:
         times = []
-        for _ in range(_REPEATS):
+        for _ in range(repeats):
             began = time.perf_counter()
             soup(batch).cpu()  # copying the result waits for a GPU
             times.append(time.perf_counter() - began)
         return 1000 * min(times) / len(batch)
 
-    alone, together = milliseconds(), sum(milliseconds() for _ in range(members))
+    alone, together = milliseconds(_REPEATS), sum(milliseconds(1) for _ in range(members))
     return Cost(
         parameters=sum(parameter.numel() for parameter in soup.parameters()),
         soup_ms_per_sample=alone,

@@ -53,7 +53,7 @@ from soup_hub.store.files import (
     parse_record,
     read_hashes,
 )
-from soup_hub.store.runs import PROBE, RunRecord, Snapshot
+from soup_hub.store.runs import PROBE, RunRecord, Snapshot, ingredients_of
 from soup_hub.store.soups import SoupRecord
 
 log = logging.getLogger("soup_hub")
@@ -241,7 +241,7 @@ def _pick(snapshots: list[Snapshot], revision: str | None) -> list[Snapshot]:
         if named := [snapshot for snapshot in snapshots if snapshot.name == revision]:
             return named
         raise SoupError(f"this run has no snapshot {revision!r}; it has {', '.join(s.name for s in snapshots)}")
-    cycles = [snapshot for snapshot in snapshots if snapshot.cycle]
+    cycles = ingredients_of(snapshots)
     if not cycles:
         raise SoupError("this run has no snapshots yet")
     if revision == "best":

@@ -38,6 +38,7 @@ FOLD_RUN = "fold-{}"
 FINAL_RUN = "all-patients"
 SOUP_FOLDER = "soup"  # the final model's, and each fold's inside its run
 PREDICTIONS = "predictions.csv"
+HELD_OUT = "held-out.safetensors"  # in a fold: what the models that its soup is compared with predicted
 # In the folder of a report.
 REPORT = "report.md"
 REPORT_INDEX = "report.json"

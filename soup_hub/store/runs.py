@@ -1,6 +1,8 @@
 """`run.json`. It is pushed, so it holds no path, file name or patient id."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -61,6 +63,13 @@ class DataRecord(Record):
     reads_short_splits: bool = Field(default=True, exclude_if=bool)  # `imagesTr` and `tst` were known as splits
 
 
+class Cut(Record):
+    """The first blocks of a transformer, as a model of their own."""
+
+    depth: PositiveInt
+    mean_of_patches: bool = False  # in place of the class token
+
+
 class TrainSettings(Record):
     image_size: ImageSize | None
     fit: Fit = "crop"
@@ -90,7 +99,13 @@ class TrainSettings(Record):
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     layer_decay: float = Field(default=1.0, gt=0, le=1)  # a layer's rate, over that of the layer after it
     clip_gradients: float = Field(default=0.0, ge=0)  # the gradient's largest norm; 0 for no limit
-    warmup_may_end: bool = False  # before `warmup_epochs`; a start's `epoch` says when it did
+    warmup_may_end: bool = False  # before `warmup_epochs`, in stored runs; a start's `epoch` says when it did
+    cycles_may_end: bool = Field(default=False, exclude_if=not_)  # `cycles` is a limit, and is lowered when they do
+    cut: Cut | None = Field(default=None, exclude_if=not_)  # None: the model as it was published
+    freeze_blocks: NonNegativeInt = Field(default=0, exclude_if=not_)  # the first ones, with the stem
+    adapted_statistics: bool = Field(
+        default=False, exclude_if=not_
+    )  # training leaves from a second probe, under the data's BatchNorm statistics
     mixed_precision: str  # by Accelerate's names
     # From Accelerate
     gradient_accumulation: PositiveInt
@@ -114,9 +129,29 @@ class Snapshot(Record):
         return self.cycle == 0 and self.name != PROBE
 
     @property
+    def is_usable(self) -> bool:
+        """Whether it has learned anything: a start without a warm-up may have a random head."""
+        return self.name == PROBE or self.epoch > 0
+
+    @property
     def rank_key(self) -> tuple[float, float]:
         """What `@best` maximises: the validation score, then the lower loss."""
         return self.score or 0, -(self.loss or 0)
+
+
+def ingredients_of(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """Those that end a cycle. A time limit may have left only the probe or the start, and the later one then serves."""
+    return [each for each in snapshots if each.cycle] or [each for each in snapshots if each.is_usable][-1:]
+
+
+class ModelTrial(Record):
+    """One of several base models that were offered. The scores are the run's `select_by`, on validation."""
+
+    architecture: str
+    base_model: RepoId | None  # None for a random or a local start
+    probe: float | None
+    trained: float | None  # after a short training; None if there was none, or it diverged
+    chosen: bool
 
 
 LINK = r"https://[A-Za-z0-9_./%#?=&~+-]+"
@@ -145,6 +180,7 @@ class RunRecord(Shown, Record):
     history_complete: bool  # False if an ancestor has no training record
     data: DataRecord
     site: SiteEffect | None = None  # where the site predicts the label
+    model_trials: tuple[ModelTrial, ...] = Field(default=(), exclude_if=not_)  # if there was a choice
     settings: TrainSettings
     snapshots: tuple[Snapshot, ...]  # in the order of writing, starts included
     versions: dict[str, str]

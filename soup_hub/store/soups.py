@@ -8,7 +8,7 @@ from pydantic import Field
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import BatchNorm, SelectBy
 from soup_hub.store.results import ComparedName, Evaluation, Status, Threshold
-from soup_hub.store.runs import FORMAT_VERSION, BaseTerms, Commit, DataRecord, Digest, RepoId
+from soup_hub.store.runs import FORMAT_VERSION, BaseTerms, Commit, DataRecord, Digest, ModelTrial, RepoId
 from soup_hub.store.shown import Shown
 
 Final = Literal["retrain", "average", "fold"]  # one more run, the mean of the folds' soups, or one of those
@@ -58,6 +58,7 @@ class BrewSettings(Record):
     split: str
     tau: float | None = Field(ge=0, le=1)
     calibrate: bool = False
+    ensemble: bool = Field(default=True, exclude_if=bool)  # whether it is scored
     ema: bool
     mixed_precision: str
 
@@ -130,6 +131,7 @@ class SoupRecord(Shown, Record):
     history_complete: bool  # False if an ingredient has no training record
     data: DataRecord
     data_versions: tuple[Digest, ...] = ()  # of the whole data, and of the earlier data that it was found to continue
+    model_trials: tuple[ModelTrial, ...] = Field(default=(), exclude_if=not_)  # of its run; the mean of the folds'
     settings: BrewSettings
     method_title: str
     method_reference: str

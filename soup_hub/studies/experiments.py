@@ -28,7 +28,7 @@ from soup_hub.store.runs import TrainSettings
 from soup_hub.studies.plans import DataSet, Ensembles, Plan, Soups, locate, merged
 from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.preparation import check_samples, prepare
-from soup_hub.training.settings import Undecided, check_options, resolve_settings
+from soup_hub.training.settings import Resolved, Undecided, check_options, resolve_settings
 
 ALWAYS_COMPARED = ("ddwa", "uniform")
 
@@ -155,7 +155,8 @@ def _open(
 
 def _set_up(model: Source, given: dict[str, Any], read: Callable[..., Cohort], fold: int | None, folder: Path) -> Setup:
     encoder = locate(given["encoder"], folder) if "encoder" in given else None
-    keywords: dict[str, Any] = {"split_seed": 0, **given, "encoder": encoder, "fold": fold or 0}
+    # What is compared has to be equally deep and equally long.
+    keywords: dict[str, Any] = {"split_seed": 0, "depth": "full", **given, "encoder": encoder, "fold": fold or 0}
     options = TrainOptions(model, None, "", **keywords)  # each run sets its own output, seed and schedule
     check_options(options)
     base = open_base(options)
@@ -164,6 +165,7 @@ def _set_up(model: Source, given: dict[str, Any], read: Callable[..., Cohort], f
     data = open_data(cohort, options, base.origins, "train")
     data.part("validation", selecting=True)
     data.part("test")
+    options = replace(options, cycles=resolve_settings(options, base, data.cohort).settings.cycles)
     settings, undecided = resolve_settings(options, base, data.cohort)
     key = key_of(
         [base.digest or base.timm_name, base.timm_name, base.pretrained, base.config.model_dump(mode="json")],
@@ -184,9 +186,9 @@ def check_runnable(experiments: Sequence[Experiment], *, weights: bool) -> None:
         with naming(f"{architecture} on {dataset}"):
             volume_shape = check_samples(options.dataset, base, options)
             data = open_data(options.dataset, options, base.origins, "train")
-            job = prepare(data, base, setup.settings, volume_shape)
+            job = prepare(data, base, Resolved(setup.settings, setup.undecided), volume_shape)
             if weights:
-                base.initial_state(job.config, 0)
+                job.initial_state(0)
         if (
             isinstance(experiment.section, Ensembles)
             and experiment.fold is None

@@ -203,7 +203,7 @@ def _settings(setup: Setup) -> str:
     given = {key: value for key, value in setup.given.items() if key not in ("encoder", "workers", "pretrained", "lr")}
     options = "".join(f", {key} {value}" for key, value in given.items())
     model, samples = base.timm_name or base.config.architecture, plural(len(setup.options.dataset), "sample")
-    length = "at most " * setup.settings.warmup_may_end + plural(setup.epochs, "epoch")
+    length = plural(setup.epochs, "epoch")
     rate = "chosen by a trial" if "lr" in setup.undecided else f"{setup.settings.lr[0]:g}"
     return f"{model} from {start}, {samples} in all, {length}, lr {rate}{options}."
 

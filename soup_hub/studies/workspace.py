@@ -13,8 +13,9 @@ from soup_hub.store.disk import write_bytes
 from soup_hub.store.output_folder import slug
 from soup_hub.studies.experiments import Experiment, Setup, key_of
 from soup_hub.studies.study_results import EnsembleMeasurements, Measurements, SoupMeasurements
-from soup_hub.training.running import prepare_run, train_prepared
+from soup_hub.training.running import prepare_runs, train_prepared
 from soup_hub.training.settings import check_options
+from soup_hub.training.trials import Trials
 
 RUNS, RESULTS = "runs", "results"
 
@@ -56,7 +57,7 @@ class Workspace:
             options, min_lr=options.min_lr if schedule == "cyclic" else None, gamma=gamma or options.gamma
         )
         check_options(options)
-        return train_prepared(*prepare_run(options), options).folder
+        return train_prepared([Trials(job) for job in prepare_runs(options)], options).folder
 
     def _folder(self, name: str, key: str, setup: Setup) -> Path:
         """A run that differs only in its name, or by having fewer cycles, is taken over rather than trained again."""

@@ -1,6 +1,7 @@
 """The model that a run leaves from: a timm name, a snapshot or an encoder, given a head for the data's labels."""
 
 import logging
+import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -29,6 +30,8 @@ from soup_hub.models.building import (
 )
 from soup_hub.models.encoder import left_random, load_encoder, under_timm_names
 from soup_hub.models.weights import check_finite
+from soup_hub.options.keywords import several
+from soup_hub.options.recipes import DEFAULT_MODEL, DEFAULT_MODEL_SIDE
 from soup_hub.options.shared import Source, sides
 from soup_hub.options.training import TrainOptions
 from soup_hub.sources.checkpoint_flags import GivenSettings, as_flag, fields_of
@@ -39,6 +42,7 @@ from soup_hub.sources.loading import open_model
 from soup_hub.sources.locations import LocalAddress, has_timm_config, own_weights, parse_source
 from soup_hub.store.config import NEW_VOLUME_RULES, ModelConfig, Preprocessing
 from soup_hub.store.disk import file_digest
+from soup_hub.store.runs import RunRecord
 
 log = logging.getLogger("soup_hub")
 
@@ -56,10 +60,20 @@ class Base:
     hub_id: str | None = None
     digest: str | None = None
     size_given: bool = False  # by --model-args
+    largest_side: float = math.inf  # of a size that follows the images
 
     @property
     def origins(self) -> list[Origin]:
         return [self.origin] if self.origin else []
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is a snapshot or a soup that soup_hub made."""
+        return bool(self.snapshot and self.snapshot.origin.record)
+
+    def began(self, run: RunRecord | None) -> bool:
+        ours = self.config.architecture, self.hub_id, self.digest
+        return run is not None and (run.architecture, run.base_model, run.base_digest) == ours
 
     def keeps_head(self, label_names: tuple[str, ...] | None) -> bool:
         return bool(self.snapshot and label_names and set(label_names) == set(self.config.label_names or ()))
@@ -149,10 +163,12 @@ class Base:
 
 @checked_options()
 def open_base(options: TrainOptions) -> Base:
-    model, arguments = options.model, options.model_args or {}
+    """Of options that name one model, or none."""
+    (model,), arguments = several(options.model or DEFAULT_MODEL), options.model_args or {}
     pretrained = options.pretrained and options.encoder is None
     if isinstance(model, str) and timm.is_model(model) and "/" not in model and not Path(model).exists():
         base = _registered(model, pretrained, arguments)
+        base = base if options.model else replace(base, largest_side=DEFAULT_MODEL_SIDE)
     elif isinstance(model, str) and not set(model) & set("/@:") and not Path(model).exists():
         similar = get_close_matches(model.partition(".")[0], timm.list_models(), 5)
         raise SoupError(

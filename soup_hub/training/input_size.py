@@ -120,7 +120,8 @@ def _image_size(base: Base, train: Cohort, settings: TrainSettings, kept: ModelC
     low, aspect, high = np.quantile(found[:, 1] / found[:, 0], (0.25, 0.5, 0.75), method="lower").tolist()
     if settings.fit == "crop" or low <= 1 <= high or max(aspect, 1 / aspect) < _NEARLY_SQUARE:
         aspect = 1  # upright and lying images together are best served by a square too
-    size = default_size(base.config, int(np.quantile(found.min(axis=1), 0.5, method="lower")), aspect)
+    typical = min(np.quantile(found.min(axis=1), 0.5, method="lower"), base.largest_side)
+    size = default_size(base.config, int(typical), aspect)
     log.info(
         "Image size: %s, for training images of about %s; %s. --image-size changes it.",
         _text(size),

@@ -1,7 +1,10 @@
 """The one training loop. A stage's result follows from its parent's state and its seed, so resuming is exact."""
 
+import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from accelerate.utils import broadcast
 from soup_hub.data.inputs import Normaliser, TrainSet
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
+from soup_hub.models.blocks import freeze
 from soup_hub.models.building import build, head_keys
 from soup_hub.progress import bar as progress_bar
 from soup_hub.scoring.passes import memory_format, mixed
@@ -19,11 +23,13 @@ from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import TrainSettings
 from soup_hub.tasks.task import Objective
 from soup_hub.training.batches import Batch, Batches
+from soup_hub.training.deadline import Deadline
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import CachedFeatures, Head
 from soup_hub.training.schedules import Stage, has_levelled_off
 
 _REPORT_STEPS = 20  # reading the loss makes a GPU wait, so it is not read at every step
+_SLOW_STEPS = 4
 _UNFUSED_SIDE = 256
 _DIVERGED_LOSS = 1000.0  # guessing among a million classes costs 14
 
@@ -65,11 +71,12 @@ class Trainer:
         normalise = Normaliser(config.preprocessing, accelerator.device)
         self._batches = Batches(accelerator, settings, samples, normalise, workers)
         self.steps_per_epoch = self._batches.steps_per_epoch
-        self._logged_steps = 0
+        self._logged_steps, self._paces = 0, deque[float](maxlen=_REPORT_STEPS)  # seconds a step
 
         self._backbone = build(config)
         if accelerator.device.type == "cpu" and settings.mixed_precision == "bf16":
             unfuse_attention(self._backbone, max(config.preprocessing.input_size))
+        self._frozen = freeze(self._backbone, settings.freeze_blocks)
         if settings.freeze_backbone:
             head = head_keys(config)
             for key, parameter in self._backbone.named_parameters():
@@ -110,11 +117,14 @@ class Trainer:
             broadcast(list(self._model.buffers()))
         return {key: tensor.cpu() for key, tensor in self._backbone.state_dict().items()}
 
-    def run(self, stage: Stage) -> Progress:
-        accelerator, progress = self._accelerator, Progress()
+    def run(self, stage: Stage, deadline: Deadline | None = None) -> Progress:
+        """Raises `OutOfTime` as soon as the steps that are left, at the pace of the latest, would not fit."""
+        accelerator, progress, deadline = self._accelerator, Progress(), deadline or Deadline()
         steps, batches = len(stage.epochs) * self.steps_per_epoch, self._batches.load(stage.seed, stage.epochs)
-        # A frozen backbone keeps its BatchNorm statistics too.
+        # What is frozen keeps its BatchNorm statistics too.
         self._prepared.train(not self._settings.freeze_backbone)
+        for module in self._frozen:
+            module.eval()
         with progress_bar(total=steps, desc=stage.name, shown=accelerator.is_main_process) as bar:
             for done, epoch in enumerate(stage.epochs):
                 torch.manual_seed(
@@ -122,7 +132,10 @@ class Trainer:
                 )
                 before, total = progress.loss, torch.zeros((), device=accelerator.device)
                 for step in range(1, self.steps_per_epoch + 1):
-                    rate = stage.rate(self._settings, done * self.steps_per_epoch + step, self.steps_per_epoch)
+                    taken, began = done * self.steps_per_epoch + step - 1, time.monotonic()
+                    # A model's first steps are slow, so they tell nothing.
+                    deadline.check((steps - taken) * median(self._paces) if len(self._paces) > _SLOW_STEPS else 0)
+                    rate = stage.rate(self._settings, taken + 1, self.steps_per_epoch)
                     try:
                         total += self._step(batches, rate)
                     except torch.OutOfMemoryError as error:
@@ -131,6 +144,7 @@ class Trainer:
                             "Lower --batch-size; accelerate launch --gradient_accumulation_steps makes up for it."
                         ) from error
                     self._logged_steps += 1
+                    self._paces.append(time.monotonic() - began)
                     bar.update()
                     if step % _REPORT_STEPS == 0 or step == self.steps_per_epoch:
                         progress = Progress(rate, float(accelerator.reduce(total / step, "mean")), done + 1)

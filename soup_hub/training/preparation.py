@@ -1,7 +1,8 @@
 """Everything about the data that is settled, and can be refused, before the first step."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -14,7 +15,9 @@ from soup_hub.data.roles.assigning import refuse_without_classes
 from soup_hub.data.split_data import SplitData
 from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError, first_few
-from soup_hub.models.building import build
+from soup_hub.models.averaging import State
+from soup_hub.models.blocks import cut_config, most_frozen
+from soup_hub.models.building import build, shapes
 from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
 from soup_hub.scoring.site_effects import predictive_site
@@ -28,6 +31,7 @@ from soup_hub.tasks.contrastive import Contrastive, read_ages
 from soup_hub.tasks.task import Objective
 from soup_hub.training.base_model import Base
 from soup_hub.training.input_size import adapt_to_data
+from soup_hub.training.settings import Resolved, Undecided
 
 log = logging.getLogger("soup_hub")
 
@@ -36,12 +40,36 @@ log = logging.getLogger("soup_hub")
 class Job:
     base: Base
     settings: TrainSettings
-    config: ModelConfig
+    uncut: ModelConfig  # with every block of the base model
     data: SplitData
     train: Cohort
     validation: Cohort | None  # None for contrastive pretraining, and for a run on all patients
-    objective: Objective
     history: History
+    undecided: tuple[Undecided, ...] = ()  # left to the trials; until then `settings` has stand-ins
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        """That of the run's snapshots."""
+        return cut_config(self.uncut, self.settings.cut)
+
+    @cached_property
+    def objective(self) -> Objective:
+        settings, train = self.settings, self.train
+        if settings.age_column is not None:
+            return Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
+        return task_of(self.config).objective(
+            train.labels, self.config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing
+        )
+
+    def with_settings(self, **changes: object) -> "Job":
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def own_part(self, state: State) -> State:
+        """Of the uncut model's tensors."""
+        return {key: state[key] for key in shapes(self.config)}
+
+    def initial_state(self, seed: int) -> State:
+        return self.own_part(self.base.initial_state(self.uncut, seed))
 
     def record(self, run_id: str, license: str | None) -> RunRecord:
         return RunRecord(
@@ -94,7 +122,7 @@ def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> Geometri
 def prepare(
     data: SplitData,
     base: Base,
-    settings: TrainSettings,
+    resolved: Resolved,
     volume_shape: Geometries | None,
     stored: ModelConfig | None = None,
     *,
@@ -102,6 +130,7 @@ def prepare(
     validates: bool = True,
 ) -> Job:
     """`config` is given where several runs have to agree on it. Unless it `validates`, a run scores nothing."""
+    settings, undecided = resolved
     cohort, contrastive = data.cohort, settings.objective == "contrastive"
     train, validation = cohort.split("train"), None
     if not contrastive:
@@ -124,15 +153,13 @@ def prepare(
         check_scale(cohort, config.preprocessing.intensity_scale)
         _check_runs(config, settings)
     history = data.history("this run", base.origins, train, None)
-    return Job(base, settings, config, data, train, validation, _objective(config, settings, train), history)
-
-
-def _objective(config: ModelConfig, settings: TrainSettings, train: Cohort) -> Objective:
-    if settings.age_column is not None:
-        return Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
-    return task_of(config).objective(
-        train.labels, config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing
-    )
+    job = Job(base, settings, config, data, train, validation, history, undecided)
+    if settings.freeze_blocks > (most := most_frozen(job.config)):
+        raise SoupError(
+            f"--freeze-blocks can be {most} at most in this model. --freeze-backbone trains the head alone."
+        )
+    _ = job.objective  # which refuses bad ages now
+    return job
 
 
 def _parents(base: Base) -> list[Ingredient | BaseTerms]:

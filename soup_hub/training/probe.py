@@ -23,8 +23,11 @@ _PENALTIES = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0)  # on the squa
 
 @dataclass(frozen=True)
 class Labelled:
-    features: NDArray[np.float32]  # (N, D)
+    features: NDArray[np.float32]  # (N, D), or (N, cuts, D)
     labels: Labels
+
+    def at(self, cut: int) -> "Labelled":
+        return Labelled(np.ascontiguousarray(self.features[:, cut]), self.labels)
 
 
 @dataclass(frozen=True)
@@ -95,12 +98,8 @@ def few_threads() -> Iterator[None]:
 @few_threads()
 def fit_probe(task: Task, train: Labelled, validation: Labelled, outputs: int, *, balanced: bool) -> Probe:
     """Lower the penalty for as long as the validation loss falls. With `balanced`, each class weighs the same."""
-    known = np.ones(len(validation.labels), dtype=bool)
-    for output in range(outputs):
-        if not task.has(train.labels, output).any():  # no probe can learn it, so its samples cannot judge one
-            known &= ~task.has(validation.labels, output)
-    features, labels = validation.features[known], validation.labels[known]
-    weights = task.balancing_weights(labels) if balanced else np.ones(len(labels))
+    features, labels = validation.features, validation.labels
+    weights = _weights(task, train, labels, outputs, balanced)
     best, lowest = None, np.inf
     for probe in _probes(task, train, outputs, _PENALTIES, balanced):
         loss = float(task.losses(probe.logits(features), labels) @ weights)
@@ -109,6 +108,23 @@ def fit_probe(task: Task, train: Labelled, validation: Labelled, outputs: int, *
         best, lowest = probe, loss
     assert best
     return best
+
+
+def held_out_losses(task: Task, train: Labelled, validation: Labelled, outputs: int) -> NDArray[np.float64]:
+    """(N,) of a probe on validation, where each class weighs the same."""
+    logits = fit_probe(task, train, validation, outputs, balanced=True).logits(validation.features)
+    return task.losses(logits, validation.labels) * _weights(task, train, validation.labels, outputs, True)
+
+
+def _weights(task: Task, train: Labelled, labels: Labels, outputs: int, balanced: bool) -> NDArray[np.float64]:
+    known = np.ones(len(labels), dtype=bool)
+    for output in range(outputs):
+        if not task.has(train.labels, output).any():  # no probe can learn it, so its samples cannot judge one
+            known &= ~task.has(labels, output)
+    weights = known.astype(np.float64)
+    if balanced:
+        weights[known] = task.balancing_weights(labels[known])
+    return weights
 
 
 @few_threads()

@@ -3,7 +3,8 @@
 import io
 import logging
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ from soup_hub.training.schedules import stages
 log = logging.getLogger("soup_hub")
 
 _RESUME = ".resume"
+_HISTORY = ("id", "snapshots", "model_trials")  # what a run that goes on keeps
 
 
 class NewSnapshot(NamedTuple):
@@ -51,6 +53,7 @@ class NewSnapshot(NamedTuple):
     logits: Logits | None  # on validation
     extras: dict[str, Any] | None  # for resuming; the probe needs none
     fault: str | None = None  # why a listed snapshot was trained again
+    last: bool = False  # no leg is to have more cycles than this one has now
 
 
 class RunFolder(OutputFolder):
@@ -92,9 +95,8 @@ class RunFolder(OutputFolder):
             self._check_same(earlier, wanted, config)
             finished = len(earlier.snapshots) == len(names)
             earlier = self._relicense(earlier, terms_of(wanted), finished)
-            record = (
-                earlier if finished else wanted.model_copy(update={"id": earlier.id, "snapshots": earlier.snapshots})
-            )
+            kept = {name: getattr(earlier, name) for name in _HISTORY}
+            record = earlier if finished else wanted.model_copy(update=kept)
         else:
             write_bytes(self.path / RUN_INDEX, dump_record(record))
         for target in (RUN_INDEX, CARD, LOGITS, SAMPLES, GROUPS, *names):
@@ -113,7 +115,7 @@ class RunFolder(OutputFolder):
 
     def add(self, record: RunRecord, new: NewSnapshot) -> RunRecord:
         """Store a new snapshot, or a lost one that came out the same again."""
-        fields, config, state, logits, extras, fault = new
+        fields, config, state, logits, extras, fault, last = new
         name = fields["name"]
         listed = next((snapshot for snapshot in record.snapshots if snapshot.name == name), None)
         with atomic(self.path / name, merge=True) as draft:
@@ -129,10 +131,14 @@ class RunFolder(OutputFolder):
                 torch.save(extras, buffer)
                 write_bytes(self.extras(name), buffer.getvalue())
         if logits is not None:
-            write_bytes(self.path / LOGITS, safetensors.numpy.save(self._logits() | {name: logits}))
+            write_bytes(self.path / LOGITS, safetensors.numpy.save(self.logits() | {name: logits}))
         if listed:
             return record
         record = record.model_copy(update={"snapshots": (*record.snapshots, Snapshot(digest=digest, **fields))})
+        if last:
+            record = record.model_copy(
+                update={"settings": record.settings.model_copy(update={"cycles": fields["cycle"]})}
+            )
         write_card(self.path, run_card(record, config, read_card(self.path)))
         write_bytes(self.path / RUN_INDEX, dump_record(record))
         self.prune(record)
@@ -173,6 +179,18 @@ class RunFolder(OutputFolder):
             if snapshot.name not in latest.values():
                 self.extras(snapshot.name).unlink(missing_ok=True)
 
+    def holds(self, record: RunRecord, names: Collection[str]) -> bool:
+        """Whether these snapshots are here, and whole."""
+        return not any(_weights_fault(self.weights(s.name), s.digest) for s in record.snapshots if s.name in names)
+
+    def discard(self, record: RunRecord, *, keep: Collection[str] = ()) -> None:
+        """Delete the other snapshots, and all optimiser state. A folder stays if the user has put something in it."""
+        for name in (snapshot.name for snapshot in record.snapshots):
+            for file in (self.extras(name), *[self.weights(name), self.path / name / CONFIG] * (name not in keep)):
+                file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    file.parent.rmdir()
+
     def weights(self, name: str) -> Path:
         return self.path / name / WEIGHTS
 
@@ -190,7 +208,7 @@ class RunFolder(OutputFolder):
             store_license(self.path, earlier)
         return earlier
 
-    def _logits(self) -> dict[str, Logits]:
+    def logits(self) -> dict[str, Logits]:
         try:
             return safetensors.numpy.load((self.path / LOGITS).read_bytes())
         except (FileNotFoundError, SafetensorError):  # they only save time
@@ -210,18 +228,29 @@ class RunFolder(OutputFolder):
         return True
 
     def _check_same(self, earlier: RunRecord, wanted: RunRecord, config: ModelConfig) -> None:
-        free: dict[str, Any] = dict.fromkeys(("id", "snapshots", "versions", *Terms._fields), True)
+        free: dict[str, Any] = dict.fromkeys((*_HISTORY, "versions", *Terms._fields), True)
         free["data"] = {"roles", "reads_short_splits"}  # the digests show whether the data is read as it was
         free["site"] = True  # it shapes nothing
+        free["settings"] = {"cycles_may_end"}
         if [snapshot.name for snapshot in earlier.snapshots] == [PROBE]:  # as when the first step ran out of memory
-            free["settings"] = {"batch_size", "gradient_accumulation", "processes", "lr"}
+            free["settings"] |= {"batch_size", "gradient_accumulation", "processes", "lr"}
         was, now = (record.model_dump(mode="json", exclude=free) for record in (earlier, wanted))
         if stored := self.stored_config():
             for side, model in ((was, stored), (now, parse_config(dump_config(config)))):
                 side["model"] = model.model_dump(mode="json", exclude={"license"})
-        was["settings"]["cycles"] = max(earlier.settings.cycles, wanted.settings.cycles)
+        least = trained_cycles(earlier) if earlier.settings.cycles_may_end else earlier.settings.cycles
+        was["settings"]["cycles"] = max(least, wanted.settings.cycles)
         fix = "Repeat its command to resume it (more --cycles extends it), or choose another --output."
         self.check_same("run", was, now, fix)
+
+
+def is_finished(record: RunRecord) -> bool:
+    return len(record.snapshots) == len(list(stages(record.settings)))
+
+
+def trained_cycles(record: RunRecord) -> int:
+    """Of its longest leg."""
+    return max((snapshot.cycle for snapshot in record.snapshots), default=0)
 
 
 def _latest(record: RunRecord) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Which flips and warps keep the label: those after which a probe still tells every pair of classes apart.
 
 A probe that cannot tell two classes apart at all shows nothing, since a side or a place may be just what it misses.
+That doubt needs enough patients in both classes: from a handful, training cannot learn so fine a cue either.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,23 +26,33 @@ _PENALTY = 0.5  # for each standardised feature
 # In ROC-AUC. A pair is told apart if it beats chance by `_ERRORS` standard errors or, with few patients, by `_MARGIN`.
 _ERRORS, _MARGIN = 2.5, 0.15
 _HARM = 0.05  # a move harms a pair if it costs this much, and `_ERRORS` standard errors
+_ENOUGH_PATIENTS = 15  # of a class
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
+_FLIPS: dict[Move, Callable[[torch.Tensor], torch.Tensor]] = {
+    "left-right": lambda samples: samples.flip(2),
+    "up-down": lambda samples: samples.flip(1),
+    "diagonal": lambda samples: samples.transpose(1, 2),
+}
 
 
 class Moved(EvalSet):
-    """The samples of `plain`, each after one move, as training would make it."""
+    """The samples of `plain` after one move, as training would make it. Of several, each flip is made half the time."""
 
-    def __init__(self, plain: EvalSet, move: Move, settings: TrainSettings) -> None:
+    def __init__(self, plain: EvalSet, moves: tuple[Move, ...], settings: TrainSettings) -> None:
         vars(self).update(vars(plain))  # so that nothing is decoded again
-        self._move, self._settings = move, settings
+        self._moves, self._settings = moves, settings
 
     def samples(self, rows: ArrayLike) -> torch.Tensor:
         samples = super().samples(rows)  # (N, H, W, C), or (N, 1, X, Y, Z)
-        if self._move in ("left-right", "up-down"):
-            return samples.flip(2 if self._move == "left-right" else 1)
-        if self._move == "diagonal":
-            return samples.transpose(1, 2).contiguous()
-        warp = Augmentation(warp=self._settings.augmentation.warp, left_out=("shift",) if self._move == "zoom" else ())
+        for bit, (move, flip) in enumerate(_FLIPS.items()):
+            if move in self._moves:
+                flipped = torch.from_numpy((np.asarray(rows) >> bit) % 2 == 1) | (len(self._moves) == 1)
+                samples[flipped] = flip(samples[flipped])
+        if not {"shift", "zoom"} & set(self._moves):
+            return samples
+        warp = Augmentation(
+            warp=self._settings.augmentation.warp, left_out=() if "shift" in self._moves else ("shift",)
+        )
         warped = ImageAugmenter(self.preprocessing, warp, crops=self._settings.fit == "crop").warped
         pairs = zip(samples.numpy(), np.asarray(rows).tolist(), strict=True)
         images = [warped(as_image(sample), np.random.default_rng(row)) for sample, row in pairs]
@@ -66,28 +77,36 @@ def layout(inputs: EvalSet, rows: NDArray[np.int64]) -> NDArray[np.float32]:
 
 def unsafe_moves(
     moves: Sequence[Move],
-    features: Callable[[Move | None], NDArray[np.float32]],
+    features: Callable[[tuple[Move, ...]], NDArray[np.float32]],
     labels: NDArray[np.int64],
     patients: NDArray[np.uint64],
 ) -> tuple[Move, ...]:
-    """Of `moves`, in the order of `Move`. `features` gives those of the samples after a move, or as they are."""
-    labels, unmoved = np.unique(labels, return_inverse=True)[1], features(None)
+    """Of `moves`, in the order of `Move`. `features` gives those of the samples after some moves, or none."""
+    labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
     table = pd.DataFrame({"label": labels, "patient": patients})
     folds = (table.groupby("patient", sort=False).first().groupby("label").cumcount() % _FOLDS).loc[patients].to_numpy()
     plain = on_main(lambda: _told_apart([unmoved], labels, folds))
-    enough = 0.5 + np.minimum(_ERRORS * _error(0.5, table.groupby("label").patient.nunique().to_numpy()), _MARGIN)
+    counts = table.groupby("label").patient.nunique().to_numpy()
+    enough = 0.5 + np.minimum(_ERRORS * _error(0.5, counts), _MARGIN)
+    learnable = np.minimum.outer(counts, counts)[np.triu_indices(len(counts), 1)] >= _ENOUGH_PATIENTS
+
+    def doubts(made: tuple[Move, ...]) -> tuple[bool, bool]:
+        """Whether the moves harm a pair, and whether one is not told apart after them."""
+        views = [unmoved, features(made)]
+        moved = on_main(lambda: _told_apart(views, labels, folds))
+        harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
+        return bool(harmed.any()), bool(((moved < enough) & (learnable | (plain - moved > _MARGIN))).any())
 
     def is_unsafe(move: Move) -> bool:
         # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.
         if move in ("diagonal", "shift") and {"left-right", "up-down"} & set(found):
             return True
-        views = [unmoved, features(move)]
-        moved = on_main(lambda: _told_apart(views, labels, folds))
-        if (plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)).any():
-            return True
+        harms, hides = doubts((move,))
         # A zoom changes no side or angle. Doubt about a pair that the probe never sees is for the flips to raise.
-        return bool(move != "zoom" and (moved < enough).any() and (move != "shift" or (plain >= enough).all()))
+        return harms or (hides and move != "zoom" and (move != "shift" or bool((plain >= enough).all())))
 
+    if len(moves) > 2 and not any(doubts(tuple(moves))):  # one pass clears them all
+        return ()
     found: list[Move] = []
     for move in moves:
         if is_unsafe(move):

@@ -1,12 +1,17 @@
 """Learning rates by optimiser step, and the stages that a run is made of."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
+
+from soup_hub.scoring.criterion import Criterion
 from soup_hub.store.runs import PROBE, TrainSettings
+from soup_hub.tasks.task import Logits
 
 _LEVEL = 0.95
+_SOLVED, _PATIENCE, _GAIN = 0.02, 2, 0.01  # an error rate; cycles; a share of the loss
 
 
 def cyclic_rate(step: int, cycle_steps: int, high: float, low: float) -> float:
@@ -18,6 +23,25 @@ def cyclic_rate(step: int, cycle_steps: int, high: float, low: float) -> float:
 def has_levelled_off(before: float | None, now: float | None) -> bool:
     """From two epochs' training losses. Snapshots of a run that is still climbing do not average well."""
     return before is not None and now is not None and now > _LEVEL * before
+
+
+def has_stopped_improving(logits: Sequence[Logits], criterion: Criterion) -> bool:
+    """From the validation logits of a leg's snapshots. The mean of the later half stands in for the soup after each.
+
+    It has if next to no errors are left, counting one more than were seen, or if neither its score nor its loss has
+    gained in the last two cycles.
+    """
+    soups = [np.mean(logits[(count - 1) // 2 : count], axis=0) for count in range(1, len(logits) + 1)]
+    errors = criterion.errors(soups[-1])
+    if len(soups) > 1 and (errors.sum() + 1) / len(errors) <= _SOLVED:
+        return True
+    scores, losses = np.array([(criterion.score(each), criterion.loss(each)) for each in soups]).T
+    before, since = slice(-_PATIENCE), slice(-_PATIENCE, None)
+    return bool(
+        len(soups) > _PATIENCE
+        and scores[since].max() <= scores[before].max()
+        and losses[since].min() > (1 - _GAIN) * losses[before].min()
+    )
 
 
 @dataclass(frozen=True)
@@ -48,7 +72,7 @@ def stages(settings: TrainSettings) -> Iterator[Stage]:
     """In the order of training. A shared warm-up uses the first rate and the first seed."""
     legs = list(product(settings.lr, settings.seed))
     warmup = range(settings.warmup_epochs)
-    base = PROBE if settings.probe else None
+    base = PROBE if settings.probe and not settings.adapted_statistics else None
     if settings.probe:
         yield Stage(PROBE, None, "", 0, *legs[0], range(0))
     if not settings.independent:

@@ -7,20 +7,23 @@ from accelerate import Accelerator
 
 from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, checked_options
+from soup_hub.models.batchnorm import has_batchnorm
+from soup_hub.models.blocks import depth_of
+from soup_hub.models.building import argument
 from soup_hub.models.outline import outline
 from soup_hub.options import recipes
 from soup_hub.options.keywords import several
 from soup_hub.options.shared import CROP_MODES
 from soup_hub.options.training import TrainOptions
 from soup_hub.scoring.passes import has_bfloat16
-from soup_hub.store.runs import Flip, TrainSettings
+from soup_hub.store.runs import Cut, Flip, TrainSettings
 from soup_hub.training.base_model import Base
 from soup_hub.training.launcher import precision_was_chosen
 from soup_hub.training.optimiser import decay_for_depth
 
 log = logging.getLogger("soup_hub")
 
-Undecided = Literal["head", "flips", "warp", "lr"]
+Undecided = Literal["depth", "pooling", "freezing", "head", "flips", "warp", "lr"]
 # The values that make up `Augmentation`, and its names for them. All but `mirror` are options.
 _AUGMENTATION = {
     "randaugment_ops": "operations",
@@ -43,9 +46,14 @@ def check_options(options: TrainOptions) -> None:
         raise SoupError(f"There is no recipe {options.recipe!r}. Choose from {', '.join(recipes.RECIPES)}.")
     if (options.workers or 0) < 0:
         raise SoupError("--workers cannot be negative.")
-    for flag, values in (("--lr", several(options.lr or ())), ("--seed", several(options.seed))):
-        if len(set(values)) < len(values):
-            raise SoupError(f"{flag} repeats a value, which would train the same leg twice.")
+    for flag, what in (("lr", "leg"), ("seed", "leg"), ("model", "model")):
+        values = several(getattr(options, flag))
+        if any(values.count(value) > 1 for value in values):
+            raise SoupError(f"--{flag} repeats a value, which would train the same {what} twice.")
+    if len(several(options.model)) > 1 and (options.encoder is not None or options.objective == "contrastive"):
+        raise SoupError("--encoder and contrastive pretraining take one --model.")
+    if options.freeze_backbone and options.freeze_blocks is not None:
+        raise SoupError("--freeze-backbone freezes every block. Leave out --freeze-blocks.")
     for name in ("freeze_backbone", "probe", "layer_decay", "label_smoothing"):
         if options.objective == "contrastive" and getattr(options, name):
             flag = name.replace("_", "-")
@@ -66,6 +74,8 @@ def resolve_settings(
         values = _as_options(stored) | (dict.fromkeys(sizes) if given.keys() & sizes else {}) | given
     else:
         values, undecided = _from_recipe(options, ({"fit": stored.fit} if stored else {}) | given, base, cohort)
+    if options.depth is not None:
+        values["cut"] = _given_cut(options.depth, base, cohort, stored.cut if stored else None)
     left_out = stored.augmentation.left_out if stored else ()
     values |= {
         "lr": several(values["lr"]),
@@ -73,6 +83,7 @@ def resolve_settings(
         "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
         | {"left_out": [move for move in left_out if not (options.dihedral and move in get_args(Flip))]},
         "pretrained": base.pretrained,
+        "cycles_may_end": values["cycles_may_end"] and options.cycles is None,
         "age_column": options.age_column if contrastive else None,
         "mixed_precision": _precision(options, accelerator, stored),
         "gradient_accumulation": accelerator.gradient_accumulation_steps,
@@ -94,7 +105,7 @@ def check_rates(settings: TrainSettings) -> None:
 
 def _as_options(stored: TrainSettings) -> dict[str, Any]:
     augmentation = {name: getattr(stored.augmentation, field) for name, field in _AUGMENTATION.items()}
-    return stored.model_dump() | augmentation
+    return dict(stored) | augmentation
 
 
 def _from_recipe(
@@ -105,7 +116,10 @@ def _from_recipe(
     defaults["probe"] &= _can_probe(options, base, cohort)
     augments = any(given.get(name) for name in (["dihedral"] if cohort.volumes else _AUGMENTATION))
     cached = adapts and options.freeze_backbone and not augments and _has_linear_head(base)
+    depth = depth_of(base.config) if adapts and learned and classifies else None
     if adapts:
+        defaults |= recipes.TRANSFORMERS if depth else {}
+        defaults |= {} if (defaults | given)["probe"] else recipes.UNPROBED
         defaults |= {} if learned and classifies else recipes.FROM_SCRATCH
         defaults |= recipes.VOLUMES if cohort.volumes else {}
         defaults |= recipes.VOLUMES_FROM_SCRATCH if cohort.volumes and not learned else {}
@@ -126,9 +140,19 @@ def _from_recipe(
         "balanced": adapts and classifies and values["select_by"] != "accuracy",
         "cached_features": cached,
         "mirror": adapts and cohort.volumes and classifies and values["dihedral"],
-        "warmup_may_end": adapts and values["probe"] and options.warmup_epochs is None,
+        "warmup_may_end": False,
+        "cycles_may_end": adapts and learned and classifies,
+        "adapted_statistics": adapts
+        and values["probe"]
+        and has_batchnorm(outline(base.config).shapes)
+        and not options.freeze_backbone,
     }
+    stated = {"depth", "global_pool"} & {*(options.model_args or ())}
+    may_cut = bool(depth) and _can_probe(options, base, cohort) and not base.is_ours and options.depth != "full"
     is_open: dict[Undecided, bool] = {
+        "depth": may_cut and options.depth is None and "depth" not in stated,
+        "pooling": may_cut and argument(base.config, "global_pool") == "token" and not stated,
+        "freezing": bool(depth) and options.freeze_blocks is None and not options.freeze_backbone,
         "head": values["probe"] or cached,
         "flips": adapts and classifies and values["dihedral"] and options.dihedral is None,
         "warp": adapts and classifies and values["warp"] > 0 and not cohort.volumes,
@@ -136,6 +160,24 @@ def _from_recipe(
     }
     values["lr"] = values["lr"] or recipes.FROM_SCRATCH["lr"]
     return values, tuple(name for name, undecided in is_open.items() if undecided)
+
+
+def _given_cut(depth: int | Literal["full"], base: Base, cohort: Cohort, stored: Cut | None) -> Cut | None:
+    if depth == "full":
+        return None
+    name, whole = base.config.architecture, depth_of(base.config)
+    if whole is None:
+        raise SoupError(f"--depth is for plain transformers, and timm cannot build {name} with fewer blocks.")
+    if depth > whole:
+        raise SoupError(f"--depth is {depth}, and this {name} has {whole} blocks.")
+    if depth < whole and (base.is_ours or base.keeps_head(cohort.label_names)):
+        raise SoupError(
+            f"A run that leaves from a snapshot keeps its {whole} blocks, so that their runs can be mixed. "
+            "Leave out --depth, or give the snapshot as --encoder."
+        )
+    if stored and stored.depth == depth:
+        return stored
+    return None if depth == whole else Cut(depth=depth)
 
 
 def _has_learned(base: Base) -> bool:

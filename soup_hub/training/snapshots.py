@@ -1,7 +1,9 @@
 """Going through a run's stages: train each, and score its snapshot on validation."""
 
 import logging
+import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 from accelerate import Accelerator
@@ -10,23 +12,32 @@ from soup_hub.data.inputs import TrainSet
 from soup_hub.options.shared import SelectBy
 from soup_hub.processes import on_main
 from soup_hub.scoring.criterion import Criterion
-from soup_hub.store.runs import PROBE, RunRecord, TrainSettings
+from soup_hub.store.runs import PROBE, RunRecord
 from soup_hub.tasks import task_of
+from soup_hub.training.deadline import Deadline
 from soup_hub.training.loop import Diverged, Progress, Trainer
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import CachedFeatures
 from soup_hub.training.run_folder import NewSnapshot, RunFolder
-from soup_hub.training.schedules import stages
+from soup_hub.training.schedules import has_stopped_improving, stages
 from soup_hub.training.trials import Trials
 
 log = logging.getLogger("soup_hub")
 
 
 def take_snapshots(
-    accelerator: Accelerator, folder: RunFolder, record: RunRecord, job: Job, trials: Trials, workers: int | None
+    accelerator: Accelerator,
+    folder: RunFolder,
+    record: RunRecord,
+    trials: Trials,
+    workers: int | None,
+    deadline: Deadline,
 ) -> Iterator[NewSnapshot]:
-    """Those that are lost, then those that `record` lacks. Each must be stored before the next is asked for."""
-    settings = record.settings
+    """Those that are lost, then those that `record` lacks. Each must be stored before the next is asked for.
+
+    Raises `OutOfTime`, but not before the run has a model that can be used.
+    """
+    job, settings = trials.job, record.settings
     config = job.config.model_copy(update={"license": record.license})
     if accelerator.log_with:
         accelerator.init_trackers("soup_hub", config={key: str(value) for key, value in settings.model_dump().items()})
@@ -44,28 +55,45 @@ def take_snapshots(
 
     epochs = {snapshot.name: snapshot.epoch for snapshot in record.snapshots}  # trained up to each, along its own leg
     trainer, current = None, None  # and the snapshot whose state it holds
+    usable, saving = any(each.is_usable and each.name not in lost for each in record.snapshots), 0.0
+    first_leg = next(stage.leg for stage in planned if stage.cycle)
     for stage in [*again, *new]:
+        if stage.cycle > settings.cycles:
+            continue
+        limit = deadline.sooner(saving) if usable else Deadline()
+        limit.check()
         if stage.name == PROBE:
             state, progress, extras = trials.probed, Progress(), None
         else:
-            trainer = trainer or _trainer(accelerator, settings, job, trials, workers)
-            earlier = planned[: planned.index(stage)]
+            trainer = trainer or new_trainer(accelerator, job, trials, workers)
+            earlier = [each for each in planned[: planned.index(stage)] if each.cycle <= settings.cycles]
             trainer.seek(sum(len(each.epochs) if each.cycle else epochs[each.name] for each in earlier))
             if stage.parent is None:
-                trainer.restore(job.base.initial_state(config, stage.seed), None)
+                trainer.restore(trials.first_weights(stage.seed), None)
             elif stage.parent != current:
                 trainer.restore(*folder.read(stage.parent))
-            progress = trainer.run(stage)
+            progress = trainer.run(stage, limit)
             state, extras, current = trainer.state(), trainer.extras(), stage.name
         epochs[stage.name] = (epochs[stage.parent] if stage.parent else 0) + progress.epochs
 
+        began, last = time.monotonic(), False
         logits = trials.validation_logits(state)
         if not all(t.isfinite().all() for t in state.values()) or not (logits is None or np.isfinite(logits).all()):
             raise Diverged(stage, "the weights or outputs are no longer finite")
         figures: Mapping[str, float | None] = dict.fromkeys(("accuracy", "loss"))
         if job.validation is not None and logits is not None:
-            figures = Criterion(task_of(config), job.validation.labels, settings.select_by).figures(logits)
+            criterion = Criterion(task_of(config), job.validation.labels, settings.select_by)
+            figures = criterion.figures(logits)
             _log_figures(stage.name, settings.select_by, **figures)
+            if (
+                settings.cycles_may_end
+                and stage in new
+                and stage.leg == first_leg
+                and 0 < stage.cycle < settings.cycles
+            ):
+                stored = on_main(folder.logits)
+                before = [stored[each.name] for each in earlier if each.cycle and each.name in stored]
+                last = on_main(partial(has_stopped_improving, [*before, logits], criterion))
             if trainer and stage.name != PROBE:
                 trainer.log({f"validation_{name}": value for name, value in figures.items()})
         elif progress.loss is not None:
@@ -73,12 +101,15 @@ def take_snapshots(
         fields = {"name": stage.name, "leg": stage.leg, "cycle": stage.cycle, "epoch": epochs[stage.name]}
         fields |= {"rate": progress.rate, "train_loss": progress.loss, **figures}
         kept = logits if stage.cycle or stage.name == PROBE else None
-        yield NewSnapshot(fields, config, state, kept, extras, lost.get(stage.name))
+        yield NewSnapshot(fields, config, state, kept, extras, lost.get(stage.name), last)
+        usable, saving = usable or stage.name == PROBE or bool(epochs[stage.name]), time.monotonic() - began
+        if last:
+            log.info("More cycles no longer improve the soup, so training stops. --cycles asks for more.")
+            settings = settings.model_copy(update={"cycles": stage.cycle})
 
 
-def _trainer(
-    accelerator: Accelerator, settings: TrainSettings, job: Job, trials: Trials, workers: int | None
-) -> Trainer:
+def new_trainer(accelerator: Accelerator, job: Job, trials: Trials, workers: int | None) -> Trainer:
+    settings = job.settings
     samples: TrainSet | CachedFeatures
     if settings.cached_features:
         samples = CachedFeatures(trials.train_features)

@@ -1,9 +1,11 @@
-"""What is measured on the base model before training: the probe, the safe moves and the rate. None follows --seed."""
+"""What is measured on the base model before training: depth, probe, safe moves and rate. None follows --seed."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,24 +16,34 @@ from soup_hub.data.cohort import group_hashes
 from soup_hub.data.inputs import EvalSet
 from soup_hub.data.splits.balancing import deal
 from soup_hub.errors import SoupError
+from soup_hub.metrics.intervals import units
 from soup_hub.models.averaging import State
+from soup_hub.models.blocks import FeaturesAtCuts, depth_of, freeze
 from soup_hub.models.building import build, permute_head
 from soup_hub.processes import on_main
 from soup_hub.scoring.passes import Scorer
-from soup_hub.store.runs import MOVES, Move, TrainSettings
+from soup_hub.store.runs import MOVES, Cut, Move, TrainSettings
 from soup_hub.tasks import task_of
 from soup_hub.tasks.task import Logits
+from soup_hub.training.depth import choose_cut, offered_cuts
 from soup_hub.training.optimiser import choose_rate
 from soup_hub.training.preparation import Job
-from soup_hub.training.probe import Features, Head, Labelled, Probe, fit_probe, refit
+from soup_hub.training.probe import Head, Labelled, Probe, fit_probe, refit
 from soup_hub.training.safe_augmentations import Moved, layout, unsafe_moves
-from soup_hub.training.settings import Undecided
+from soup_hub.training.settings import Undecided, check_rates
 
 log = logging.getLogger("soup_hub")
 
-_PROBE_SAMPLES = 10_000
+_PROBE_SAMPLES, _DEPTH_SAMPLES, _STATISTICS_SAMPLES = 10_000, 2048, 256
+_FROZEN_ONE_IN = 3  # of a transformer's blocks
 _MOVED, _MOVED_A_CLASS = (192, 1024), (8, 48)  # samples, at least and at most
 _RATE_SAMPLES = 16
+
+
+def cuts_of(job: Job) -> list[Cut | None]:
+    """Those that its trial chooses from. The last is the job's own."""
+    is_open = {name: name in job.undecided for name in ("depth", "pooling")}
+    return offered_cuts(job.uncut, job.settings, **is_open) if any(is_open.values()) else [job.settings.cut]
 
 
 class SharedFeatures:
@@ -41,16 +53,16 @@ class SharedFeatures:
     """
 
     def __init__(self, whole: Job) -> None:
-        self._job = whole
+        self._job, self._cuts = whole, cuts_of(whole)
 
-    def of(self, ids: NDArray[np.uint64]) -> NDArray[np.float32]:
-        return self._all[self._job.train.ids.searchsorted(ids)]
+    def of(self, ids: NDArray[np.uint64], cuts: Sequence[Cut | None]) -> NDArray[np.float32]:
+        return self._all[self._job.train.ids.searchsorted(ids)[:, None], [self._cuts.index(cut) for cut in cuts]]
 
     @cached_property
     def _all(self) -> NDArray[np.float32]:
         config, scorer = self._job.config, Scorer(self._job.config)
         log.info("Extracting the features of %d samples.", len(self._job.train))
-        model = Features(scorer.folded(self._job.base.initial_state(config, 0)))
+        model = FeaturesAtCuts(scorer.folded(self._job.initial_state(0)), [*self._cuts[:-1], None])
         return scorer.run(model, EvalSet(self._job.train, config.preprocessing))
 
 
@@ -58,7 +70,7 @@ class Trials:
     """Each pass is made when it is first needed, and once. Every process must make the same calls."""
 
     def __init__(self, job: Job, shared: SharedFeatures | None = None) -> None:
-        self._job, self._settings, self._shared = job, job.settings, shared
+        self.job, self._shared = job, shared
         self._scorer, self._task = Scorer(job.config), task_of(job.config)
         self._train = EvalSet(job.train, job.config.preprocessing)
         self._validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
@@ -66,25 +78,68 @@ class Trials:
         self._names = tuple(sorted(job.config.label_names or ()))
         self._numbers = np.array([self._names.index(name) for name in job.config.label_names or ()], dtype=np.int64)
 
-    def decide(self, undecided: Collection[Undecided]) -> TrainSettings:
-        """The job's settings, with what they left open."""
-        settings = self._settings
+    @property
+    def _settings(self) -> TrainSettings:
+        return self.job.settings
+
+    def decided(self) -> Self:
+        """With a `job` whose settings leave nothing open."""
+        undecided = self.job.undecided
+        if len(cuts := cuts_of(self.job)) > 1:
+            self._cut(cuts)
+        if "freezing" in undecided:
+            self.job = self.job.with_settings(freeze_blocks=(depth_of(self.job.config) or 0) // _FROZEN_ONE_IN)
         if "head" in undecided:
             self._check_head()
         if {"flips", "warp"} & set(undecided):
-            augmentation = settings.augmentation.model_copy(update={"left_out": self._unsafe_moves(undecided)})
-            settings = settings.model_copy(update={"augmentation": augmentation})
+            augmentation = self._settings.augmentation.model_copy(update={"left_out": self._unsafe_moves(undecided)})
+            self.job = self.job.with_settings(augmentation=augmentation)
         if "lr" in undecided:
             rate = on_main(self._rate)
             log.info("Chose a peak rate of %g, from how far a step moves this model's features on this data.", rate)
-            settings = settings.model_copy(update={"lr": (rate,)})
-        return settings
+            self.job = self.job.with_settings(lr=(rate,))
+        self.job = replace(self.job, undecided=())
+        check_rates(self._settings)
+        return self
+
+    def _cut(self, cuts: Sequence[Cut | None]) -> None:
+        """Choose among `cuts`, and go on with that model and the features that it has just been tried on."""
+        assert self._validation is not None
+        whole, validation = depth_of(self.job.uncut), self._validation.cohort
+        train = self._features(self._train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision, cuts[:-1])
+        held_out = self._features(self._validation, np.arange(len(validation)), "no", cuts[:-1])
+        patients = units(len(validation), validation.groups)
+        place = on_main(lambda: choose_cut(self._task, cuts, train, held_out, patients, len(self._names)))
+        cut = cuts[place]
+        self.job = self.job.with_settings(cut=cut)
+        self._scorer, self._base = Scorer(self.job.config), self.job.own_part(self._base)
+        self._first_drawn, self._held_out = train.at(place), held_out.at(place)
+        log.info(
+            "Keeping %d of the model's %d blocks%s, by linear probes on this data. --depth changes it.",
+            *(cut.depth if cut else whole, whole, ", and the mean of the patches" * bool(cut and cut.mean_of_patches)),
+        )
 
     @cached_property
     def probed(self) -> State:
         """The base model with the probe for its head."""
-        config = self._job.config.model_copy(update={"label_names": self._names})
-        return permute_head({**self._base, **self._probe.head(config)}, config, self._job.config.label_names or ())
+        config = self.job.config.model_copy(update={"label_names": self._names})
+        return permute_head({**self._base, **self._probe.head(config)}, config, self.job.config.label_names or ())
+
+    def first_weights(self, seed: int) -> State:
+        """What the warm-up leaves from.
+
+        Training normalises by the data's own BatchNorm statistics, so a head that was fitted under others is lost.
+        """
+        if not self._settings.adapted_statistics:
+            return self.probed if self._settings.probe else self.job.initial_state(seed)
+        return self._adapted.probed
+
+    @cached_property
+    def _adapted(self) -> "Trials":
+        adapted, draw = Trials(self.job), np.random.default_rng(0).permutation(len(self._train))[:_STATISTICS_SAMPLES]
+        adapted._train, adapted._validation = self._train, self._validation  # so that nothing is decoded again
+        adapted._base = on_main(lambda: self._scorer.refreshed(self._base, self._train, draw))
+        return adapted
 
     @property
     def train_features(self) -> NDArray[np.float32]:
@@ -95,32 +150,30 @@ class Trials:
         """Of any of the run's snapshots, in float32. None for a run without validation."""
         if self._validation is None:
             return None
-        return (
-            self._through_head(state)
-            if self._settings.cached_features
-            else self._scorer.logits(state, self._validation)
-        )
+        if self._settings.cached_features or state is vars(self).get("probed"):
+            return self._through_head(state)
+        return self._scorer.logits(state, self._validation)
 
     @torch.no_grad()
     def _through_head(self, state: State) -> Logits:
         """The validation logits of weights whose backbone is the base model's."""
-        model = build(self._job.config)
+        model = build(self.job.config)
         model.load_state_dict(state)
         return Head(model)(torch.from_numpy(self._held_out.features)).numpy()
 
     @cached_property
     def _base(self) -> State:
-        return self._job.base.initial_state(self._job.config, 0)
+        return self.job.initial_state(0)
 
     @cached_property
     def _rows(self) -> NDArray[np.int64]:
         """Training rows in a seeded order that goes round the classes, so that any first few hold the rare ones."""
         order = np.random.default_rng(0).permutation(len(self._train))
-        strata = pd.Series(self._job.train.strata[order])
+        strata = pd.Series(self.job.train.strata[order])
         order = order[np.argsort(strata.groupby(strata).cumcount().to_numpy(), kind="stable")]
         if self._settings.cached_features or (self._settings.probe and not self._settings.balanced):
             return order  # a part of them would have other shares of the classes
-        return order[: _PROBE_SAMPLES if self._settings.probe else self._moved_samples]
+        return order[: _PROBE_SAMPLES if self._settings.probe or cuts_of(self.job)[1:] else self._moved_samples]
 
     @property
     def _moved_samples(self) -> int:
@@ -128,19 +181,35 @@ class Trials:
         return max(least, int(np.clip(most, *_MOVED)))
 
     @cached_property
+    def _first_drawn(self) -> Labelled:
+        return self._features(self._train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision).at(0)
+
+    @cached_property
     def _drawn(self) -> Labelled:
-        return self._features(self._train, self._rows, self._settings.mixed_precision)
+        if len(self._rows) <= _DEPTH_SAMPLES:
+            return self._first_drawn
+        parts = (
+            self._first_drawn,
+            self._features(self._train, self._rows[_DEPTH_SAMPLES:], self._settings.mixed_precision).at(0),
+        )
+        return Labelled(
+            np.concatenate([each.features for each in parts]), np.concatenate([each.labels for each in parts])
+        )
 
     @cached_property
     def _held_out(self) -> Labelled:
         assert self._validation is not None
-        return self._features(self._validation, np.arange(len(self._validation)), "no")
+        return self._features(self._validation, np.arange(len(self._validation)), "no").at(0)
 
-    def _features(self, inputs: EvalSet, rows: NDArray[np.int64], precision: str) -> Labelled:
+    def _features(
+        self, inputs: EvalSet, rows: NDArray[np.int64], precision: str, cuts: Sequence[Cut | None] = ()
+    ) -> Labelled:
+        """(N, cuts + 1, D): at these further cuts of the job's model, and of that model itself."""
         if self._shared and not isinstance(inputs, Moved):
-            features = self._shared.of(inputs.cohort.ids[rows])
+            features = self._shared.of(inputs.cohort.ids[rows], [*cuts, self._settings.cut])
         else:
-            features = self._scorer.run(Features(self._scorer.folded(self._base)), inputs, rows, precision=precision)
+            model = FeaturesAtCuts(self._scorer.folded(self._base), [*cuts, None])
+            features = self._scorer.run(model, inputs, rows, precision=precision)
         if not np.isfinite(features).all():
             raise SoupError(
                 "The base model's features are NaN or infinite on this data. Check its weights and the images' "
@@ -156,7 +225,7 @@ class Trials:
             validation = self._held_out
             return on_main(lambda: fit_probe(task, train, validation, outputs, balanced=balanced))
         # A fifth of the patients choose the penalty, and then join the others.
-        patients = group_hashes(self._job.train)[self._rows]
+        patients = group_hashes(self.job.train)[self._rows]
         aside = deal(patients, task.strata(train.labels), [], (4, 1), (2.0, 1.0), [0]) == 1
         most, fifth = (Labelled(train.features[rows], train.labels[rows]) for rows in (~aside, aside))
         return on_main(
@@ -172,24 +241,24 @@ class Trials:
             if np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002):
                 return
         # Warped images cannot be cached. Volumes have no warp, and asking for flips would vouch that they are safe.
-        uncached = ", and leave out --freeze-backbone" if self._job.train.volumes else " and --warp 1"
+        uncached = ", and leave out --freeze-backbone" if self.job.train.volumes else " and --warp 1"
         raise SoupError(
-            f"The outputs of {self._job.config.architecture} are not linear in its pooled features. "
+            f"The outputs of {self.job.config.architecture} are not linear in its pooled features. "
             f"Pass --no-probe{uncached if self._settings.cached_features else ''}."
         )
 
     def _unsafe_moves(self, undecided: Collection[Undecided]) -> tuple[Move, ...]:
-        size, settings = self._job.config.preprocessing.input_size, self._settings
+        size, settings = self.job.config.preprocessing.input_size, self._settings
         flips: list[Move] = ["left-right", "up-down", "diagonal"]
         flips = flips[: 1 if len(size) == 4 else 3 if size[1] == size[2] and "flips" in undecided else 2]
         warps: list[Move] = ["shift", "zoom"] if "warp" in undecided else []
         # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
         moves = warps if settings.augmentation.dihedral and "flips" not in undecided else flips + warps
-        rows, patients = self._rows[: self._moved_samples], group_hashes(self._job.train)
+        rows, patients = self._rows[: self._moved_samples], group_hashes(self.job.train)
 
-        def features(move: Move | None) -> NDArray[np.float32]:
-            inputs = Moved(self._train, move, settings) if move else self._train
-            pooled = self._features(inputs, rows, settings.mixed_precision) if move else self._drawn
+        def features(made: tuple[Move, ...]) -> NDArray[np.float32]:
+            inputs = Moved(self._train, made, settings) if made else self._train
+            pooled = self._features(inputs, rows, settings.mixed_precision).at(0) if made else self._drawn
             return np.hstack([pooled.features[: len(rows)], layout(inputs, rows)])
 
         unsafe = unsafe_moves(moves, features, self._task.strata(self._drawn.labels)[: len(rows)], patients[rows])
@@ -205,8 +274,9 @@ class Trials:
         return unsafe
 
     def _rate(self) -> float:
-        model = build(self._job.config)
+        model = build(self.job.config)
         model.load_state_dict(self._base)
+        freeze(model, self._settings.freeze_blocks)
         batch = self._train.samples(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
         try:
             return choose_rate(model.to(self._scorer.device), self._scorer.place(batch), self._settings)

@@ -66,7 +66,7 @@ def test_auto_chooses_for_each_even_where_the_soup_stays_averaged(refreshed, cli
         with files.editing(source / files.WEIGHTS) as state:
             state[key] += (fault + 0.02 * step / step.abs().max()) * state["bn1.running_var"].sqrt()
 
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", tau=1, unseen=True)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", tau=1, unseen=True, ensemble=True)
     assert soup.record.batchnorm == "average"
     choices = {Path(item.name).name: item.refreshed for item in soup.candidates}
     assert choices == {"good": False, "up": True, "down": True}
@@ -83,7 +83,7 @@ def test_checkpoints_with_useless_statistics_show_no_gain(options, refreshed, cl
     validation, test = (files.rows_of(clinic, run_a, split) for split in ("validation", "test"))
     snapshots = sorted(run_a.glob("cycle-*"))
     sources = [spoilt(snapshot, tmp_path / snapshot.name) for snapshot in snapshots]
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", unseen=True, **options)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", unseen=True, ensemble=True, **options)
     evaluation = soup.record.evaluation
     assert max(item.accuracy for item in soup.candidates) < 0.4 < 0.8 < evaluation.model.accuracy
     single = best([refreshed[snapshot] for snapshot in snapshots], clinic, validation)
@@ -112,7 +112,7 @@ def test_a_refresh_can_make_another_ingredient_the_best(options, refreshed, clin
 @pytest.mark.parametrize("batchnorm", ["auto", "average", "refresh"])
 def test_a_soup_of_one_gains_exactly_nothing(batchnorm, clinic, other_clinic, run_a, tmp_path):
     sources = [spoilt(run_a / name, tmp_path / name) for name in ("cycle-001", "cycle-003")]
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", top=1, tau=1, batchnorm=batchnorm, unseen=True)
+    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", top=1, tau=1, batchnorm=batchnorm, unseen=True, ensemble=True)
     assert [item.name for item in soup.record.chosen] == [soup.record.best_single]
     assert (soup.record.batchnorm == "refresh") == (soup.folder / STATISTICS).exists() == (batchnorm != "average")
     for evaluation in (soup.record.evaluation, soup_hub.evaluate(soup, other_clinic, ingredient=sources)):
@@ -123,13 +123,13 @@ def test_a_soup_of_one_gains_exactly_nothing(batchnorm, clinic, other_clinic, ru
     assert soup_hub.verify(soup, sources, dataset=clinic)
 
 
-def test_usually_only_the_members_and_each_runs_best_are_refreshed(clinic, run_a, run_b, tmp_path, passes, monkeypatch):
+def test_usually_only_the_soup_and_each_runs_best_are_refreshed(clinic, run_a, run_b, tmp_path, passes, monkeypatch):
     refreshes, refresh = [], Scorer.refreshed
     monkeypatch.setattr(Scorer, "refreshed", lambda *arguments: refreshes.append(1) or refresh(*arguments))
     record = soup_hub.brew([run_a, run_b], clinic, tmp_path / "soup", top=2).record
     runs = ([item for item in record.candidates if item.name.startswith(run)] for run in ("local-1", "local-2"))
     leaders = [max(run, key=lambda item: (item.accuracy, -item.loss)) for run in runs]  # the basin test's ends
-    assert len(refreshes) == 1 + len({item.name for item in (*leaders, *record.chosen)})
+    assert len(refreshes) == 1 + len(leaders)
 
 
 def test_on_other_data_the_compared_models_keep_their_statistics(
@@ -149,6 +149,16 @@ def test_without_their_statistics_there_is_no_comparison(brewed, other_clinic, r
     (soup / STATISTICS).unlink()
     with pytest.raises(SoupError, match=f"{STATISTICS}.*missing"):
         soup_hub.evaluate(soup, other_clinic, ingredient=[run_a, run_b])
+
+
+def test_the_ensemble_is_scored_only_when_asked_for(command, clinic, run_a, tmp_path):
+    plain, asked = (soup_hub.brew(run_a, clinic, tmp_path / str(on), top=3, ensemble=on) for on in (False, True))
+    ours, theirs = plain.record.evaluation, asked.record.evaluation
+    assert ours == theirs.model_copy(update={"ensemble": None, "versus_ensemble": None}) != theirs
+    printed = json.loads(command("evaluate", plain.folder, "--dataset", clinic, "--json").out)
+    assert printed["ensemble"] is printed["versus_ensemble"] is None
+    assert "Ensemble runs" not in (plain.folder / "README.md").read_text()
+    assert soup_hub.verify(plain, run_a, dataset=clinic).ok
 
 
 def test_json_keeps_every_key_of_0_1_0(command, brewed, clinic):

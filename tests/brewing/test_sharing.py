@@ -63,7 +63,7 @@ def test_a_pushed_runs_card_names_its_repo(hub, run_a):
 def test_public_repos_work_without_hashes(hub, brewed, clinic, run_a, run_b, tmp_path):
     for run, repo in ((run_a, "me/a"), (run_b, "me/b")):
         soup_hub.push(run, repo, public=True)
-    options = {"method": "uniform", "batchnorm": "refresh", "push_to_hub": "me/soup", "public": True}
+    options = {"method": "uniform", "batchnorm": "refresh", "ensemble": True, "push_to_hub": "me/soup", "public": True}
     record = soup_hub.brew(["me/a", "me/b"], clinic, tmp_path / "soup", **options).record
     assert not any("samples.safetensors" in hub.files(repo) for repo in ("me/a", "me/b", "me/soup"))
     assert (record.digest, record.evaluation) == (brewed.record.digest, brewed.record.evaluation)

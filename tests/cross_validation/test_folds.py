@@ -17,9 +17,9 @@ from soup_hub.cross_validation import final_model
 from soup_hub.cross_validation.out_of_fold import Pooled, suit_threshold
 from soup_hub.data import inputs
 from soup_hub.data.cohort import Cohort
+from soup_hub.models.blocks import FeaturesAtCuts
 from soup_hub.report import caveats
 from soup_hub.scoring.passes import Scorer
-from soup_hub.training.probe import Features
 from soup_hub.training.run_folder import RunFolder
 from tests.cross_validation.cohorts import NAMES, brief, predictions, write_cohort
 from tests.store.plots import leave_out_plots
@@ -35,7 +35,7 @@ def done(cohort, run_a, tmp_path_factory):
 
     def counted_run(scorer, model, *arguments, **options):
         outputs = run(scorer, model, *arguments, **options)
-        extracted.extend([len(outputs)] * isinstance(model, Features))
+        extracted.extend([len(outputs)] * isinstance(model, FeaturesAtCuts))
         return outputs
 
     def again(output, data=cohort, **options):
@@ -89,7 +89,8 @@ def test_the_pooled_figures_are_those_of_the_predictions(done):
 
 def test_images_are_decoded_and_features_extracted_once(done):
     assert set(done.decoded.values()) == {1}
-    assert done.extracted == [108]
+    shared, *adapted = done.extracted  # each run probes again under its own BatchNorm statistics
+    assert (shared, adapted) == (108, [66, 6] * 3 + [108])
 
 
 def test_the_final_model_has_learned_from_every_patient(done, cohort):
@@ -122,8 +123,8 @@ def test_only_new_patients_are_scored_when_the_data_grows(done, tmp_path):
 def test_verify_checks_the_weights_and_the_pooled_figures(done, copy, cohort):
     def failed():
         checks = soup_hub.verify(copy, dataset=cohort).checks
-        assert None not in [check.passed for check in checks]
-        return {check.name: check.detail for check in checks if not check.passed}
+        assert [check.name for check in checks if check.passed is None] == ["Compared models"]
+        return {check.name: check.detail for check in checks if check.passed is False}
 
     assert failed() == {}
     with files.editing(copy / "soup/soup.json") as record:
@@ -136,6 +137,30 @@ def test_verify_checks_the_weights_and_the_pooled_figures(done, copy, cohort):
     alone = shutil.move(copy / "soup", copy.parent / "alone")
     with pytest.raises(SoupError, match="Add the folder that holds its folds"):
         soup_hub.verify(alone)
+
+
+def test_only_the_weights_that_verify_needs_are_left(done, copy, cohort, tmp_path, monkeypatch):
+    left = {file.parent.relative_to(copy).as_posix() for file in copy.rglob("model.safetensors")}
+    assert left == {
+        "soup",
+        *(f"fold-{n}/soup" for n in range(3)),
+        *(each.name for each in done.result.soup.record.chosen),
+    }
+    assert not list(copy.rglob("*.pt"))
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "add", None)
+        assert done.again(copy, final="retrain").evaluation == done.result.evaluation
+    (copy / "fold-1/held-out.safetensors").write_bytes(b"damaged")
+    with pytest.raises(SoupError, match="delete that fold's folder"):
+        soup_hub.verify(copy, dataset=cohort)
+
+
+def test_kept_snapshots_stay_and_verify_scores_them(done, cohort, tmp_path):
+    kept = done.again(tmp_path, keep_snapshots=True, ensemble=True)
+    assert (kept.folds, done.result.evaluation.ensemble) == (done.result.folds, None)
+    assert done.again(tmp_path).evaluation.versus_ensemble
+    assert len(list(tmp_path.glob("*/cycle-*/model.safetensors"))) == 8
+    assert all(check.passed for check in soup_hub.verify(tmp_path, dataset=cohort).checks)
 
 
 def test_what_is_printed(done, capsys):

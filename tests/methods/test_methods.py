@@ -25,26 +25,33 @@ def test_ddwa_with_top_takes_that_many_from_the_ranking(top, members):
     assert list(blend.coefficients.items()) == [(index, 1 / len(members)) for index in members]
 
 
-def test_ddwa_shortlists_the_lowest_loss_the_most_accurate_and_the_largest_close_size():
-    # The soups of the first 2, 3, 4 and 5: losses 0.349, 0.598, 0.399 and 3.05; only the second gets both right.
+def test_ddwa_takes_the_largest_size_whose_loss_is_close_to_the_lowest():
+    # The soups of the first 2, 3, 4 and 5 have the losses 0.349, 0.598, 0.399 and 3.05.
     # Against the first, the third loses 0.095 on one sample and 0.005 on the other: 0.050, with a standard error 0.032.
     means = np.array([[9, -0.01], [9, -0.01], [0.2, 0.2], [2.3, -0.02], [-3, -3]])
-    assert shortlist_of(means) == [2, 3]
+    assert size_of(means) == 2
     # With 0.095 lost on one sample and 0.049 won on the other, it is within the standard error: 0.023 against 0.051.
     means[3] = [2.3, 0.09]
-    assert shortlist_of(means) == [2, 4]
+    assert size_of(means) == 4
 
 
-def shortlist_of(means):
+def size_of(means):
     margins = np.diff(means * np.arange(1, len(means) + 1)[:, None], axis=0, prepend=0)
-    return ddwa.shortlist(margin_logits(torch.tensor(margins)).numpy(), by_accuracy([1, 1]))
+    return ddwa.good_size(margin_logits(torch.tensor(margins)).numpy(), by_accuracy([1, 1]))
+
+
+def test_ddwa_can_skip_an_ingredient_that_ranks_high_for_its_diversity_alone():
+    # The second is alone right on the last two samples, which puts it on the first front, and is far off on two others.
+    pool = margin_pool([[2, 2, 2, 1, -0.5, -0.5], [-9, -9, 1, 1, 1, 1], [2, 2, -0.1, 4, -0.1, -0.1]])
+    assert [blend.members for blend in ddwa.propose(replace(pool, top=2))] in ([(0, 1)], [(1, 0)])
+    assert ddwa.propose(pool)[0].members == (0, 2)
 
 
 def test_ddwa_needs_only_the_stored_logits():
     pool = margin_pool(np.random.default_rng(0).normal(0.5, 1, (12, 30)))
     blends = ddwa.propose(replace(pool, read=None, run=None, gradient=None))
-    assert 1 <= len(blends) <= 3
-    assert all(len(blend.members) >= 2 for blend in blends)
+    assert 1 <= len(blends) <= 2
+    assert len(blends[-1].members) >= 2
 
 
 def test_greedy_keeps_what_does_not_lower_the_score():

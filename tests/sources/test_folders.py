@@ -44,7 +44,7 @@ def assert_verifies_without_flags(soup, source, tiles):
     assert soup.record.evaluation.model.accuracy > 0.8
     assert soup_hub.verify(soup, source, dataset=tiles)
     again = soup_hub.evaluate(soup, tiles, ingredient=source, split_seed=0)
-    assert again.ensemble.loss == pytest.approx(soup.record.evaluation.ensemble.loss, abs=1e-5)
+    assert again.best_single.loss == pytest.approx(soup.record.evaluation.best_single.loss, abs=1e-5)
 
 
 @pytest.mark.parametrize("args", [None, Namespace(model="test_resnet", crop_pct=None, mean=None, std=None)])

@@ -51,7 +51,7 @@ def test_an_unfinished_cross_validation_goes_on_with_its_own_preprocessing():
     then, config = pooled(), Path("folds/soup/config.json").read_text()
     for folder in ("soup", "all-patients", "fold-2"):
         shutil.rmtree(Path("folds", folder))
-    result = soup_hub.cross_validate("base", "data", "folds", **FOLDS)
+    result = soup_hub.cross_validate("base", "data", "folds", keep_snapshots=True, **FOLDS)
     for model in ("soup", "fold-2/cycle-002", "all-patients/cycle-002"):
         now = json.loads(Path("folds", model, "config.json").read_text())
         assert now["pretrained_cfg"] == json.loads(config)["pretrained_cfg"]

@@ -45,7 +45,7 @@ def stray_run(clinic):
 def brewed(clinic, run_a, run_b):
     """All five snapshots, with refreshed BatchNorm statistics."""
     with rendered_figures():
-        return soup_hub.brew([run_a, run_b], clinic, clinic.parent / "soup", method="uniform", batchnorm="refresh")
+        return soup_hub.brew([run_a, run_b], clinic, clinic.parent / "soup", method="uniform", batchnorm="refresh", ensemble=True)
 
 
 class Outcome(NamedTuple):
@@ -82,3 +82,22 @@ def passes(monkeypatch, tmp_path):
     monkeypatch.setenv("SOUP_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(Scorer, "run", counted)
     return sizes
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time that limits go by. It stands still unless a test makes it `wait`."""
+
+    class Clock:
+        now = 0.0
+
+        def monotonic(self):
+            return self.now
+
+        def wait(self, seconds):
+            self.now += seconds
+
+    clock = Clock()
+    for module in ("training.deadline", "training.loop", "training.snapshots", "cross_validation.fold_runs"):
+        monkeypatch.setattr(f"soup_hub.{module}.time", clock)
+    return clock

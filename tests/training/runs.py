@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import timm
+import torch
 from accelerate.tracking import GeneralTracker
 from safetensors.torch import load_file
+from timm.models._hub import save_for_hf
 
 from soup_hub.cli import main
 from tests.digits import quick_flags, quick_train
@@ -80,3 +82,13 @@ class Recorder(GeneralTracker):
 
     def series(self, key):
         return {step: values[key] for step, values in self.rows if key in values}
+
+
+def tiny_transformer(folder, name="test_vit", **arguments):
+    """Stands in for a published encoder of six blocks. They change little, so every depth is as good as the last."""
+    torch.manual_seed(0)
+    arguments = {"img_size": 32, "patch_size": 8, "depth": 6, **arguments}
+    model = timm.create_model(name, num_classes=0, **arguments)
+    config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 32, 32)}
+    save_for_hf(model, folder, model_args=arguments, data_config=config, safe_serialization=True)
+    return folder

@@ -37,7 +37,7 @@ def test_bfloat16_reaches_the_loop_and_snapshots_stay_float32(digits, finished, 
 
 def test_test_figures_are_float32_under_mixed_precision(clinic, run_a, tmp_path, use_precision):
     use_precision("bf16")
-    soup = soup_hub.brew(run_a, clinic, tmp_path / "soup", method="uniform", batchnorm="refresh")
+    soup = soup_hub.brew(run_a, clinic, tmp_path / "soup", method="uniform", batchnorm="refresh", ensemble=True)
     evaluation, rows = soup.record.evaluation, files.rows_of(clinic, soup.folder, "test")
     assert soup.record.settings.mixed_precision == "bf16"
     members = [files.timm_probabilities(model, clinic, rows) for model in as_compared(soup, tmp_path).values()]

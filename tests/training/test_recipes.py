@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.numpy import load_file
 from sklearn.linear_model import LogisticRegression
 from timm.models._hub import save_for_hf
@@ -23,6 +24,7 @@ from soup_hub.training.optimiser import parameter_groups, sensitivity
 from soup_hub.training.probe import Labelled, fit_probe
 from soup_hub.training.settings import resolve_settings
 from tests.digits import write_digits
+from tests.support import files
 from tests.training.runs import brief_train, digests, load, weights
 
 SHORT = {"image_size": 32, "cycles": 2, "cycle_epochs": 1}
@@ -61,7 +63,7 @@ def test_the_run_keeps_its_probe_and_no_trial_follows_the_seed(finished, other, 
     assert adapted.record.snapshots[0].score > 0.7
 
     again = soup_hub.train(finished, other, tmp_path, seed=5, warmup_epochs=0, **SHORT)
-    assert digests(again)["probe"] == digests(again)["start"] == digests(adapted)["probe"]
+    assert digests(again)["probe"] == digests(adapted)["probe"]
     ours, theirs = again.record.settings, adapted.record.settings
     assert (ours.lr, ours.augmentation) == (theirs.lr, theirs.augmentation)
 
@@ -189,13 +191,25 @@ def test_a_headless_folder_gets_a_probe(other, tmp_path):
     assert (settings.probe, settings.cached_features) == (True, True)
 
 
-def test_the_warm_up_ends_once_the_loss_has_levelled_off(finished, other, tmp_path):
-    options = {"lr": 1e-9, **UNMOVED}  # nothing is learned
-    ended, given = (
-        soup_hub.train(finished, other, tmp_path / str(epochs), warmup_epochs=epochs, **options) for epochs in (None, 4)
-    )
-    assert [snapshot.epoch for snapshot in ended.record.snapshots] == [0, 2, 3, 4]
+def test_the_start_has_a_head_for_the_statistics_that_training_uses(finished, other, tmp_path):
+    """Nothing is learned at this rate, so the warm-up only brings in the data's BatchNorm statistics."""
+    dark = tmp_path / "dark"
+    for file in other.glob("*/*.png"):
+        (dark / file.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(file).point(lambda value: 200 - value // 3).save(dark / file.parent.name / file.name)
+    run = soup_hub.train(finished, dark, tmp_path / "run", lr=1e-9, warmup_epochs=8, **UNMOVED)
+    probe, start = run.record.snapshots[:2]
+    assert start.score > max(0.7, probe.score - 0.15)
+
+
+def test_a_stored_warm_up_ends_once_the_loss_has_levelled_off(finished, other, tmp_path):
+    options = {"lr": 1e-9, "warmup_epochs": 4, **UNMOVED}  # nothing is learned
+    given = soup_hub.train(finished, other, tmp_path, **options)
     assert [snapshot.epoch for snapshot in given.record.snapshots] == [0, 4, 5, 6]
+    with files.editing(tmp_path / "run.json") as run:
+        run["settings"]["warmup_may_end"], run["snapshots"][1:] = True, []
+    ended = soup_hub.train(finished, other, tmp_path, **options)
+    assert [snapshot.epoch for snapshot in ended.record.snapshots] == [0, 2, 3, 4]
 
 
 def test_label_smoothing_draws_outputs_towards_zero_whatever_the_shares():

@@ -53,7 +53,8 @@ def test_a_pretrained_start_is_the_same_for_any_seed_and_label_order(digits, tmp
     run = brief_train(digits, tmp_path / "a", seed=1, **options)
     other = brief_train(as_dataset(digits, NAMES[::-1]), tmp_path / "b", seed=2, **options)
     first, second = weights(run, "start"), weights(other, "start")
-    assert changed(first, published) == HEAD
+    assert changed(weights(run, "probe"), published) == HEAD
+    assert {key for key in changed(first, published) if "running_" not in key} == HEAD
     assert changed(first, second) == HEAD
     assert all(torch.equal(first[key], second[key].flip(0)) for key in HEAD)
     assert run.record.base_model == "timm/test_resnet.r160_in1k"

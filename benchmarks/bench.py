@@ -54,7 +54,9 @@ def snapshots(data, work):
     """The run's folder and its snapshots' folders. It is trained once."""
     run = work / "run"
     if not (run / f"cycle-{SNAPSHOTS:03d}").exists():
-        soup_hub.train(MODEL, data, run, warmup_epochs=3, cycles=SNAPSHOTS, cycle_epochs=1, precision="bfloat16", **PLAIN)
+        soup_hub.train(
+            MODEL, data, run, warmup_epochs=3, cycles=SNAPSHOTS, cycle_epochs=1, precision="bfloat16", **PLAIN
+        )
     return run, sorted(run.glob("cycle-*"))
 
 

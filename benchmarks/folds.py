@@ -1,4 +1,4 @@
-"""Five folds and the final model, against six default runs with their brews: processor time, and the disk that is left."""
+"""Five folds and the final model, against six default runs with their brews: processor time and disk."""
 
 import argparse
 import tempfile
@@ -16,7 +16,9 @@ def main():
     model, size = BACKBONES[given.backbone]
     with tempfile.TemporaryDirectory() as scratch:
         table, run, soup, folds = (Path(scratch, name) for name in ("samples.csv", "run", "soup", "folds"))
-        cut(given.root, "Cheng", 100, tuning=True).query("split != 'test'").drop(columns="split").to_csv(table, index=False)
+        cut(given.root, "Cheng", 100, tuning=True).query("split != 'test'").drop(columns="split").to_csv(
+            table, index=False
+        )
         data = "--dataset", table, "--group-column", "unit"
         training = "--model", model, "--image-size", size, *data
         trained, _ = bench.command("train", *training, "--output", run)
@@ -24,7 +26,9 @@ def main():
         print(f"train: {trained:.0f} s, brew: {brewed:.0f} s", flush=True)
         seconds, _ = bench.command("cross-validate", *training, "--output", folds)
         left = sum(file.stat().st_size for file in folds.rglob("*")) / 1e6
-        print(f"cross-validate: {seconds:.0f} s, {seconds / 6 / (trained + brewed):.2f} of six runs; {left:.0f} MB left")
+        print(
+            f"cross-validate: {seconds:.0f} s, {seconds / 6 / (trained + brewed):.2f} of six runs; {left:.0f} MB left"
+        )
 
 
 if __name__ == "__main__":

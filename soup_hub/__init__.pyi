@@ -231,6 +231,7 @@ def cross_validate(
     output: str | PathLike[str] = "folds",
     *,
     recipe: str = "default",
+    effort: Literal["normal", "high"] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
     fit: Literal["squash", "pad", "crop"] | None = None,
     voxel_size: float | None = None,
@@ -309,6 +310,8 @@ def cross_validate(
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: The folder for the folds and the final model. The same command resumes it.
         recipe: Where unset options come from: default or paper.
+        effort: high goes on from a soup of three short legs, on larger images, in three to six times the time. Default:
+            normal.
         image_size: The input's side in pixels, or its height x width. For volumes, the longest side in voxels. Default:
             by the images and the model.
         fit: How an image meets the input's shape: stretched, with a border, or cut to its centre. Default: squash, or a
@@ -732,6 +735,7 @@ def train(
     output: str | PathLike[str] = "run",
     *,
     recipe: str = "default",
+    effort: Literal["normal", "high"] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
     fit: Literal["squash", "pad", "crop"] | None = None,
     voxel_size: float | None = None,
@@ -799,6 +803,8 @@ def train(
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: The run folder. The same command resumes the run that is there.
         recipe: Where unset options come from: default or paper.
+        effort: high goes on from a soup of three short legs, on larger images, in three to six times the time. Default:
+            normal.
         image_size: The input's side in pixels, or its height x width. For volumes, the longest side in voxels. Default:
             by the images and the model.
         fit: How an image meets the input's shape: stretched, with a border, or cut to its centre. Default: squash, or a

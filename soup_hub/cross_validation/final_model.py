@@ -94,8 +94,8 @@ def voted_snapshots(final: RunRecord, soups: Sequence[Ingredient], runs: Sequenc
 
 def _place(snapshot: Snapshot, run: RunRecord) -> tuple[int, int]:
     """The numbers of its leg and its cycle. The probe comes before the start."""
-    legs = [*dict.fromkeys(each.leg for each in run.snapshots if each.leg)]
-    return legs.index(snapshot.leg) if snapshot.leg else 0, -1 if snapshot.name == PROBE else snapshot.cycle
+    legs = [*dict.fromkeys(each.leg for each in run.snapshots if each.cycle)]
+    return legs.index(snapshot.leg) if snapshot.cycle else 0, -1 if snapshot.name == PROBE else snapshot.cycle
 
 
 def _voters(soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> list[tuple[SoupRecord, RunRecord]]:

@@ -6,6 +6,7 @@ DEFAULT_MODEL, DEFAULT_MODEL_SIDE = "vit_small_patch14_dinov2.lvd142m", 224  # i
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {
+        "effort": "normal",
         "image_size": None,  # by the images and the model
         "fit": "squash",
         "batch_size": 32,
@@ -27,6 +28,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "select_by": "balanced-accuracy",
     },
     "paper": {
+        "effort": "normal",
         "image_size": 224,
         "fit": "crop",
         "batch_size": 16,

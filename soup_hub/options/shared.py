@@ -53,6 +53,7 @@ ModelArguments = Mapping[str, Annotated[JsonValue, BeforeValidator(plain)]]
 Share = Annotated[float, Field(ge=0, le=1)]
 SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
 BatchNorm = Literal["auto", "average", "refresh"]
+Effort = Literal["normal", "high"]
 Rule = Literal["mean", "vote"]
 
 

@@ -12,6 +12,7 @@ from soup_hub.options.keywords import Help
 from soup_hub.options.recipes import DEFAULT_MODEL, RECIPES
 from soup_hub.options.shared import (
     Duration,
+    Effort,
     Fit,
     ImageSize,
     ModelArguments,
@@ -41,6 +42,12 @@ class FitOptions:
     """How a model is trained. A study's plan takes these too."""
 
     recipe: Annotated[str, Help("Where unset options come from: default or paper.")] = "default"
+    effort: Annotated[
+        Effort | None,
+        Help(
+            "high goes on from a soup of three short legs, on larger images, in three to six times the time.", "normal"
+        ),
+    ] = None
     image_size: Annotated[
         ImageSize | None,
         Help(

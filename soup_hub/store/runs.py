@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from soup_hub.options.data import Roles, SplitSpec
 from soup_hub.options.frozen import Record
-from soup_hub.options.shared import Fit, ImageSize, SelectBy
+from soup_hub.options.shared import Effort, Fit, ImageSize, SelectBy
 from soup_hub.store.results import SiteEffect
 from soup_hub.store.shown import Shown
 
@@ -100,6 +100,7 @@ class TrainSettings(Record):
     layer_decay: float = Field(default=1.0, gt=0, le=1)  # a layer's rate, over that of the layer after it
     clip_gradients: float = Field(default=0.0, ge=0)  # the gradient's largest norm; 0 for no limit
     warmup_may_end: bool = False  # before `warmup_epochs`, in stored runs; a start's `epoch` says when it did
+    effort: Effort = Field(default="normal", exclude_if=lambda effort: effort == "normal")
     cycles_may_end: bool = Field(default=False, exclude_if=not_)  # `cycles` is a limit, and is lowered when they do
     cut: Cut | None = Field(default=None, exclude_if=not_)  # None: the model as it was published
     freeze_blocks: NonNegativeInt = Field(default=0, exclude_if=not_)  # the first ones, with the stem

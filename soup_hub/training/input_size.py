@@ -28,6 +28,7 @@ _STRIDE = 32  # of a convolutional network
 _LEAST_SIDE = 112  # below this, a pretrained network's last feature map has next to no cells
 # A transformer that was trained at one size loses accuracy at a smaller one. DINOv2 was trained on small crops too.
 _LEAST_TRANSFORMER_SIDE, _USUAL_SIDE = 224, 256
+_FINER = 1.35  # under high effort; with the rounding up, that is about twice the pixels
 _NEARLY_SQUARE = 1.2  # up to this aspect, quarter turns are worth more than a true shape
 
 
@@ -121,7 +122,7 @@ def _image_size(base: Base, train: Cohort, settings: TrainSettings, kept: ModelC
     if settings.fit == "crop" or low <= 1 <= high or max(aspect, 1 / aspect) < _NEARLY_SQUARE:
         aspect = 1  # upright and lying images together are best served by a square too
     typical = min(np.quantile(found.min(axis=1), 0.5, method="lower"), base.largest_side)
-    size = default_size(base.config, int(typical), aspect)
+    size = default_size(base.config, int(typical), aspect, _FINER if settings.effort == "high" else 1)
     log.info(
         "Image size: %s, for training images of about %s; %s. --image-size changes it.",
         _text(size),
@@ -131,7 +132,7 @@ def _image_size(base: Base, train: Cohort, settings: TrainSettings, kept: ModelC
     return size
 
 
-def default_size(config: ModelConfig, typical: int, aspect: float = 1) -> tuple[int, ...]:
+def default_size(config: ModelConfig, typical: int, aspect: float = 1, zoom: float = 1) -> tuple[int, ...]:
     """For images whose short side is `typical`, and whose width is `aspect` times their height."""
     own, model = config.preprocessing.input_size[1:], outline(config)
     registered, side = get_pretrained_cfg(config.architecture), math.sqrt(math.prod(own))
@@ -145,7 +146,7 @@ def default_size(config: ModelConfig, typical: int, aspect: float = 1) -> tuple[
         least = max(_LEAST_SIDE, narrowest)
     else:  # its windows or its token mixing are made for one size
         return own
-    side = min(side, step * math.ceil(max(typical, least) / step))
+    side = min(side, step * math.ceil(zoom * max(typical, least) / step))
     if aspect == 1:
         return (round(side),) * 2 if own[0] == own[1] else (step * round(side / step),) * 2
     short = step * max(round(side / math.sqrt(max(aspect, 1 / aspect)) / step), math.ceil(narrowest / step))

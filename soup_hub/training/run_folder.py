@@ -3,7 +3,7 @@
 import io
 import logging
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from soup_hub.data.origins import Origin
 from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError
-from soup_hub.models.averaging import State
+from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.weights import read_safetensors, write_model
 from soup_hub.publishing.terms import Terms, store_license, terms_of
 from soup_hub.report.card_file import read_card, write_card
@@ -38,7 +38,7 @@ from soup_hub.store.files import (
 from soup_hub.store.output_folder import OutputFolder
 from soup_hub.store.runs import PROBE, RunRecord, Snapshot, TrainSettings
 from soup_hub.tasks.task import Logits
-from soup_hub.training.schedules import stages
+from soup_hub.training.schedules import SHORT_LEGS, stages
 
 log = logging.getLogger("soup_hub")
 
@@ -126,7 +126,9 @@ class RunFolder(OutputFolder):
                     "GPU or another machine. Restore the file, or start a new run with --model SNAPSHOT. "
                     "To brew without a snapshot, delete its folder."
                 )
-            if extras and (not listed or not listed.cycle or name in _latest(record).values()):
+            if extras and (
+                not listed or not listed.cycle or name in _may_be_left_from(record) or listed.leg in SHORT_LEGS
+            ):
                 buffer = io.BytesIO()  # torch.save hides a full disk behind an error of its own
                 torch.save(extras, buffer)
                 write_bytes(self.extras(name), buffer.getvalue())
@@ -155,6 +157,9 @@ class RunFolder(OutputFolder):
         lost = {name: fault for name, fault in faults.items() if fault and (finished or self.weights(name).exists())}
         for stage in reversed(planned):
             trains = stage.name in lost or stage.name not in faults
+            for name in stage.averaged if trains else ():
+                if fault := faults.get(name):
+                    lost.setdefault(name, lost.get(stage.name, fault))
             if not trains or stage.parent is None or stage.parent not in faults:
                 continue
             extras = None if stage.parent == PROBE else _extras_fault(self.extras(stage.parent))
@@ -170,13 +175,14 @@ class RunFolder(OutputFolder):
         extras = None if name == PROBE else torch.load(self.extras(name), map_location="cpu", weights_only=True)
         return read_safetensors(self.weights(name)), extras
 
+    def mean(self, names: Sequence[str]) -> State:
+        return fuse(Blend.uniform(range(len(names))), lambda index: read_safetensors(self.weights(names[index])))
+
     def prune(self, record: RunRecord) -> None:
-        """Optimiser state is twice the model's size, so only that from which a leg may go on is kept."""
-        latest, settings = _latest(record), record.settings
-        if len(latest.keys() - {""}) == len(settings.lr) * len(settings.seed):
-            latest.pop("", None)
+        """Optimiser state is twice the model's size, so only that from which training may go on is kept."""
+        needed = _may_be_left_from(record)
         for snapshot in record.snapshots:
-            if snapshot.name not in latest.values():
+            if snapshot.name not in needed:
                 self.extras(snapshot.name).unlink(missing_ok=True)
 
     def holds(self, record: RunRecord, names: Collection[str]) -> bool:
@@ -249,13 +255,17 @@ def is_finished(record: RunRecord) -> bool:
 
 
 def trained_cycles(record: RunRecord) -> int:
-    """Of its longest leg."""
-    return max((snapshot.cycle for snapshot in record.snapshots), default=0)
+    """Of its longest leg, the short ones aside."""
+    return max((snapshot.cycle for snapshot in record.snapshots if snapshot.leg not in SHORT_LEGS), default=0)
 
 
-def _latest(record: RunRecord) -> dict[str, str]:
-    """The name of each leg's last snapshot."""
-    return {snapshot.leg: snapshot.name for snapshot in record.snapshots}
+def _may_be_left_from(record: RunRecord) -> set[str | None]:
+    """The parents of the stages that it lacks, or would lack with one more cycle."""
+    listed, longer = (
+        {each.name for each in record.snapshots},
+        record.settings.model_copy(update={"cycles": record.settings.cycles + 1}),
+    )
+    return {stage.parent for stage in stages(longer) if stage.name not in listed}
 
 
 def _weights_fault(file: Path, digest: str) -> str | None:

@@ -35,7 +35,7 @@ from soup_hub.training.deadline import Deadline, OutOfTime
 from soup_hub.training.loop import Diverged
 from soup_hub.training.model_choice import choose_model
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
-from soup_hub.training.run_folder import RunFolder, trained_cycles
+from soup_hub.training.run_folder import RunFolder
 from soup_hub.training.settings import resolve_settings
 from soup_hub.training.snapshots import take_snapshots
 from soup_hub.training.trials import Trials
@@ -173,7 +173,7 @@ def carry_out(
                 if deadline.left < 0
                 else "The time limit ends training",
                 record.snapshots[-1].name,
-                "" if trained_cycles(record) else " No cycle was trained.",
+                "" if record.snapshots[-1].cycle else " No cycle was trained.",
             )
         on_main(partial(folder.prune, record))
     return Run(folder.path, record, destination.repo if destination else None)

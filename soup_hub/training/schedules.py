@@ -1,7 +1,7 @@
 """Learning rates by optimiser step, and the stages that a run is made of."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -10,6 +10,8 @@ from soup_hub.scoring.criterion import Criterion
 from soup_hub.store.runs import PROBE, TrainSettings
 from soup_hub.tasks.task import Logits
 
+# Under high effort these come first. The others go on from the mean of their snapshots, without each one's first.
+SHORT_LEGS, _SHORT_CYCLES = ("short1", "short2", "short3"), 3
 _LEVEL = 0.95
 _SOLVED, _PATIENCE, _GAIN = 0.02, 2, 0.01  # an error rate; cycles; a share of the loss
 
@@ -55,6 +57,7 @@ class Stage:
     lr: float
     seed: int
     epochs: range  # counted from the start of the warm-up
+    averaged: tuple[str, ...] = ()  # the snapshots whose mean it leaves from instead, with the parent's optimiser
 
     def rate(self, settings: TrainSettings, step: int, steps_per_epoch: int) -> float:
         """At this stage's `step`, counted from 1."""
@@ -69,22 +72,31 @@ class Stage:
 
 
 def stages(settings: TrainSettings) -> Iterator[Stage]:
-    """In the order of training. A shared warm-up uses the first rate and the first seed."""
+    """In the order of training. What the legs share uses the first rate and the first seed."""
     legs = list(product(settings.lr, settings.seed))
-    warmup = range(settings.warmup_epochs)
+    warmup, length = range(settings.warmup_epochs), settings.cycle_epochs
     base = PROBE if settings.probe and not settings.adapted_statistics else None
+    first, shared, averaged = settings.warmup_epochs, "start", list[str]()
+
+    def cycles(leg: str, parent: str, count: int, lr: float, seed: int) -> Iterator[Stage]:
+        for cycle in range(1, count + 1):
+            name, epochs = (
+                f"{leg}-" * bool(leg) + f"cycle-{cycle:03d}",
+                range(first + (cycle - 1) * length, first + cycle * length),
+            )
+            yield Stage(name, parent, leg, cycle, lr, seed, epochs)
+            parent = name
+
     if settings.probe:
         yield Stage(PROBE, None, "", 0, *legs[0], range(0))
     if not settings.independent:
         yield Stage("start", base, "", 0, *legs[0], warmup)
+    for leg in SHORT_LEGS if settings.effort == "high" else ():
+        yield from (short := list(cycles(leg, "start", _SHORT_CYCLES, *legs[0])))
+        first, shared, averaged = short[-1].epochs.stop, short[-1].name, averaged + [each.name for each in short[1:]]
     for lr, seed in legs:
-        leg = f"lr{lr!r}-seed{seed}" if len(legs) > 1 else ""
-        prefix = f"{leg}-" if leg else ""
-        parent = f"{prefix}start" if settings.independent else "start"
+        leg, parent = f"lr{lr!r}-seed{seed}" if len(legs) > 1 else "", shared
         if settings.independent:
-            yield Stage(parent, base, leg, 0, lr, seed, warmup)
-        for cycle in range(1, settings.cycles + 1):
-            first = settings.warmup_epochs + (cycle - 1) * settings.cycle_epochs
-            name = f"{prefix}cycle-{cycle:03d}"
-            yield Stage(name, parent, leg, cycle, lr, seed, range(first, first + settings.cycle_epochs))
-            parent = name
+            yield Stage(parent := f"{leg}-" * bool(leg) + "start", base, leg, 0, lr, seed, warmup)
+        for stage in cycles(leg, parent, settings.cycles, lr, seed):
+            yield replace(stage, averaged=tuple(averaged)) if stage.cycle == 1 else stage

@@ -93,6 +93,11 @@ def resolve_settings(
         settings = TrainSettings.model_validate({name: values.get(name) for name in TrainSettings.model_fields})
     if settings.probe and not _can_probe(options, base, cohort):
         raise SoupError("--probe needs pretrained weights, and a new head of one linear layer. Leave it out.")
+    if settings.effort == "high" and (options.independent or contrastive or not _has_learned(base)):
+        raise SoupError(
+            "--effort high fine-tunes pretrained weights, in legs that share a start. It does not go with "
+            "--independent, --no-pretrained or contrastive pretraining; more --cycles does."
+        )
     if "lr" not in undecided:
         check_rates(settings)
     return Resolved(settings, undecided)

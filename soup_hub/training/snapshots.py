@@ -12,14 +12,15 @@ from soup_hub.data.inputs import TrainSet
 from soup_hub.options.shared import SelectBy
 from soup_hub.processes import on_main
 from soup_hub.scoring.criterion import Criterion
-from soup_hub.store.runs import PROBE, RunRecord
+from soup_hub.store.runs import PROBE, RunRecord, TrainSettings
 from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Logits
 from soup_hub.training.deadline import Deadline
 from soup_hub.training.loop import Diverged, Progress, Trainer
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import CachedFeatures
 from soup_hub.training.run_folder import NewSnapshot, RunFolder
-from soup_hub.training.schedules import has_stopped_improving, stages
+from soup_hub.training.schedules import SHORT_LEGS, Stage, has_stopped_improving, stages
 from soup_hub.training.trials import Trials
 
 log = logging.getLogger("soup_hub")
@@ -56,9 +57,8 @@ def take_snapshots(
     epochs = {snapshot.name: snapshot.epoch for snapshot in record.snapshots}  # trained up to each, along its own leg
     trainer, current = None, None  # and the snapshot whose state it holds
     usable, saving = any(each.is_usable and each.name not in lost for each in record.snapshots), 0.0
-    first_leg = next(stage.leg for stage in planned if stage.cycle)
     for stage in [*again, *new]:
-        if stage.cycle > settings.cycles:
+        if stage not in planned:
             continue
         limit = deadline.sooner(saving) if usable else Deadline()
         limit.check()
@@ -66,10 +66,12 @@ def take_snapshots(
             state, progress, extras = trials.probed, Progress(), None
         else:
             trainer = trainer or new_trainer(accelerator, job, trials, workers)
-            earlier = [each for each in planned[: planned.index(stage)] if each.cycle <= settings.cycles]
+            earlier = planned[: planned.index(stage)]
             trainer.seek(sum(len(each.epochs) if each.cycle else epochs[each.name] for each in earlier))
             if stage.parent is None:
                 trainer.restore(trials.first_weights(stage.seed), None)
+            elif stage.averaged:
+                trainer.restore(folder.mean(stage.averaged), folder.read(stage.parent)[1])
             elif stage.parent != current:
                 trainer.restore(*folder.read(stage.parent))
             progress = trainer.run(stage, limit)
@@ -85,15 +87,7 @@ def take_snapshots(
             criterion = Criterion(task_of(config), job.validation.labels, settings.select_by)
             figures = criterion.figures(logits)
             _log_figures(stage.name, settings.select_by, **figures)
-            if (
-                settings.cycles_may_end
-                and stage in new
-                and stage.leg == first_leg
-                and 0 < stage.cycle < settings.cycles
-            ):
-                stored = on_main(folder.logits)
-                before = [stored[each.name] for each in earlier if each.cycle and each.name in stored]
-                last = on_main(partial(has_stopped_improving, [*before, logits], criterion))
+            last = stage in new and on_main(partial(_ends_legs, stage, logits, settings, folder, criterion))
             if trainer and stage.name != PROBE:
                 trainer.log({f"validation_{name}": value for name, value in figures.items()})
         elif progress.loss is not None:
@@ -105,7 +99,17 @@ def take_snapshots(
         usable, saving = usable or stage.name == PROBE or bool(epochs[stage.name]), time.monotonic() - began
         if last:
             log.info("More cycles no longer improve the soup, so training stops. --cycles asks for more.")
-            settings = settings.model_copy(update={"cycles": stage.cycle})
+            planned = list(stages(settings.model_copy(update={"cycles": stage.cycle})))
+
+
+def _ends_legs(stage: Stage, logits: Logits, settings: TrainSettings, folder: RunFolder, criterion: Criterion) -> bool:
+    """Whether no leg needs more cycles than this. The first one decides."""
+    cycles = [each for each in stages(settings) if each.cycle and each.leg not in SHORT_LEGS][: settings.cycles]
+    if not settings.cycles_may_end or stage not in cycles[:-1]:
+        return False
+    stored = folder.logits()
+    before = [stored[each.name] for each in cycles[: stage.cycle - 1] if each.name in stored]
+    return has_stopped_improving([*before, logits], criterion)
 
 
 def new_trainer(accelerator: Accelerator, job: Job, trials: Trials, workers: int | None) -> Trainer:

@@ -112,7 +112,9 @@ def test_a_refresh_can_make_another_ingredient_the_best(options, refreshed, clin
 @pytest.mark.parametrize("batchnorm", ["auto", "average", "refresh"])
 def test_a_soup_of_one_gains_exactly_nothing(batchnorm, clinic, other_clinic, run_a, tmp_path):
     sources = [spoilt(run_a / name, tmp_path / name) for name in ("cycle-001", "cycle-003")]
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", top=1, tau=1, batchnorm=batchnorm, unseen=True, ensemble=True)
+    soup = soup_hub.brew(
+        sources, clinic, tmp_path / "soup", top=1, tau=1, batchnorm=batchnorm, unseen=True, ensemble=True
+    )
     assert [item.name for item in soup.record.chosen] == [soup.record.best_single]
     assert (soup.record.batchnorm == "refresh") == (soup.folder / STATISTICS).exists() == (batchnorm != "average")
     for evaluation in (soup.record.evaluation, soup_hub.evaluate(soup, other_clinic, ingredient=sources)):

@@ -100,7 +100,9 @@ def test_foreign_folders_and_checkpoints_brew_unverified_and_verify(clinic, run_
 
     with pytest.raises(SoupError, match=r"nameless .*label names"):
         soup_hub.brew(sources, clinic, tmp_path / "soup", model=named, unseen=True)
-    soup = soup_hub.brew(sources, clinic, tmp_path / "soup", method="uniform", model=named, labels=labels, unseen=True, ensemble=True)
+    soup = soup_hub.brew(
+        sources, clinic, tmp_path / "soup", method="uniform", model=named, labels=labels, unseen=True, ensemble=True
+    )
     evaluation = soup.record.evaluation
     assert (len(soup.record.chosen), evaluation.status, soup.record.validation_status) == (3, *["unverified"] * 2)
     assert evaluation.model.accuracy > 0.8

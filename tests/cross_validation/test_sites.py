@@ -9,7 +9,7 @@ from huggingface_hub import snapshot_download
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.cross_validation.planning import make_plan
+from soup_hub.cross_validation.planning import make_plans
 from soup_hub.options.brewing import CrossValidateOptions
 from tests.cross_validation.cohorts import NAMES, brief, predictions, write_cohort
 from tests.digits import MODEL
@@ -71,7 +71,7 @@ def test_the_datas_own_test_split_is_in_no_fold(cohort, tmp_path):
     names = ["train"] * 60 + ["validation"] * 24 + ["test"] * 24
     rows = [row | {"split": name} for row, name in zip(files.table(cohort), names, strict=True)]
     data = files.write_split_data(tmp_path / "data", rows, cohort)
-    plan = make_plan(CrossValidateOptions(MODEL, data, "", folds=3, pretrained=False, image_size=32))
+    (plan,) = make_plans(CrossValidateOptions(MODEL, data, "", folds=3, pretrained=False, image_size=32))
     own = {row["file_name"] for row in rows[84:]}
     assert set(plan.test.cohort.names) == own
     held_out = [name for fold in plan.folds for name in fold.data.cohort.split("test").names]

@@ -45,7 +45,9 @@ def stray_run(clinic):
 def brewed(clinic, run_a, run_b):
     """All five snapshots, with refreshed BatchNorm statistics."""
     with rendered_figures():
-        return soup_hub.brew([run_a, run_b], clinic, clinic.parent / "soup", method="uniform", batchnorm="refresh", ensemble=True)
+        return soup_hub.brew(
+            [run_a, run_b], clinic, clinic.parent / "soup", method="uniform", batchnorm="refresh", ensemble=True
+        )
 
 
 class Outcome(NamedTuple):

@@ -1,7 +1,5 @@
 """A transformer keeps the blocks that its data needs, and trains the later ones."""
 
-import json
-
 import numpy as np
 import pytest
 import timm

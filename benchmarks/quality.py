@@ -188,7 +188,7 @@ def report(root, cases):
         for (backbone, recipe), found in cases.items()
         for (data, _), case in found.items()
     )
-    for name, how in (("balanced accuracy", "mean"), ("seconds", "mean"), ("seeds", "sum")):
+    for name, how in (("balanced accuracy", "mean"), ("seconds", "median"), ("seeds", "sum")):
         table = rows.pivot_table(name, ["backbone", "recipe"], "data", how)
         table["mean"] = table.drop(columns="Melanoma", errors="ignore").mean(axis=1, skipna=False)
         print(f"\n{name}\n{table.round(1).to_string()}")

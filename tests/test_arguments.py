@@ -42,9 +42,9 @@ SELDOM += [np.zeros((2, 2)), np.array(3), torch.zeros(2), pd.DataFrame({"a": [1]
 def required(function):
     """Values of the right kind, which name nothing that exists."""
     parameters = inspect.signature(function).parameters.values()
-    return {
-        each.name: "onnx" if each.name == "format" else "./absent" for each in parameters if each.default is each.empty
-    }
+    names = [each.name for each in parameters if each.default is each.empty]
+    names += ["model", "dataset"] * (function in (soup_hub.train, soup_hub.cross_validate))
+    return {name: "onnx" if name == "format" else "./absent" for name in names}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -19,7 +19,7 @@ url: str = soup_hub.push("soup", "me/soup")
 error: type = soup_hub.SoupError
 soup_hub.brew("run", "scans", selected_by="accuracy")  # call-arg
 soup_hub.brew("run", "scans", select_by="auc")  # arg-type
-soup_hub.train("resnet18", "scans")  # call-arg
+soup_hub.push("soup")  # call-arg
 count: int = soup_hub.push("soup", "me/soup")  # assignment
 soup_hub.brow  # attr-defined
 """

@@ -78,8 +78,8 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
     settings = by_fold.model_copy(update={"calibrate": options.calibrate})
 
     with folder.held():
-        on_main(lambda: folder.begin(plans, by_fold))
-        folds = FoldRuns(folder, plans, deadline, keep=options.keep_snapshots, retrains=options.final == "retrain")
+        keeps_snapshots = on_main(lambda: folder.begin(plans, by_fold, keep=options.keep_snapshots))
+        folds = FoldRuns(folder, plans, deadline, keep=keeps_snapshots, retrains=options.final == "retrain")
         held_out = list(folds.held_out(partial(brew_with, figures=False)))
         subgroups, extra = several(options.subgroup), several(options.metric)
         pooled = pool_folds(

@@ -22,7 +22,7 @@ from soup_hub.store.config import ModelConfig
 from soup_hub.store.files import FINAL_RUN, FOLD_RUN, SOUP_FOLDER
 from soup_hub.store.runs import MOVES, PROBE, ModelTrial, RunRecord, Snapshot, TrainSettings
 from soup_hub.store.soups import Final, SoupRecord
-from soup_hub.training.run_folder import trained_cycles
+from soup_hub.training.run_folder import is_finished, trained_cycles
 
 log = logging.getLogger("soup_hub")
 
@@ -30,6 +30,7 @@ log = logging.getLogger("soup_hub")
 class Recipe(NamedTuple):
     members: dict[Ingredient, float]  # with their coefficients, in the order of summing
     refresh: bool
+    cut_short: bool = False  # by a time limit
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class FinalModel:
     state: State
     refreshed: bool
     collapsed: tuple[Final, ...] = ()  # the ways that were tried before
+    cut_short: bool = False
 
 
 def agreed_settings(runs: Sequence[RunRecord]) -> TrainSettings:
@@ -86,7 +88,7 @@ def voted_snapshots(final: RunRecord, soups: Sequence[Ingredient], runs: Sequenc
         # A name may hold the fold's own rate, so snapshots go by their place. Of equal ones, the last is no start.
         places = {snapshot.digest: _place(snapshot, fold) for snapshot in fold.snapshots}
         for item in soup.chosen:
-            leg, cycle = (0, -1) if soup.probe_won else places[item.digest or ""]
+            leg, cycle = (0, -1) if soup.is_probe else places[item.digest or ""]
             nearest = min(offered, key=lambda each: np.abs(np.subtract(_place(each, final), (leg, cycle))).tolist())
             shares[nearest.name] += 1 / len(soup.chosen)
     return {name: share / len(voters) for name, share in shares.items() if share}
@@ -100,8 +102,8 @@ def _place(snapshot: Snapshot, run: RunRecord) -> tuple[int, int]:
 
 def _voters(soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> list[tuple[SoupRecord, RunRecord]]:
     records = [soup_record(soup) for soup in soups]
-    probe_won = 2 * sum(record.probe_won for record in records) > len(records)
-    return [(soup, fold) for soup, fold in zip(records, runs, strict=True) if soup.probe_won == probe_won]
+    by_probe = 2 * sum(record.is_probe for record in records) > len(records)
+    return [(soup, fold) for soup, fold in zip(records, runs, strict=True) if soup.is_probe == by_probe]
 
 
 def final_model(
@@ -121,17 +123,19 @@ def final_model(
     soups = [replace(soup, name=f"{FOLD_RUN.format(number)}/{SOUP_FOLDER}") for number, soup in enumerate(soups)]
     alike = len({(run.base_model, run.base_digest, run.architecture, run.settings.cut) for run in runs}) == 1
     if first == "average" and not alike:
-        raise SoupError("These folds chose different depths, so they cannot be averaged. Choose another --output.")
+        raise SoupError(
+            "These folds chose different depths, so they cannot be averaged. Use --final retrain, or a new --output."
+        )
     ways: list[Final] = [first, "average" if first == "retrain" else "retrain"]
     collapsed: list[Final] = []
     for way in ways if alike else ways[:1]:
-        members, refresh = retrain() if way == "retrain" else _averaged(soups, runs)
+        members, refresh, cut_short = retrain() if way == "retrain" else _averaged(soups, runs)
         evaluator = evaluator_of(next(iter(members)).config)
         model, criterion = _fused(way, members, refresh, evaluator), evaluator.criterion
         logits, held_out = evaluator.run(model.state), evaluator.task.logits(pooled.probabilities).astype(np.float32)
         excess, limit = rise(criterion, logits, held_out, held_out)
         if np.isfinite(logits).all() and excess <= max(tau or 0, limit):
-            return replace(model, collapsed=tuple(collapsed))
+            return replace(model, collapsed=tuple(collapsed), cut_short=cut_short)
         collapsed.append(way)
         log.warning(
             "--final %s collapsed: it scores %.1f%% on samples that it has learned, and the folds %.1f%% without them.",
@@ -143,7 +147,7 @@ def final_model(
 
 def _averaged(soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> Recipe:
     # Where no backbone has moved, the heads were fitted under the statistics that it has.
-    moved = not runs[0].settings.freeze_backbone and not all(soup_record(soup).probe_won for soup in soups)
+    moved = not runs[0].settings.freeze_backbone and not all(soup_record(soup).is_probe for soup in soups)
     return Recipe(dict.fromkeys(soups, 1 / len(soups)), moved)
 
 
@@ -155,7 +159,8 @@ def retrained(folder: Path, final: RunRecord, soups: Sequence[Ingredient], runs:
     }
     voters = _voters(soups, runs)
     trained = any(not member.name.endswith(f"/{PROBE}") for member in members)
-    return Recipe(members, trained and 2 * sum(soup.batchnorm == "refresh" for soup, _ in voters) >= len(voters))
+    refresh = trained and 2 * sum(soup.batchnorm == "refresh" for soup, _ in voters) >= len(voters)
+    return Recipe(members, refresh, cut_short=not is_finished(final))
 
 
 def _fused(way: Final, members: dict[Ingredient, float], refresh: bool, evaluator: Evaluator) -> FinalModel:

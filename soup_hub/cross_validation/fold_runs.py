@@ -15,7 +15,8 @@ from soup_hub.processes import on_main
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.loading import open_model
 from soup_hub.store.files import SOUP_FOLDER
-from soup_hub.store.runs import RunRecord
+from soup_hub.store.runs import RunRecord, ingredients_of
+from soup_hub.store.soups import SoupRecord
 from soup_hub.training.deadline import Deadline
 from soup_hub.training.run_folder import RunFolder, is_finished
 from soup_hub.training.running import train_prepared
@@ -31,7 +32,7 @@ class FoldRuns:
     def __init__(
         self, folder: FoldsFolder, plans: Sequence[Plan], deadline: Deadline, *, keep: bool, retrains: bool
     ) -> None:
-        """Unless it is to `keep` them, snapshots go once they are used. Those of an earlier command never do."""
+        """Unless it is to `keep` them, snapshots go once they are used."""
         self._folder, self._plans, self._deadline, self._keep = folder, plans, deadline, keep
         self._features = [SharedFeatures(plan.whole) for plan in plans]
         self._final_share, self._brewing_time = _FINAL_TRAINING * retrains, 0.0
@@ -71,8 +72,8 @@ class FoldRuns:
 
     def _soup(self, number: int, brew: Callable[[BrewOptions], object]) -> Ingredient:
         plan, folder = self._plans[0], RunFolder(self._folder.run(number))
-        record, brewed = on_main(folder.earlier), on_main(lambda: self._folder.brewed(number)) is not None
-        done, left = bool(record and brewed and is_finished(record)), len(plan.folds) - number
+        record, brewed = on_main(folder.earlier), on_main(lambda: self._folder.brewed(number))
+        done, left = bool(record and is_finished(record) and _is_of(brewed, record)), len(plan.folds) - number
         log.info("Fold %d (%d of %d)%s", number, number + 1, len(plan.folds), " was done before." if done else ":")
         self._trained_at = None
         if record is None or not done:
@@ -85,17 +86,20 @@ class FoldRuns:
             deadline = self._deadline.sooner((left + _FINAL_WRITING) * self._brewing_time).share(
                 left + self._final_share
             )
-            before, record = (
-                record,
-                train_prepared(offered, replace(plan.training, output=folder.path), deadline).record,
-            )
+            record = train_prepared(offered, replace(plan.training, output=folder.path), deadline).record
             self._trained_at = time.monotonic()
-            if not brewed or record != before:
+            if not _is_of(brewed, record):
                 cohort = plan.folds[number].data.cohort
                 brew(replace(plan.brewing, sources=folder.path, dataset=cohort, output=folder.path / SOUP_FOLDER))
         self.runs.append(record)
         self.soups.append(open_model(folder.path / SOUP_FOLDER))
         return self.soups[-1]
+
+
+def _is_of(soup: SoupRecord | None, run: RunRecord) -> bool:
+    """Whether it was brewed from the run as that is now. A time limit may have left one of fewer snapshots."""
+    offered = {each.digest for each in soup.candidates} if soup else set()
+    return soup is not None and all(each.digest in offered for each in ingredients_of(run.snapshots))
 
 
 def _model_of(run: RunRecord) -> int:

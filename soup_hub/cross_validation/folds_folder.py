@@ -86,11 +86,12 @@ class FoldsFolder(OutputFolder):
             check_terms(self.soup, destination, terms_of(run), kept, run.architecture, run.data.hub_id)
         return replace(kept, data_versions=versions)
 
-    def begin(self, plans: Sequence[Plan], brewing: BrewSettings) -> None:
-        """Start these `plans`, or go on with the same ones."""
+    def begin(self, plans: Sequence[Plan], brewing: BrewSettings, *, keep: bool) -> bool:
+        """Start these `plans`, or go on with the same ones. Returns whether to `keep` snapshots: once so, always so."""
         wanted = json.loads(json.dumps(_describe(*plans)))
         if self._has_snapshots():
             with self._reading() as index:
+                keep = not index.pop("discards_snapshots", False) or keep
                 self.check_same(_WORK, index, wanted, "Repeat its command to resume it, or choose another --output.")
         for soup in filter(None, map(self.brewed, range(len(plans[0].folds)))):
             free = {"mixed_precision", *["ensemble"] * soup.settings.ensemble}
@@ -99,7 +100,8 @@ class FoldsFolder(OutputFolder):
             self.check_same(_WORK, was, now, fix)
         for target in (self._index, self.soup.path, self.predictions):
             sweep(target)
-        write_bytes(self._index, json.dumps(wanted, indent=1).encode() + b"\n")
+        write_bytes(self._index, json.dumps(wanted | {"discards_snapshots": not keep}, indent=1).encode() + b"\n")
+        return keep
 
     def brewed(self, fold: int) -> SoupRecord | None:
         """The fold's soup, if it is finished and whole."""
@@ -165,6 +167,7 @@ class FoldsFolder(OutputFolder):
                     untrained=int((~np.isin(whole.train.ids, trained)).sum()),
                     test=test,
                     threshold_check=check,
+                    cut_short=final.cut_short,
                 ),
             )
 

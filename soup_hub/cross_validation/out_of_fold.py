@@ -31,7 +31,7 @@ from soup_hub.scoring.thresholds import pick_threshold
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import compared_candidates, find_ingredients
 from soup_hub.store.disk import write_bytes
-from soup_hub.store.files import HELD_OUT, NO_HASHES, SAMPLES
+from soup_hub.store.files import FINAL_RUN, HELD_OUT, NO_HASHES, SAMPLES
 from soup_hub.store.results import COMPARED_NAMES, OUT_OF_FOLD, Evaluation, Threshold
 from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
 from soup_hub.tasks import task_of
@@ -124,7 +124,7 @@ def _scores(soup: Ingredient, record: SoupRecord, cohort: Cohort, look_up: bool)
             return {**own, **stored}, True
         raise SoupError(
             f"The run of {soup.shown} has neither the snapshots that the soup is compared with nor their {HELD_OUT}. "
-            "Restore them, or delete that fold's folder and cross-validate again."
+            f"Restore them, or delete that fold's folder and {FINAL_RUN}, and cross-validate again."
         ) from error
     return dict([*own.items(), *stored_comparisons(soup, record, snapshots).probabilities(run).items()]), False
 
@@ -227,7 +227,7 @@ def _figures(fold: HeldOut, scores: Scores, select_by: SelectBy) -> Fold:
     scored = {name: finite(task.figure(metric_name(select_by), each, cohort.labels)) for name, each in scores.items()}
     return Fold(
         digest=fold.soup.digest,
-        ingredients=0 if fold.soup.probe_won else len(fold.soup.chosen),
+        ingredients=0 if fold.soup.is_probe else len(fold.soup.chosen),
         samples=len(cohort),
         groups=cohort.group_count,
         classes=len(np.unique(cohort.strata)),

@@ -79,7 +79,7 @@ def freeze(model: Any, blocks: int) -> list[nn.Module]:
     """Fix the stem and the first `blocks`. Returns the modules that are left without anything to train."""
     if not blocks:
         return []
-    # By the model's own order, since timm's layers leave out some tensors of the stem, such as register tokens.
+    # By the model's own order, since timm puts any tensor that its patterns miss in the last layer.
     trained = set(_layers(model)[blocks + 1])
     for _, parameter in takewhile(lambda named: named[0] not in trained, model.named_parameters()):
         parameter.requires_grad_(False)

@@ -29,7 +29,6 @@ from soup_hub.store.results import (
     SiteEffect,
     Threshold,
 )
-from soup_hub.store.runs import PROBE
 from soup_hub.store.soups import Folds, SoupRecord
 
 _MOST_NAMED = 10  # classes
@@ -327,17 +326,24 @@ def final_model(record: SoupRecord, made: Folds) -> Statement:
         text = f"These weights are the soup of one fold, {record.chosen[0].name}."
     elif made.final == "average":
         text = f"These weights are the average of the {size} folds' soups."
-    elif record.chosen[0].name.endswith(f"/{PROBE}"):
-        text = "These weights are the base model under a linear probe on all samples, as the probe won in most folds."
+    elif record.is_probe:
+        text = "These weights are the base model under a linear probe on all samples"
+        text += "." if made.cut_short else ", as the probe won in most folds."
     else:
         text = f"These weights come from one more run on all samples: {plural(size, 'snapshot')} that the folds chose"
         text += ", averaged." if size > 1 else "."
     if made.untrained:
         text += f" Their ingredients were not trained on {plural(made.untrained, 'sample')} of the folds."
-    if not made.collapsed:
-        return Statement("the final model", text, ("weights",))
-    alert = f"Not shipped, as it collapsed: {'; '.join(_WAYS.get(way, way) for way in made.collapsed)}."
-    return Statement("the final model", text, ("weights", "collapsed"), alert)
+    alerts = {}  # by the word that a card must keep
+    if made.collapsed:
+        alerts["collapsed"] = (
+            f"Not shipped, as it collapsed: {'; '.join(_WAYS.get(way, way) for way in made.collapsed)}."
+        )
+    if made.cut_short:
+        alerts["limit"] = (
+            "The time limit ended the final run early, so these weights may do worse than the figures say."
+        )
+    return Statement("the final model", text, ("weights", *alerts), " ".join(alerts.values()))
 
 
 def final_test(made: Folds) -> Statement | None:

@@ -135,7 +135,7 @@ def recipe_rows(record: SoupRecord) -> Table:
 
 
 def model_rows(record: RunRecord | SoupRecord) -> Table:
-    metric = record.settings.select_by
+    metric = record.model_trials[0].select_by
     return ["Model", f"Probe's {score_name(metric)}", "After a short training", "Chosen"], [
         [
             each.base_model or each.architecture,

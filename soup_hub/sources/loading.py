@@ -213,7 +213,9 @@ def _open_run(
     if not isinstance(run, RunRecord):
         raise SoupError(f"it holds both {RUN_INDEX} and {SOUP_INDEX}")
     present = [snapshot for snapshot in run.snapshots if place.has_snapshot(snapshot, run)]
-    picked = _pick(present, revision)
+    picked = _pick(present, revision, ingredients_of(run.snapshots))
+    if revision in (None, "best", "last") and not picked[0].cycle:
+        log.warning("%s has not trained a cycle, so its %s is taken.", shown, picked[0].name)
     logits = _stored_logits(place)
 
     def describe(snapshot: Snapshot) -> Ingredient:
@@ -236,12 +238,12 @@ def _open_run(
     )
 
 
-def _pick(snapshots: list[Snapshot], revision: str | None) -> list[Snapshot]:
+def _pick(snapshots: list[Snapshot], revision: str | None, ingredients: list[Snapshot]) -> list[Snapshot]:
     if revision not in (None, "best", "last"):
         if named := [snapshot for snapshot in snapshots if snapshot.name == revision]:
             return named
         raise SoupError(f"this run has no snapshot {revision!r}; it has {', '.join(s.name for s in snapshots)}")
-    cycles = ingredients_of(snapshots)
+    cycles = [snapshot for snapshot in snapshots if snapshot in ingredients]
     if not cycles:
         raise SoupError("this run has no snapshots yet")
     if revision == "best":
@@ -273,7 +275,7 @@ def open_split_from(options: DataOptions) -> Origin | None:
         )
     if VALIDATION not in origin.hashes.samples:
         raise SoupError(
-            f"{origin.shown} held no validation split out, so --split-from has none to keep. Name another run, such "
-            "as one fold of a cross-validation."
+            f"{origin.shown} held no validation split out, so --split-from has none to keep. Name another, such as "
+            "a cross-validation's fold-0/soup."
         )
     return origin

@@ -10,7 +10,7 @@ from soup_hub.options.shared import Source
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.loading import open_model, open_source
-from soup_hub.store.files import FINAL_RUN, FOLD_RUN, FOLDS_INDEX, SOUP_FOLDER
+from soup_hub.store.files import FINAL_RUN, FOLD_RUN, FOLDS_INDEX, SOUP_FOLDER, WEIGHTS
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 
 
@@ -52,12 +52,14 @@ def fold_sources(soup: Ingredient, record: Folds, sources: Sequence[Source]) -> 
             f"{soup.shown} was made by cross-validation, from models that stay local. Add the folder that holds its "
             "folds to the command."
         )
-    inside = [FINAL_RUN] * (record.final == "retrain")
-    inside += [f"{FOLD_RUN.format(number)}/{SOUP_FOLDER}" for number in range(len(record.folds))]
+    soups = [f"{FOLD_RUN.format(number)}/{SOUP_FOLDER}" for number in range(len(record.folds))]
     found: list[Source] = []
     for source in sources or [soup.fetch().parent.parent]:
-        holds_folds = isinstance(source, str | os.PathLike) and (Path(source) / FOLDS_INDEX).is_file()
-        found += [Path(source) / name for name in inside] if holds_folds else [source]
+        if isinstance(source, str | os.PathLike) and (Path(source) / FOLDS_INDEX).is_file():
+            final = sorted(Path(source, FINAL_RUN).glob(f"*/{WEIGHTS}")) * (record.final == "retrain")
+            found += [*(file.parent for file in final), *(Path(source) / name for name in soups)]
+        else:
+            found.append(source)
     return tuple(found)
 
 

@@ -146,13 +146,14 @@ def ingredients_of(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
 
 
 class ModelTrial(Record):
-    """One of several base models that were offered. The scores are the run's `select_by`, on validation."""
+    """One of several base models that were offered. The scores are on validation."""
 
     architecture: str
     base_model: RepoId | None  # None for a random or a local start
+    select_by: SelectBy
     probe: float | None
     trained: float | None  # after a short training; None if there was none, or it diverged
-    chosen: bool
+    chosen: bool = False
 
 
 LINK = r"https://[A-Za-z0-9_./%#?=&~+-]+"

@@ -8,7 +8,7 @@ from pydantic import Field
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import BatchNorm, SelectBy
 from soup_hub.store.results import ComparedName, Evaluation, Status, Threshold
-from soup_hub.store.runs import FORMAT_VERSION, BaseTerms, Commit, DataRecord, Digest, ModelTrial, RepoId
+from soup_hub.store.runs import FORMAT_VERSION, PROBE, BaseTerms, Commit, DataRecord, Digest, ModelTrial, RepoId
 from soup_hub.store.shown import Shown
 
 Final = Literal["retrain", "average", "fold"]  # one more run, the mean of the folds' soups, or one of those
@@ -111,6 +111,7 @@ class Folds(Record):
     untrained: int  # samples of the folds that none of its ingredients was trained on
     test: Evaluation | None  # of its own weights, on samples that were in no fold
     threshold_check: ThresholdCheck | None = None  # None without a threshold
+    cut_short: bool = Field(default=False, exclude_if=not_)  # a time limit ended the run behind these weights
 
 
 class SoupRecord(Shown, Record):
@@ -167,3 +168,8 @@ class SoupRecord(Shown, Record):
     @property
     def probe_won(self) -> bool:
         return self.probe is not None and self.probe.position is not None
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether it is a linear probe alone: the probe won, or its run had nothing else."""
+        return self.probe_won or all(item.name.endswith((f"/{PROBE}", f"@{PROBE}")) for item in self.chosen)

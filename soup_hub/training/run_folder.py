@@ -93,11 +93,13 @@ class RunFolder(OutputFolder):
         record, finished = wanted, False
         if earlier is not None and earlier.snapshots:
             self._check_same(earlier, wanted, config)
-            finished = len(earlier.snapshots) == len(names)
+            finished = is_finished(earlier) and len(earlier.snapshots) == len(names)
             earlier = self._relicense(earlier, terms_of(wanted), finished)
             kept = {name: getattr(earlier, name) for name in _HISTORY}
             record = earlier if finished else wanted.model_copy(update=kept)
-        else:
+        # Otherwise the next snapshot stores the record. None follows if --cycles names just those that a limit left.
+        is_new = not record.snapshots or (not finished and is_finished(record))
+        if is_new:
             write_bytes(self.path / RUN_INDEX, dump_record(record))
         for target in (RUN_INDEX, CARD, LOGITS, SAMPLES, GROUPS, *names):
             sweep(self.path / target)
@@ -105,7 +107,7 @@ class RunFolder(OutputFolder):
             sweep(self.extras(name))
         if not finished or not self._has_hashes():
             write_hashes(self.path, history.stored())
-        if not record.snapshots or not (self.path / CARD).exists():
+        if is_new or not (self.path / CARD).exists():
             write_card(self.path, run_card(record, config, read_card(self.path)))
         for snapshot in record.snapshots:
             if self.weights(snapshot.name).is_file() and self._config(snapshot.name) is None:
@@ -244,8 +246,7 @@ class RunFolder(OutputFolder):
         if stored := self.stored_config():
             for side, model in ((was, stored), (now, parse_config(dump_config(config)))):
                 side["model"] = model.model_dump(mode="json", exclude={"license"})
-        least = trained_cycles(earlier) if earlier.settings.cycles_may_end else earlier.settings.cycles
-        was["settings"]["cycles"] = max(least, wanted.settings.cycles)
+        was["settings"]["cycles"] = max(trained_cycles(earlier), wanted.settings.cycles)
         fix = "Repeat its command to resume it (more --cycles extends it), or choose another --output."
         self.check_same("run", was, now, fix)
 

@@ -80,15 +80,20 @@ def unsafe_moves(
     features: Callable[[tuple[Move, ...]], NDArray[np.float32]],
     labels: NDArray[np.int64],
     patients: NDArray[np.uint64],
+    in_class: NDArray[np.int64],
 ) -> tuple[Move, ...]:
-    """Of `moves`, in the order of `Move`. `features` gives those of the samples after some moves, or none."""
+    """Of `moves`, in the order of `Move`. `features` gives those of the samples after some moves, or none.
+
+    `in_class` is the number of patients that each sample's class has in all of the training data.
+    """
     labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
     table = pd.DataFrame({"label": labels, "patient": patients})
     folds = (table.groupby("patient", sort=False).first().groupby("label").cumcount() % _FOLDS).loc[patients].to_numpy()
     plain = on_main(lambda: _told_apart([unmoved], labels, folds))
     counts = table.groupby("label").patient.nunique().to_numpy()
     enough = 0.5 + np.minimum(_ERRORS * _error(0.5, counts), _MARGIN)
-    learnable = np.minimum.outer(counts, counts)[np.triu_indices(len(counts), 1)] >= _ENOUGH_PATIENTS
+    large = in_class[np.unique(labels, return_index=True)[1]] >= _ENOUGH_PATIENTS
+    learnable = np.outer(large, large)[np.triu_indices(len(counts), 1)]
 
     def doubts(made: tuple[Move, ...]) -> tuple[bool, bool]:
         """Whether the moves harm a pair, and whether one is not told apart after them."""

@@ -56,11 +56,11 @@ def take_snapshots(
 
     epochs = {snapshot.name: snapshot.epoch for snapshot in record.snapshots}  # trained up to each, along its own leg
     trainer, current = None, None  # and the snapshot whose state it holds
-    usable, saving = any(each.is_usable and each.name not in lost for each in record.snapshots), 0.0
+    usable, saving = any(each.is_usable for each in record.snapshots), 0.0
     for stage in [*again, *new]:
         if stage not in planned:
             continue
-        limit = deadline.sooner(saving) if usable else Deadline()
+        limit = deadline.sooner(saving) if usable and stage in new else Deadline()
         limit.check()
         if stage.name == PROBE:
             state, progress, extras = trials.probed, Progress(), None

@@ -102,6 +102,10 @@ class Trials:
         check_rates(self._settings)
         return self
 
+    def leave_device(self) -> None:
+        """Free the model's copies there, until they are needed again."""
+        self._scorer = Scorer(self.job.config)
+
     def _cut(self, cuts: Sequence[Cut | None]) -> None:
         """Choose among `cuts`, and go on with that model and the features that it has just been tried on."""
         assert self._validation is not None
@@ -261,7 +265,9 @@ class Trials:
             pooled = self._features(inputs, rows, settings.mixed_precision).at(0) if made else self._drawn
             return np.hstack([pooled.features[: len(rows)], layout(inputs, rows)])
 
-        unsafe = unsafe_moves(moves, features, self._task.strata(self._drawn.labels)[: len(rows)], patients[rows])
+        in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
+        labels = self._task.strata(self._drawn.labels)[: len(rows)]
+        unsafe = unsafe_moves(moves, features, labels, patients[rows], in_class[rows])
         if unsafe:
             advice = " If direction means nothing in these samples, pass --dihedral." * (
                 "flips" in undecided and unsafe[0] in flips

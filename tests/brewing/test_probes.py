@@ -119,7 +119,7 @@ def test_a_probe_that_its_run_does_not_list_is_left_out(ruined, run_a, clinic, t
     assert "not the probe that its run made" in caplog.text
 
 
-def test_a_run_with_only_its_probe_and_start_has_no_snapshots(ruined, clinic, tmp_path):
+def test_a_run_whose_cycles_were_deleted_has_no_snapshots(ruined, clinic, tmp_path):
     run = shutil.copytree(ruined, tmp_path / "run", ignore=shutil.ignore_patterns("cycle-*"))
     with pytest.raises(SoupError, match="no snapshots yet"):
         soup_hub.brew(run, clinic, tmp_path / "soup")

@@ -47,7 +47,7 @@ def test_a_folds_labels_have_no_say_in_its_temperature_or_threshold(cohort, monk
             [np.flatnonzero(numbers == fold) for fold in range(3)],
         )
         folds = [
-            HeldOut(soup, Scorable("test", data.take(rows), 0, 0, "clean", ""), rows, {"soup": scores[rows]})
+            HeldOut(soup, Scorable("test", data.take(rows), 0, 0, "clean", ""), rows, {"soup": scores[rows]}, False)
             for rows in by_fold
         ]
         result = pool_folds(folds, data, SimpleNamespace(calibrate=True, select_by="accuracy"), NAMES[1], 0.8)

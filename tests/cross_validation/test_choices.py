@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -9,6 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.cross_validation.final_model import agreed_settings
+from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.store.runs import Cut
 from soup_hub.training import trials
 from soup_hub.training.run_folder import RunFolder
@@ -63,18 +65,29 @@ def test_each_fold_chooses_its_model_without_its_held_out_patients(encoder, coho
         brief(cohort, tmp_path / "folds", blind, depth="full")
 
 
-def test_a_limit_is_shared_out_and_a_longer_one_extends_every_run(run_a, cohort, tmp_path, clock):
+def test_a_limit_is_shared_out_and_a_longer_one_extends_every_run(run_a, cohort, tmp_path, clock, monkeypatch):
     whole = brief(cohort, tmp_path / "whole", run_a, cycles=3)
     with register_optimizer_step_post_hook(lambda *_: clock.wait(60)):
         brief(cohort, tmp_path / "folds", run_a, cycles=3, time_limit="1s")
         assert {name for run in tmp_path.glob("folds/*/run.json") for name in digests(run.parent)} <= {"probe", "start"}
         assert soup_hub.verify(tmp_path / "folds", dataset=cohort).ok
+        card = (tmp_path / "folds/soup/README.md").read_text()
+        assert "The time limit ended the final run early" in card
+        assert "won in most folds" not in card
         shutil.rmtree(tmp_path / "folds")
         began = clock.now
         brief(cohort, tmp_path / "folds", run_a, cycles=3, time_limit="45m")
     assert clock.now - began <= 45 * 60
     assert all("cycle-001" in digests(run.parent) for run in tmp_path.glob("folds/*/run.json"))
     assert "cycle-003" not in digests(tmp_path / "folds/fold-0")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # which leaves a soup of fewer snapshots
+        patch.setattr(Evaluator, "run", Mock(side_effect=KeyboardInterrupt))
+        brief(cohort, tmp_path / "folds", run_a, cycles=3)
     extended = brief(cohort, tmp_path / "folds", run_a, cycles=3, time_limit="1h")
     assert extended.soup.record.digest == whole.soup.record.digest
     assert predictions(extended).equals(predictions(whole))
+
+
+def test_an_average_of_probes_keeps_the_statistics_that_they_were_fitted_under(run_a, cohort, tmp_path):
+    result = brief(cohort, tmp_path, run_a, final="average", batchnorm="auto", time_limit="0.01s")
+    assert (result.soup.record.batchnorm, {fold.ingredients for fold in result.folds}) == ("average", {0})

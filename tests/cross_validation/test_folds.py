@@ -159,6 +159,8 @@ def test_kept_snapshots_stay_and_verify_scores_them(done, cohort, tmp_path):
     kept = done.again(tmp_path, keep_snapshots=True, ensemble=True)
     assert (kept.folds, done.result.evaluation.ensemble) == (done.result.folds, None)
     assert done.again(tmp_path).evaluation.versus_ensemble
+    shutil.rmtree(tmp_path / "fold-0/soup")
+    done.again(tmp_path)
     assert len(list(tmp_path.glob("*/cycle-*/model.safetensors"))) == 8
     assert all(check.passed for check in soup_hub.verify(tmp_path, dataset=cohort).checks)
 

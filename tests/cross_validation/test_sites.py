@@ -51,7 +51,7 @@ def test_by_site_with_a_test_site_and_a_public_repo(cohort, hub, tmp_path):
     for private in (b"clinic-", b"patient-0", b"tile-", str(tmp_path).lower().encode()):
         assert not any(private in content.lower() for content in published.values())
     checks = soup_hub.verify("me/soup", result.folder, dataset=cohort).checks
-    assert [check for check in checks if not check.passed] == []
+    assert [(check.name, check.passed) for check in checks if not check.passed] == [("Compared models", None)]
     with pytest.raises(SoupError, match="has leaked"):
         soup_hub.evaluate("me/soup", cohort, split="train")
 
@@ -118,7 +118,7 @@ def test_a_site_that_predicts_the_label_is_told_everywhere_and_never_named(comma
     data = write_cohort(
         tmp_path / "data", labels, signal=0, site=lambda patient, _: f"Clinic-{labels[patient] == (patient > 3)}"
     )
-    result = brief(data, tmp_path / "folds", cycles=1, warmup_epochs=0, final="average")
+    result = brief(data, tmp_path / "folds", cycles=1, warmup_epochs=0, final="average", keep_snapshots=True)
     assert result.evaluation.site.alone == pytest.approx(16 / 18)
     fold = result.folder / "fold-0"
     for name, folder in {"run": fold, "soup": fold / "soup", "final": result.folder}.items():

@@ -101,7 +101,7 @@ def test_fine_tune_brew_and_reload(encoder, tmp_path, hub, capsys, monkeypatch):
     train = ["train", *flags, "--dataset", data, "--encoder", encoder.folder, "--test-sites=west"]
     train += ["--stratify=age", "--stratify=sex", "--stratify=site"]
     assert exit_code([*train, "--output", tmp_path / "probe", "--warmup-epochs=0", "--cycles=1"]) == 0
-    pretrained, start = weights(encoder, "cycle-002"), weights(tmp_path / "probe", "start")
+    pretrained, start = weights(encoder, "cycle-002"), weights(tmp_path / "probe", "probe")
     assert {key for key in start if not torch.equal(start[key], pretrained[key])} == {
         "classifier.weight",
         "classifier.bias",

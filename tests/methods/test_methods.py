@@ -41,9 +41,9 @@ def size_of(means):
 
 
 def test_ddwa_can_skip_an_ingredient_that_ranks_high_for_its_diversity_alone():
-    # The second is alone right on the last two samples, which puts it on the first front, and is far off on two others.
-    pool = margin_pool([[2, 2, 2, 1, -0.5, -0.5], [-9, -9, 1, 1, 1, 1], [2, 2, -0.1, 4, -0.1, -0.1]])
-    assert [blend.members for blend in ddwa.propose(replace(pool, top=2))] in ([(0, 1)], [(1, 0)])
+    # The second alone is right on the last sample, which puts it on the first front. It is far off on two others.
+    pool = margin_pool([[2, 2, 2, 1, 1, -0.5], [-9, -9, 1, 1, 1, 1], [2, 2, -0.1, 6, 6, -0.1]])
+    assert [blend.members for blend in ddwa.propose(replace(pool, top=2))] == [(0, 1)]
     assert ddwa.propose(pool)[0].members == (0, 2)
 
 

@@ -60,7 +60,7 @@ def test_groups_share_a_report(independent_run, other_architecture, study_digits
 
 def test_the_curve_has_the_soups_choice_of_statistics(independent_run, study_digits, tmp_path):
     leg = [spoilt(independent_run / name, tmp_path / name) for name in LEG]
-    soup = soup_hub.brew(leg, study_digits, tmp_path / "soup", method="uniform", tau=1, unseen=True)
+    soup = soup_hub.brew(leg, study_digits, tmp_path / "soup", method="uniform", tau=1, unseen=True, ensemble=True)
     soup_hub.evaluate(soup, study_digits, predictions=tmp_path / "p.csv")
     files = [study_digits / row["file"] for row in rows(tmp_path / "p.csv")]
     labels = np.array([int(file.parent.name) for file in files])

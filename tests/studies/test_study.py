@@ -48,9 +48,9 @@ def stages(monkeypatch):
     """The stages that get trained."""
     trained, original = [], Trainer.run
 
-    def counted(self, stage):
+    def counted(self, stage, deadline):
         trained.append(stage.name)
-        return original(self, stage)
+        return original(self, stage, deadline)
 
     monkeypatch.setattr(Trainer, "run", counted)
     return trained
@@ -134,10 +134,10 @@ def test_resuming_trains_only_what_is_missing(tmp_path, stages, monkeypatch, cap
     plan = SMALL + "soups: {rate_factors: [1], soup_sizes: 0, path_points: 0}"
     counted = Trainer.run
 
-    def interrupted(self, stage):
+    def interrupted(self, *stage):
         if len(stages) == 6:
             raise KeyboardInterrupt
-        return counted(self, stage)
+        return counted(self, *stage)
 
     assert run(tmp_path, plan, dry_run=True).work[1][0][-3:] == ["8", "6", "to do"]
     assert not (tmp_path / "out").exists()

@@ -10,7 +10,7 @@ from soup_hub.training.trials import Trials
 @pytest.mark.parametrize(("volumes", "flag"), [(False, "--warp 1"), (True, "--freeze-backbone")])
 def test_a_head_that_is_not_linear_names_the_flag_that_turns_off_cached_features(volumes, flag):
     trials = SimpleNamespace(
-        _job=SimpleNamespace(config=SimpleNamespace(architecture="odd"), train=SimpleNamespace(volumes=volumes)),
+        job=SimpleNamespace(config=SimpleNamespace(architecture="odd"), train=SimpleNamespace(volumes=volumes)),
         _settings=SimpleNamespace(probe=False, cached_features=True),
         _scorer=SimpleNamespace(logits=lambda *_: np.ones((4, 2))),
         _through_head=lambda _: np.zeros((4, 2)),

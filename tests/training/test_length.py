@@ -14,7 +14,7 @@ from soup_hub.scoring.criterion import Criterion
 from soup_hub.tasks.classification import CLASSIFICATION
 from soup_hub.training.schedules import has_stopped_improving
 from tests.digits import write_digits
-from tests.training.runs import brief_train, digests, exit_code
+from tests.training.runs import brief_train, digests, exit_code, index
 
 SHORT = {"image_size": 32, "cycle_epochs": 1, "warp": 0, "dihedral": False}
 
@@ -70,6 +70,8 @@ def test_a_limit_changes_only_the_number_of_cycles(finished, other, unlimited, t
     assert digests(run) == dict(list(digests(unlimited).items())[:4])
     assert slow_steps.now == 12 * 60  # a cycle that would not fit is not begun
     assert "The time limit ends training after cycle-002" in caplog.text
+    assert digests(soup_hub.train(finished, other, tmp_path, cycles=2, **SHORT)) == digests(run)
+    assert index(tmp_path)["settings"]["cycles"] == 2
     assert digests(soup_hub.train(finished, other, tmp_path, cycles=4, time_limit="1h", **SHORT)) == digests(unlimited)
 
 

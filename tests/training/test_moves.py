@@ -83,7 +83,7 @@ def test_one_pair_among_easy_classes_decides(lead, sign, least, most):
         features = np.random.default_rng(seed).normal(size=(240, 8)) + 6 * np.eye(8)[labels.clip(min=1)]
         features[:, 0] += lead * (labels == 0) - lead * (labels == 1)
         views = {(): features, ("left-right",): features * [sign, *[1] * 7]}
-        dropped += len(unsafe_moves(["left-right"], views.get, labels, np.arange(240)))
+        dropped += len(unsafe_moves(["left-right"], views.get, labels, np.arange(240), np.full(240, 48)))
     assert least <= dropped <= most
 
 
@@ -92,20 +92,23 @@ def test_knowing_the_patient_is_no_evidence():
     random = np.random.default_rng(0)
     features = random.normal(size=(40, 64))[patients] + 0.1 * random.normal(size=(400, 64))
     views = {(): features, ("left-right",): features}
-    assert unsafe_moves(["left-right"], views.get, patients % 2, np.arange(400)) == ()
-    assert unsafe_moves(["left-right"], views.get, patients % 2, patients) == ("left-right",)
+    assert unsafe_moves(["left-right"], views.get, patients % 2, np.arange(400), np.full(400, 200)) == ()
+    assert unsafe_moves(["left-right"], views.get, patients % 2, patients, np.full(400, 20)) == ("left-right",)
 
 
 @pytest.mark.parametrize(
     ("patients", "lead", "left_out"), [(6, 0, ()), (40, 0, ("left-right",)), (6, 4, ("left-right",))]
 )
 def test_a_class_of_few_patients_raises_doubt_only_if_the_flip_hides_it(patients, lead, left_out):
-    """Class 2 differs from class 1 by `lead` deviations in one feature, which the flip turns round."""
-    labels = np.repeat([0, 1, 2], [48, 48, patients])
+    """Class 2 differs from class 1 by `lead` deviations in one feature, which the flip turns round. Six are drawn."""
+    labels = np.repeat([0, 1, 2], [48, 48, 6])
     features = np.random.default_rng(1).normal(size=(len(labels), 8)) + 6 * np.eye(8)[labels.clip(max=1) + 1]
     features[:, 0] += lead * (labels == 2) - lead * (labels == 1)
     views = {(): features, ("left-right",): features * [-1, *[1] * 7]}
-    assert unsafe_moves(["left-right"], views.get, labels, np.arange(len(labels))) == left_out
+    assert (
+        unsafe_moves(["left-right"], views.get, labels, np.arange(102), np.array([48, 48, patients])[labels])
+        == left_out
+    )
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,7 @@ def _plan(options: CrossValidateOptions, training: TrainOptions, begun: Begun | 
     settings, undecided = resolve_settings(training, base, cohort, begun.settings if begun else None)
     if begun:
         given = {"lr": options.lr, "flips": options.dihedral, "depth": options.depth, "freezing": options.freeze_blocks}
+        given |= {"stain": options.stain_jitter}
         undecided = tuple(name for name in begun.undecided if given.get(name) is None)
     elif options.final == "average":  # the folds' soups have to be alike
         undecided = tuple(name for name in undecided if name not in ("depth", "pooling"))

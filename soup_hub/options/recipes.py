@@ -24,7 +24,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "randaugment_ops": 0,
         "randaugment_magnitude": 3,
         "dihedral": True,  # those that keep the label
-        "stain_jitter": 0.0,
+        "stain_jitter": 0.15,  # for images in colour, if it keeps the label
         "select_by": "balanced-accuracy",
     },
     "paper": {
@@ -63,4 +63,4 @@ PROBED_AND_FROZEN: dict[str, Any] = {
     "warmup_epochs": 0,
     "cycles": 1,
 }  # the probe has done the work
-UNAUGMENTED: dict[str, Any] = {"warp": 0.0, "randaugment_ops": 0, "dihedral": False}
+UNAUGMENTED: dict[str, Any] = {"warp": 0.0, "randaugment_ops": 0, "dihedral": False, "stain_jitter": 0.0}

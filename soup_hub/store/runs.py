@@ -19,13 +19,14 @@ Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 RepoId = Annotated[str, Field(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
 Flip = Literal["left-right", "up-down", "diagonal"]  # the last makes quarter turns out of the others
-Move = Literal[Flip, "shift", "zoom"]  # what could change a label
+Move = Literal[Flip, "shift", "zoom", "stain"]  # what could change a label
 MOVES: dict[Move, str] = {
     "left-right": "left-right flips",
     "up-down": "up-down flips",
     "diagonal": "quarter turns",
     "shift": "shifts and tilts",
     "zoom": "zooms",
+    "stain": "changes of colour",
 }
 PROBE = "probe"  # the snapshot that is the base model under a linear probe
 
@@ -41,7 +42,7 @@ class Augmentation(Record):
     magnitude: int = Field(default=9, ge=0, le=10)  # RandAugment's M
     dihedral: bool = False  # flips and right-angle rotations
     mirror: bool = False  # the one flip of volumes, from left to right
-    left_out: tuple[Move, ...] = ()  # of the flips and the warp, since they may change the label
+    left_out: tuple[Move, ...] = ()  # of the flips, the warp and the stain jitter, since they may change the label
     stain_jitter: float = Field(default=0.0, ge=0, le=1)
     warp: float = Field(default=0.0, ge=0, le=1)  # tilts, zooms and shifts
 

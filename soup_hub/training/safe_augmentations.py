@@ -1,4 +1,4 @@
-"""Which flips and warps keep the label: those after which a probe still tells every pair of classes apart.
+"""Which flips, warps and changes of colour keep the label: a probe must still tell every pair of classes apart.
 
 A probe that cannot tell two classes apart at all shows nothing, since a side or a place may be just what it misses.
 That doubt needs enough patients in both classes: from a handful, training cannot learn so fine a cue either.
@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional
 
-from soup_hub.data.images.augmenting import ImageAugmenter
+from soup_hub.data.images.augmenting import ImageAugmenter, jitter_stains
 from soup_hub.data.inputs import EvalSet, as_image
 from soup_hub.processes import on_main
 from soup_hub.store.runs import Augmentation, Move, TrainSettings
@@ -27,6 +27,7 @@ _PENALTY = 0.5  # for each standardised feature
 _ERRORS, _MARGIN = 2.5, 0.15
 _HARM = 0.05  # a move harms a pair if it costs this much, and `_ERRORS` standard errors
 _ENOUGH_PATIENTS = 15  # of a class
+_GREY, _COLOURED = 8, 0.1  # levels between a pixel's channels; a share of an image's pixels
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 _FLIPS: dict[Move, Callable[[torch.Tensor], torch.Tensor]] = {
     "left-right": lambda samples: samples.flip(2),
@@ -48,15 +49,25 @@ class Moved(EvalSet):
             if move in self._moves:
                 flipped = torch.from_numpy((np.asarray(rows) >> bit) % 2 == 1) | (len(self._moves) == 1)
                 samples[flipped] = flip(samples[flipped])
-        if not {"shift", "zoom"} & set(self._moves):
+        warps, stains = bool({"shift", "zoom"} & set(self._moves)), "stain" in self._moves
+        if not warps and not stains:
             return samples
-        warp = Augmentation(
-            warp=self._settings.augmentation.warp, left_out=() if "shift" in self._moves else ("shift",)
-        )
+        trained = self._settings.augmentation
+        warp = Augmentation(warp=trained.warp, left_out=() if "shift" in self._moves else ("shift",))
         warped = ImageAugmenter(self.preprocessing, warp, crops=self._settings.fit == "crop").warped
+
+        def moved(sample: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+            sample = np.atleast_3d(np.asarray(warped(as_image(sample), rng))) if warps else sample
+            return jitter_stains(sample, trained.stain_jitter, rng) if stains else sample
+
         pairs = zip(samples.numpy(), np.asarray(rows).tolist(), strict=True)
-        images = [warped(as_image(sample), np.random.default_rng(row)) for sample, row in pairs]
-        return torch.from_numpy(np.stack([np.atleast_3d(np.asarray(image)) for image in images]))
+        return torch.from_numpy(np.stack([moved(sample, np.random.default_rng(row)) for sample, row in pairs]))
+
+
+def is_in_colour(samples: torch.Tensor) -> bool:
+    """Whether most of these (N, H, W, C) images are. A JPEG's noise or a coloured mark does not make a scan so."""
+    spread = (samples.amax(dim=3) - samples.amin(dim=3)).flatten(1)
+    return bool(((spread > _GREY).float().mean(dim=1) > _COLOURED).float().mean() > 0.5)
 
 
 def layout(inputs: EvalSet, rows: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -107,8 +118,8 @@ def unsafe_moves(
         if move in ("diagonal", "shift") and {"left-right", "up-down"} & set(found):
             return True
         harms, hides = doubts((move,))
-        # A zoom changes no side or angle. Doubt about a pair that the probe never sees is for the flips to raise.
-        return harms or (hides and move != "zoom" and (move != "shift" or bool((plain >= enough).all())))
+        # A zoom or a stain changes no side. Doubt about a pair that the probe never sees is for the flips to raise.
+        return harms or (hides and move not in ("zoom", "stain") and (move != "shift" or bool((plain >= enough).all())))
 
     if len(moves) > 2 and not any(doubts(tuple(moves))):  # one pass clears them all
         return ()

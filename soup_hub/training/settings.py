@@ -23,7 +23,7 @@ from soup_hub.training.optimiser import decay_for_depth
 
 log = logging.getLogger("soup_hub")
 
-Undecided = Literal["depth", "pooling", "freezing", "head", "flips", "warp", "lr"]
+Undecided = Literal["depth", "pooling", "freezing", "head", "flips", "warp", "stain", "lr"]
 # The values that make up `Augmentation`, and its names for them. All but `mirror` are options.
 _AUGMENTATION = {
     "randaugment_ops": "operations",
@@ -76,12 +76,13 @@ def resolve_settings(
         values, undecided = _from_recipe(options, ({"fit": stored.fit} if stored else {}) | given, base, cohort)
     if options.depth is not None:
         values["cut"] = _given_cut(options.depth, base, cohort, stored.cut if stored else None)
-    left_out = stored.augmentation.left_out if stored else ()
+    asked = {*(get_args(Flip) if options.dihedral else ()), *["stain"] * bool(options.stain_jitter)}
+    left_out = [move for move in (stored.augmentation.left_out if stored else ()) if move not in asked]
     values |= {
         "lr": several(values["lr"]),
         "seed": several(options.seed),
         "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
-        | {"left_out": [move for move in left_out if not (options.dihedral and move in get_args(Flip))]},
+        | {"left_out": left_out},
         "pretrained": base.pretrained,
         "cycles_may_end": values["cycles_may_end"] and options.cycles is None,
         "age_column": options.age_column if contrastive else None,
@@ -130,6 +131,7 @@ def _from_recipe(
         defaults |= recipes.VOLUMES_FROM_SCRATCH if cohort.volumes and not learned else {}
         defaults |= recipes.FROZEN if options.freeze_backbone else {}
         defaults |= recipes.PROBED_AND_FROZEN if options.freeze_backbone and (defaults | given)["probe"] else {}
+        defaults |= {} if classifies and not cohort.volumes else {"stain_jitter": 0.0}
         defaults |= recipes.UNAUGMENTED if cached else {}
     if options.randaugment_magnitude is not None:  # or it would have no effect
         defaults["randaugment_ops"] = max(1, defaults["randaugment_ops"])
@@ -161,6 +163,7 @@ def _from_recipe(
         "head": values["probe"] or cached,
         "flips": adapts and classifies and values["dihedral"] and options.dihedral is None,
         "warp": adapts and classifies and values["warp"] > 0 and not cohort.volumes,
+        "stain": values["stain_jitter"] > 0 and options.stain_jitter is None,
         "lr": values["lr"] is None,
     }
     values["lr"] = values["lr"] or recipes.FROM_SCRATCH["lr"]

@@ -29,7 +29,7 @@ from soup_hub.training.depth import choose_cut, offered_cuts
 from soup_hub.training.optimiser import choose_rate
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import Head, Labelled, Probe, fit_probe, refit
-from soup_hub.training.safe_augmentations import Moved, layout, unsafe_moves
+from soup_hub.training.safe_augmentations import Moved, is_in_colour, layout, unsafe_moves
 from soup_hub.training.settings import Undecided, check_rates
 
 log = logging.getLogger("soup_hub")
@@ -37,7 +37,8 @@ log = logging.getLogger("soup_hub")
 _PROBE_SAMPLES, _DEPTH_SAMPLES, _STATISTICS_SAMPLES = 10_000, 2048, 256
 _FROZEN_ONE_IN = 3  # of a transformer's blocks
 _MOVED, _MOVED_A_CLASS = (192, 1024), (8, 48)  # samples, at least and at most
-_RATE_SAMPLES = 16
+_STAIN: list[Move] = ["stain"]
+_RATE_SAMPLES, _COLOUR_SAMPLES = 16, 64
 
 
 def cuts_of(job: Job) -> list[Cut | None]:
@@ -91,9 +92,11 @@ class Trials:
             self.job = self.job.with_settings(freeze_blocks=(depth_of(self.job.config) or 0) // _FROZEN_ONE_IN)
         if "head" in undecided:
             self._check_head()
-        if {"flips", "warp"} & set(undecided):
-            augmentation = self._settings.augmentation.model_copy(update={"left_out": self._unsafe_moves(undecided)})
-            self.job = self.job.with_settings(augmentation=augmentation)
+        if "stain" in undecided and not is_in_colour(self._train.samples(self._rows[:_COLOUR_SAMPLES])):
+            self._augment(stain_jitter=0.0)
+            undecided = tuple(name for name in undecided if name != "stain")
+        if {"flips", "warp", "stain"} & set(undecided):
+            self._augment(left_out=self._unsafe_moves(undecided))
         if "lr" in undecided:
             rate = on_main(self._rate)
             log.info("Chose a peak rate of %g, from how far a step moves this model's features on this data.", rate)
@@ -101,6 +104,9 @@ class Trials:
         self.job = replace(self.job, undecided=())
         check_rates(self._settings)
         return self
+
+    def _augment(self, **changes: object) -> None:
+        self.job = self.job.with_settings(augmentation=self._settings.augmentation.model_copy(update=changes))
 
     def leave_device(self) -> None:
         """Free the model's copies there, until they are needed again."""
@@ -258,6 +264,7 @@ class Trials:
         warps: list[Move] = ["shift", "zoom"] if "warp" in undecided else []
         # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
         moves = warps if settings.augmentation.dihedral and "flips" not in undecided else flips + warps
+        moves = [*(moves if {"flips", "warp"} & set(undecided) else ()), *_STAIN * ("stain" in undecided)]
         rows, patients = self._rows[: self._moved_samples], group_hashes(self.job.train)
 
         def features(made: tuple[Move, ...]) -> NDArray[np.float32]:

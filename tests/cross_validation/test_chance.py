@@ -39,7 +39,7 @@ def test_a_folds_labels_have_no_say_in_its_temperature_or_threshold(cohort, monk
     chance = 1 / (1 + np.exp(-4 * ((whole.labels == 1) * 2 - 1 + random.normal(0, 1.5, len(whole)))))  # overconfident
     scores, figures_on, given = np.column_stack([1 - chance, chance]), out_of_fold.figures_on, {}
     monkeypatch.setattr(out_of_fold, "figures_on", lambda *a, **k: given.update(k) or figures_on(*a, **k))
-    soup = SimpleNamespace(prevalence=SimpleNamespace(assumed="equal"), digest="0" * 64, probe_won=True)
+    soup = SimpleNamespace(prevalence=SimpleNamespace(assumed="equal"), digest="0" * 64, is_probe=True)
 
     def pooled(labels):
         data, by_fold = (

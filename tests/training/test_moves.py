@@ -44,6 +44,23 @@ def test_only_moves_that_keep_the_label_are_used(finished, tmp_path, dark, optio
     assert run.record.settings.augmentation.left_out == left_out
 
 
+@pytest.mark.parametrize(
+    ("cue", "options", "strength", "left_out"),
+    [("tint", {}, 0.15, ("stain",)), ("tint", {"stain_jitter": 0.15}, 0.15, ()), ("spot", {}, 0.15, ()), ("grey", {}, 0, ())],
+)
+def test_colours_are_changed_only_where_there_are_some_and_they_are_not_the_label(finished, tmp_path, cue, options, strength, left_out):
+    random = np.random.default_rng(0)
+    for number in range(160):
+        pixels = random.normal(150, 4, (32, 32, 1)) + np.multiply((20, -20, 10), cue != "grey")
+        if number % 2:
+            pixels[np.s_[:] if cue == "tint" else np.s_[8:24, 8:24]] += (6, -6, 0) if cue == "tint" else -100
+        (folder := tmp_path / "data" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(pixels)).save(folder / f"{number}.png")
+    run = soup_hub.train(finished, tmp_path / "data", tmp_path / "run", dihedral=False, warp=0, **SHORT, **options)
+    augmentation = run.record.settings.augmentation
+    assert (augmentation.stain_jitter, augmentation.left_out) == (strength, left_out)
+
+
 def test_a_side_that_shows_only_in_colour_is_found_beside_a_weak_other_cue(finished, tmp_path):
     random = np.random.default_rng(0)
     for number in range(160):

@@ -68,7 +68,7 @@ class ImageAugmenter:
             image = self.warped(image, rng)
         if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
             image = image.transpose(turn)
-        if self._settings.stain_jitter and image.mode == "RGB":
+        if self._settings.stain_jitter and image.mode == "RGB" and "stain" not in self._settings.left_out:
             image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
         return _apply(self._operations, self._settings.operations, image, rng) if self._settings.operations else image
 

@@ -214,8 +214,11 @@ def _open_run(
         raise SoupError(f"it holds both {RUN_INDEX} and {SOUP_INDEX}")
     present = [snapshot for snapshot in run.snapshots if place.has_snapshot(snapshot, run)]
     picked = _pick(present, revision, ingredients_of(run.snapshots))
-    if revision in (None, "best", "last") and not picked[0].cycle:
-        log.warning("%s has not trained a cycle, so its %s is taken.", shown, picked[0].name)
+    if revision in (None, "best", "last"):
+        if not place.pinned and (gone := [each.name for each in run.snapshots if each not in present]):
+            log.warning("Deleted from %s, and so left out: %s.", shown, first_few(gone))
+        if not picked[0].cycle:
+            log.warning("%s has not trained a cycle, so its %s is taken.", shown, picked[0].name)
     logits = _stored_logits(place)
 
     def describe(snapshot: Snapshot) -> Ingredient:

@@ -128,10 +128,7 @@ class Folder:
         return WeightsFile(file_digest(file), read_shapes(file), file)
 
     def has_snapshot(self, snapshot: Snapshot, run: RunRecord) -> bool:
-        present = self.has(f"{snapshot.name}/{WEIGHTS}")
-        if not present:
-            log.warning("%s has been deleted; going on without it.", self.path / snapshot.name)
-        return present
+        return self.has(f"{snapshot.name}/{WEIGHTS}")
 
     def snapshot(self, snapshot: Snapshot) -> tuple[ModelConfig, WeightsFile]:
         folder = Folder(self.path / snapshot.name)

@@ -1,7 +1,7 @@
 """Which flips, warps and changes of colour keep the label: a probe must still tell every pair of classes apart.
 
 A probe that cannot tell two classes apart at all shows nothing, since a side or a place may be just what it misses.
-That doubt needs enough patients in both classes: from a handful, training cannot learn so fine a cue either.
+That doubt needs enough patients in both classes: from few, training cannot learn so fine a cue either.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ _PENALTY = 0.5  # for each standardised feature
 # In ROC-AUC. A pair is told apart if it beats chance by `_ERRORS` standard errors or, with few patients, by `_MARGIN`.
 _ERRORS, _MARGIN = 2.5, 0.15
 _HARM = 0.05  # a move harms a pair if it costs this much, and `_ERRORS` standard errors
-_ENOUGH_PATIENTS = 15  # of a class
+_ENOUGH_PATIENTS = 30  # of a class, to raise that doubt. One of fewer than `_FOLDS` gives only noise
 _GREY, _COLOURED = 8, 0.1  # levels between a pixel's channels; a share of an image's pixels
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 _FLIPS: dict[Move, Callable[[torch.Tensor], torch.Tensor]] = {
@@ -103,15 +103,17 @@ def unsafe_moves(
     plain = on_main(lambda: _told_apart([unmoved], labels, folds))
     counts = table.groupby("label").patient.nunique().to_numpy()
     enough = 0.5 + np.minimum(_ERRORS * _error(0.5, counts), _MARGIN)
-    large = in_class[np.unique(labels, return_index=True)[1]] >= _ENOUGH_PATIENTS
-    learnable = np.outer(large, large)[np.triu_indices(len(counts), 1)]
+    patients_in = in_class[np.unique(labels, return_index=True)[1]]
+    fewest = np.minimum.outer(patients_in, patients_in)[np.triu_indices(len(counts), 1)]  # of each pair
 
     def doubts(made: tuple[Move, ...]) -> tuple[bool, bool]:
         """Whether the moves harm a pair, and whether one is not told apart after them."""
         views = [unmoved, features(made)]
         moved = on_main(lambda: _told_apart(views, labels, folds))
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
-        return bool(harmed.any()), bool(((moved < enough) & (learnable | (plain - moved > _MARGIN))).any())
+        hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | (plain - moved > _MARGIN))
+        judged = (fewest >= _FOLDS) | (fewest == fewest.max(initial=0))
+        return bool(harmed[judged].any()), bool(hidden[judged].any())
 
     def is_unsafe(move: Move) -> bool:
         # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.

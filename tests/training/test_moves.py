@@ -110,11 +110,11 @@ def test_knowing_the_patient_is_no_evidence():
     features = random.normal(size=(40, 64))[patients] + 0.1 * random.normal(size=(400, 64))
     views = {(): features, ("left-right",): features}
     assert unsafe_moves(["left-right"], views.get, patients % 2, np.arange(400), np.full(400, 200)) == ()
-    assert unsafe_moves(["left-right"], views.get, patients % 2, patients, np.full(400, 20)) == ("left-right",)
+    assert unsafe_moves(["left-right"], views.get, patients % 2, patients, np.full(400, 30)) == ("left-right",)
 
 
 @pytest.mark.parametrize(
-    ("patients", "lead", "left_out"), [(6, 0, ()), (40, 0, ("left-right",)), (6, 4, ("left-right",))]
+    ("patients", "lead", "left_out"), [(6, 0, ()), (40, 0, ("left-right",)), (6, 4, ("left-right",)), (2, 4, ())]
 )
 def test_a_class_of_few_patients_raises_doubt_only_if_the_flip_hides_it(patients, lead, left_out):
     """Class 2 differs from class 1 by `lead` deviations in one feature, which the flip turns round. Six are drawn."""

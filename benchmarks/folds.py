@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks import bench
 from benchmarks.quality import BACKBONES, cut
@@ -21,13 +22,16 @@ def main():
         )
         data = "--dataset", table, "--group-column", "unit"
         training = "--model", model, "--image-size", size, *data
-        trained, _ = bench.command("train", *training, "--output", run)
-        brewed, _ = bench.command("brew", run, *data, "--output", soup)
-        print(f"train: {trained:.0f} s, brew: {brewed:.0f} s", flush=True)
+        alone = []
+        for seed in range(3):  # the split decides how soon a run stops
+            trained, _ = bench.command("train", *training, "--split-seed", seed, "--output", run / str(seed))
+            brewed, _ = bench.command("brew", run / str(seed), *data, "--output", soup / str(seed))
+            print(f"train: {trained:.0f} s, brew: {brewed:.0f} s", flush=True)
+            alone.append(trained + brewed)
         seconds, _ = bench.command("cross-validate", *training, "--output", folds)
         left = sum(file.stat().st_size for file in folds.rglob("*")) / 1e6
         print(
-            f"cross-validate: {seconds:.0f} s, {seconds / 6 / (trained + brewed):.2f} of six runs; {left:.0f} MB left"
+            f"cross-validate: {seconds:.0f} s, {seconds / 6 / fmean(alone):.2f} of six runs; {left:.0f} MB left"
         )
 
 

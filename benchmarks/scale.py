@@ -26,7 +26,7 @@ def write_copies(tiles, folder, count):
 
 def main():
     paths = bench.arguments(__doc__)
-    for count in (500, 10_000):
+    for count in (500, 5_000):
         with tempfile.TemporaryDirectory(dir=paths.work) as scratch:
             data, run, soup, out = (Path(scratch) / name for name in ("data", "run", "soup", "out"))
             write_copies(paths.tiles, data, count)

@@ -36,10 +36,23 @@ def choose_cut(
     losses = np.stack(
         [held_out_losses(task, train.at(place), validation.at(place), outputs) for place in range(len(cuts))]
     )
-    mean, excess = losses.mean(axis=1), losses - losses[-1]
-    by_patient = np.stack([np.bincount(patients, each - each.mean()) for each in excess]) / losses.shape[1]
-    count = by_patient.shape[1]
-    error = np.linalg.norm(by_patient, axis=1) * np.sqrt(count / (count - 1)) if count > 1 else np.inf
-    is_shown = excess.mean(axis=1) + error <= _TOLERANCE * mean[-1] + _NEGLIGIBLE
+    mean, last = losses.mean(axis=1), len(cuts) - 1
+
+    def excess(place: int, other: int, errors: int) -> float:
+        """Of one loss over another, plus some standard errors over patients."""
+        gaps = losses[place] - losses[other]
+        by_patient = np.bincount(patients, gaps - gaps.mean()) / len(gaps)
+        if (count := len(by_patient)) < 2:
+            return np.inf
+        return float(gaps.mean() + errors * np.linalg.norm(by_patient) * np.sqrt(count / (count - 1)))
+
+    def may_serve(place: int) -> bool:
+        """An inner class token varies so little that its probe has huge weights, and training from it is unstable."""
+        cut = cuts[place]
+        pooled = cut and cut.model_copy(update={"mean_of_patches": True})
+        return pooled == cut or pooled not in cuts or excess(place, cuts.index(pooled), 2) < 0
+
+    places = list(filter(may_serve, range(len(cuts))))
     depths = [cut.depth if cut else max(each.depth for each in cuts if each) for cut in cuts]
-    return min(np.flatnonzero(is_shown).tolist(), key=lambda at: (depths[at], mean[at]), default=len(cuts) - 1)
+    shown = [place for place in places if excess(place, last, 1) <= _TOLERANCE * mean[last] + _NEGLIGIBLE]
+    return min(shown, key=lambda place: (depths[place], mean[place]), default=places[-1])

@@ -47,6 +47,7 @@ def config_of(architecture, **arguments):
     ("signals", "samples", "chosen"),
     [
         ((2, 1, 2, 2), 400, 0),  # as good, and the better pooling
+        ((2, 2.0001, 2, 2), 400, 0),  # the class token has to be clearly better
         ((1, 2.5, 2, 2), 400, 1),
         ((1, 1, 2, 2), 400, 2),  # the shallowest is clearly worse
         ((1, 1, 1, 2), 400, 3),

@@ -30,9 +30,7 @@ def main():
             alone.append(trained + brewed)
         seconds, _ = bench.command("cross-validate", *training, "--output", folds)
         left = sum(file.stat().st_size for file in folds.rglob("*")) / 1e6
-        print(
-            f"cross-validate: {seconds:.0f} s, {seconds / 6 / fmean(alone):.2f} of six runs; {left:.0f} MB left"
-        )
+        print(f"cross-validate: {seconds:.0f} s, {seconds / 6 / fmean(alone):.2f} of six runs; {left:.0f} MB left")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ DATA = {
 }
 BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98)}
 TRAIN, VALIDATION, FOLDS = 700, 200, 3
+TUNED_ON = HELD_OUT[0]
 DRAWS, STORED = 2000, Path(__file__).with_name("loop.json")
 HELD_OUT = ("jiangxi_tecom", "bccd", "cellavision_blog")  # the fourth site has nearly all of the basophils
 # The benchmark uses the first rate, which suited the tuning samples. `--tuning` tries each.
@@ -56,7 +57,7 @@ def cut(root, name, seed, tuning):
     listed = pd.read_csv(root / folder / "metadata.csv", dtype=str)
     files = [str((root / folder / file).resolve()) for file in listed.file_name]
     table = pd.DataFrame({"file_name": files, "label": listed.label, "unit": listed[unit], "split": ""})
-    if name == "BreakHis":
+    if name == "BreakHis":  # too small to set any aside
         for split, count, index, state in (("test", FOLDS, seed % FOLDS, seed // FOLDS), ("validation", 5, 0, seed)):
             rest = table[table.split == ""]
             folds = StratifiedGroupKFold(count, shuffle=True, random_state=state).split(rest, rest.label, rest.unit)
@@ -188,7 +189,7 @@ def report(root, cases):
         for (backbone, recipe), found in cases.items()
         for (data, _), case in found.items()
     )
-    for name, how in (("balanced accuracy", "mean"), ("seconds", "median"), ("seeds", "sum")):
+    for name, how in (("balanced accuracy", "mean"), ("seconds", "min"), ("seeds", "sum")):
         table = rows.pivot_table(name, ["backbone", "recipe"], "data", how)
         table["mean"] = table.drop(columns="Melanoma", errors="ignore").mean(axis=1, skipna=False)
         print(f"\n{name}\n{table.round(1).to_string()}")
@@ -215,6 +216,8 @@ def main():
     stored = json.loads(STORED.read_text()) if STORED.exists() else {}
     for number, backbone, data in product(range(given.seeds), BACKBONES, DATA):
         seed = number + 100 * given.tuning
+        if data == "Blood cells" and (HELD_OUT[seed % len(HELD_OUT)] == TUNED_ON) != given.tuning:
+            continue
         for name, recipe in recipes(backbone, given).items():
             file = given.work / f"{backbone}, {name}, {data}, seed {seed}.json"
             if re.search(given.only, file.name) and file.stem not in stored:

@@ -331,7 +331,8 @@ def cross_validate(
         randaugment_magnitude: RandAugment's strength. Default: 3 in the default recipe.
         dihedral: Flips and right-angle rotations. Default: those that keep the label.
         warp: Strength of random tilts, zooms and shifts, where they keep the label. Default: 1.0 in the default recipe.
-        stain_jitter: Strength of H&E stain jitter. Default: 0.0 in the default recipe.
+        stain_jitter: Strength of random changes of stain, and so of colour. Default: 0.15 for images in colour, if it
+            keeps the label.
         probe: Fit a linear probe, start the head from it, and keep it. Default: for a new head on learned weights.
         depth: The blocks of a transformer that are kept. Default: as few as the data needs.
         freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.
@@ -824,7 +825,8 @@ def train(
         randaugment_magnitude: RandAugment's strength. Default: 3 in the default recipe.
         dihedral: Flips and right-angle rotations. Default: those that keep the label.
         warp: Strength of random tilts, zooms and shifts, where they keep the label. Default: 1.0 in the default recipe.
-        stain_jitter: Strength of H&E stain jitter. Default: 0.0 in the default recipe.
+        stain_jitter: Strength of random changes of stain, and so of colour. Default: 0.15 for images in colour, if it
+            keeps the label.
         probe: Fit a linear probe, start the head from it, and keep it. Default: for a new head on learned weights.
         depth: The blocks of a transformer that are kept. Default: as few as the data needs.
         freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.

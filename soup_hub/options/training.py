@@ -102,7 +102,12 @@ class FitOptions:
         Share | None,
         _augment("Strength of random tilts, zooms and shifts, where they keep the label.", _recipe("warp")),
     ] = None
-    stain_jitter: Annotated[Share | None, _augment("Strength of random changes of stain, and so of colour.", "0.15 for images in colour, if it keeps the label")] = None
+    stain_jitter: Annotated[
+        Share | None,
+        _augment(
+            "Strength of random changes of stain, and so of colour.", "0.15 for images in colour, if it keeps the label"
+        ),
+    ] = None
     probe: Annotated[
         bool | None,
         _model("Fit a linear probe, start the head from it, and keep it.", "for a new head on learned weights"),

@@ -81,8 +81,7 @@ def resolve_settings(
     values |= {
         "lr": several(values["lr"]),
         "seed": several(options.seed),
-        "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
-        | {"left_out": left_out},
+        "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()} | {"left_out": left_out},
         "pretrained": base.pretrained,
         "cycles_may_end": values["cycles_may_end"] and options.cycles is None,
         "age_column": options.age_column if contrastive else None,

@@ -46,9 +46,16 @@ def test_only_moves_that_keep_the_label_are_used(finished, tmp_path, dark, optio
 
 @pytest.mark.parametrize(
     ("cue", "options", "strength", "left_out"),
-    [("tint", {}, 0.15, ("stain",)), ("tint", {"stain_jitter": 0.15}, 0.15, ()), ("spot", {}, 0.15, ()), ("grey", {}, 0, ())],
+    [
+        ("tint", {}, 0.15, ("stain",)),
+        ("tint", {"stain_jitter": 0.15}, 0.15, ()),
+        ("spot", {}, 0.15, ()),
+        ("grey", {}, 0, ()),
+    ],
 )
-def test_colours_are_changed_only_where_there_are_some_and_they_are_not_the_label(finished, tmp_path, cue, options, strength, left_out):
+def test_colours_are_changed_only_where_there_are_some_and_they_are_not_the_label(
+    finished, tmp_path, cue, options, strength, left_out
+):
     random = np.random.default_rng(0)
     for number in range(160):
         pixels = random.normal(150, 4, (32, 32, 1)) + np.multiply((20, -20, 10), cue != "grey")

@@ -41,9 +41,9 @@ DATA = {
 }
 BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98)}
 TRAIN, VALIDATION, FOLDS = 700, 200, 3
-TUNED_ON = HELD_OUT[0]
 DRAWS, STORED = 2000, Path(__file__).with_name("loop.json")
 HELD_OUT = ("jiangxi_tecom", "bccd", "cellavision_blog")  # the fourth site has nearly all of the basophils
+TUNED_ON = HELD_OUT[0]
 # The benchmark uses the first rate, which suited the tuning samples. `--tuning` tries each.
 LOOPS = {
     "resnet18": ((3e-3, 1e-3, 8e-3), {"epochs": 24}),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import stdtrit
 
 from soup_hub.metrics.intervals import Indices
 from soup_hub.models.blocks import depth_of, fits
@@ -12,6 +13,7 @@ from soup_hub.tasks.task import Task
 from soup_hub.training.probe import Labelled, held_out_losses
 
 _SHARES = (2 / 3, 5 / 6)  # of the blocks
+_SURE = 0.999
 _TOLERANCE, _NEGLIGIBLE = 0.1, 0.02  # a share of the whole model's loss, and nats
 
 
@@ -37,20 +39,22 @@ def choose_cut(
         [held_out_losses(task, train.at(place), validation.at(place), outputs) for place in range(len(cuts))]
     )
     mean, last = losses.mean(axis=1), len(cuts) - 1
+    clearly = stdtrit(max(1, patients.max()), _SURE)  # in standard errors, which few patients estimate badly
 
-    def excess(place: int, other: int, errors: int) -> float:
+    def excess(place: int, other: int, errors: float) -> float:
         """Of one loss over another, plus some standard errors over patients."""
         gaps = losses[place] - losses[other]
         by_patient = np.bincount(patients, gaps - gaps.mean()) / len(gaps)
         if (count := len(by_patient)) < 2:
             return np.inf
-        return float(gaps.mean() + errors * np.linalg.norm(by_patient) * np.sqrt(count / (count - 1)))
+        error = np.linalg.norm(by_patient) * np.sqrt(count / (count - 1))
+        return float(gaps.mean() + errors * error)
 
     def may_serve(place: int) -> bool:
         """An inner class token varies so little that its probe has huge weights, and training from it is unstable."""
         cut = cuts[place]
         pooled = cut and cut.model_copy(update={"mean_of_patches": True})
-        return pooled == cut or pooled not in cuts or excess(place, cuts.index(pooled), 2) < 0
+        return pooled == cut or pooled not in cuts or excess(place, cuts.index(pooled), clearly) < 0
 
     places = list(filter(may_serve, range(len(cuts))))
     depths = [cut.depth if cut else max(each.depth for each in cuts if each) for cut in cuts]

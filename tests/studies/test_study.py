@@ -168,7 +168,7 @@ def test_resuming_trains_only_what_is_missing(tmp_path, stages, monkeypatch, cap
     ).all()  # a soup of one
     data = comparison.experiments[0][0].setups[""].options.dataset
     (cyclic,) = longer.folder.glob("runs/*-cyclic-*")
-    soup = soup_hub.brew(cyclic, data, tmp_path / "soup", method="uniform", batchnorm="refresh")
+    soup = soup_hub.brew(cyclic, data, tmp_path / "soup", method="uniform", batchnorm="refresh", ensemble=True)
     images = images_by_hash(moved)
     files = [images[f"0x{sample:016x}"] for sample in comparison.test.ids]
     singles = {

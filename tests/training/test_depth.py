@@ -47,7 +47,6 @@ def config_of(architecture, **arguments):
     ("signals", "samples", "chosen"),
     [
         ((2, 1, 2, 2), 400, 0),  # as good, and the better pooling
-        ((2, 2.0001, 2, 2), 400, 0),  # the class token has to be clearly better
         ((1, 2.5, 2, 2), 400, 1),
         ((1, 1, 2, 2), 400, 2),  # the shallowest is clearly worse
         ((1, 1, 1, 2), 400, 3),
@@ -59,6 +58,14 @@ def test_the_shallowest_cut_that_is_as_good_wins(signals, samples, chosen):
     features = (noise + np.multiply.outer(labels, signals)[..., None] * [1, 0, 0, 0]).astype(np.float32)
     train, validation = (Labelled(features[rows], labels[rows]) for rows in (slice(400), slice(400, None)))
     assert choose_cut(CLASSIFICATION, CUTS, train, validation, np.arange(400) % samples, 2) == chosen
+
+
+def test_an_inner_class_token_does_not_win_by_chance():
+    labels = np.arange(400) % 2
+    for seed in range(8):
+        features = (np.random.default_rng(seed).normal(size=(400, 2, 4)) + labels[:, None, None]).astype(np.float32)
+        train, validation = (Labelled(features[rows], labels[rows]) for rows in (slice(200), slice(200, None)))
+        assert choose_cut(CLASSIFICATION, CUTS[:2], train, validation, np.arange(200) % 4, 2) == 0
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def main():
                 ("brew", run, "--dataset", data, "--output", soup),
                 ("verify", soup, run, "--dataset", data),
                 ("evaluate", soup, "--dataset", data),
-                ("predict", soup, data, "--output", out.with_suffix(".csv")),
+                ("predict", soup, data),
                 ("export", soup, "--format", "onnx", "--output", out / "onnx"),
                 ("cross-validate", *TRAINING, "--folds", 3, "--dataset", data, "--output", out / "folds"),
             ):

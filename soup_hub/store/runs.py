@@ -108,6 +108,7 @@ class TrainSettings(Record):
     adapted_statistics: bool = Field(
         default=False, exclude_if=not_
     )  # training leaves from a second probe, under the data's BatchNorm statistics
+    centred: bool = Field(default=False, exclude_if=not_)  # the loss sees the outputs less their mean over the batch
     mixed_precision: str  # by Accelerate's names
     # From Accelerate
     gradient_accumulation: PositiveInt

@@ -23,6 +23,7 @@ from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import TrainSettings
 from soup_hub.tasks.task import Objective
 from soup_hub.training.batches import Batch, Batches
+from soup_hub.training.centring import LEAST_BATCH, LEVEL_RATE, MEASURED_BATCHES, Centring
 from soup_hub.training.deadline import Deadline
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import CachedFeatures, Head
@@ -85,6 +86,13 @@ class Trainer:
         trained = Head(self._backbone) if settings.cached_features else objective.wrap(self._backbone)
         self._model = trained.to(accelerator.device, memory_format=self._format)  # type: ignore[call-overload]
         groups = parameter_groups(self._model, settings)
+        centres = settings.centred and self._batches.size >= LEAST_BATCH
+        self._centring = Centring(self._backbone, accelerator) if centres else None
+        self._latest = deque[torch.Tensor](maxlen=MEASURED_BATCHES * centres)  # of the stage in hand
+        if self._centring:
+            level = self._centring.level
+            groups = [group | {"params": [each for each in group["params"] if each is not level]} for group in groups]
+            groups.append({"params": [level], "weight_decay": 0.0, "lr_scale": LEVEL_RATE / settings.lr[0]})
         self._rate_scales = [group["lr_scale"] for group in groups]
         optimizer = torch.optim.AdamW(groups, fused=accelerator.device.type in ("cpu", "cuda"))
         self._prepared, self._optimizer = accelerator.prepare(self._model, optimizer)
@@ -97,6 +105,7 @@ class Trainer:
         return {
             "optimizer": self._optimizer.state_dict(),
             "scaler": scaler.state_dict() if scaler else None,
+            "level": self._centring and self._centring.stored(),
             "projection": {k: p.detach().clone() for k, p in self._model.named_parameters() if id(p) not in backbone},
         }
 
@@ -104,6 +113,8 @@ class Trainer:
         extras = extras or self._fresh
         self._backbone.load_state_dict(state)
         self._model.load_state_dict(extras["projection"], strict=False)
+        if self._centring:
+            self._centring.restore(extras["level"])
         self._optimizer.load_state_dict(extras["optimizer"])
         for parameter, moments in self._optimizer.state.items():
             for key in ("exp_avg", "exp_avg_sq"):  # the fused step needs them laid out as their parameter is
@@ -115,12 +126,17 @@ class Trainer:
         """The weights, with the main process's BatchNorm statistics in every process."""
         if self._accelerator.num_processes > 1:
             broadcast(list(self._model.buffers()))
-        return {key: tensor.cpu() for key, tensor in self._backbone.state_dict().items()}
+        state: State = self._backbone.state_dict()
+        if self._centring and self._latest:
+            with mixed(self._accelerator.device, self._settings.mixed_precision):
+                state = self._centring.plain(state, self._backbone.eval(), self._latest)
+        return {key: tensor.cpu() for key, tensor in state.items()}
 
     def run(self, stage: Stage, deadline: Deadline | None = None) -> Progress:
         """Raises `OutOfTime` as soon as the steps that are left, at the pace of the latest, would not fit."""
         accelerator, progress, deadline = self._accelerator, Progress(), deadline or Deadline()
         steps, batches = len(stage.epochs) * self.steps_per_epoch, self._batches.load(stage.seed, stage.epochs)
+        self._latest.clear()
         # What is frozen keeps its BatchNorm statistics too.
         self._prepared.train(not self._settings.freeze_backbone)
         for module in self._frozen:
@@ -172,7 +188,8 @@ class Trainer:
             inputs, rows = next(batches)
             with accelerator.accumulate(self._prepared):
                 with mixed(accelerator.device, settings.mixed_precision):
-                    outputs = self._prepared(inputs.to(memory_format=self._format))
+                    outputs = self._prepared(inputs := inputs.to(memory_format=self._format))
+                self._latest.append(inputs)
                 loss = self._objective.loss(outputs.float(), rows)
                 accelerator.backward(loss)
                 if settings.clip_gradients and accelerator.sync_gradients:

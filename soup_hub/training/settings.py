@@ -16,8 +16,10 @@ from soup_hub.options.keywords import several
 from soup_hub.options.shared import CROP_MODES
 from soup_hub.options.training import TrainOptions
 from soup_hub.scoring.passes import has_bfloat16
+from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import Cut, Flip, TrainSettings
 from soup_hub.training.base_model import Base
+from soup_hub.training.centring import can_centre
 from soup_hub.training.launcher import precision_was_chosen
 from soup_hub.training.optimiser import decay_for_depth
 
@@ -146,6 +148,7 @@ def _from_recipe(
         "balanced": adapts and classifies and values["select_by"] != "accuracy",
         "cached_features": cached,
         "mirror": adapts and cohort.volumes and classifies and values["dihedral"],
+        "centred": adapts and learned and classifies and not options.freeze_backbone and can_centre(_with_head(base)),
         "warmup_may_end": False,
         "cycles_may_end": adapts and learned and classifies,
         "adapted_statistics": adapts
@@ -191,9 +194,13 @@ def _has_learned(base: Base) -> bool:
     return base.pretrained or base.encoder is not None
 
 
+def _with_head(base: Base) -> ModelConfig:
+    """An encoder is published without any."""
+    return base.adapted(("a", "b"), None)
+
+
 def _has_linear_head(base: Base) -> bool:
-    """The one that it will get: an encoder is published without any."""
-    return outline(base.adapted(("a", "b"), None)).linear_head
+    return outline(_with_head(base)).linear_head
 
 
 def _can_probe(options: TrainOptions, base: Base, cohort: Cohort) -> bool:

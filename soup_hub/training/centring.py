@@ -1,0 +1,67 @@
+"""Training a head on outputs whose mean over the batch is taken off.
+
+A step of Adam shifts the features of all samples alike, and a probe's head turns that shift into one answer for all
+of them. A short run then spends its steps on undoing the last one. Without the mean, only differences between samples
+reach the loss. BatchNorm does the same, so this is for models that have none.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from accelerate import Accelerator
+from torch import nn
+
+from soup_hub.models.averaging import State
+from soup_hub.models.batchnorm import has_batchnorm
+from soup_hub.models.outline import classifier_modules, outline
+from soup_hub.store.config import ModelConfig
+
+LEAST_BATCH = 16  # the mean of fewer samples is too noisy
+LEVEL_RATE = 0.02  # at the peak of a cycle
+MEASURED_BATCHES = 4
+
+
+def can_centre(config: ModelConfig) -> bool:
+    """Of a model with a head."""
+    head, *others = classifier_modules(outline(config).model)
+    plain = isinstance(head, nn.Linear) and head.bias is not None and not others
+    return plain and not has_batchnorm(outline(config).shapes)
+
+
+class Centring:
+    """While the model trains, its head's bias is the `level`: the outputs' mean. `plain` makes it a bias again."""
+
+    def __init__(self, model: nn.Module, accelerator: Accelerator) -> None:
+        (head,) = classifier_modules(model)
+        self.level: nn.Parameter = head.get_parameter("bias")
+        self._key = next(key for key, parameter in model.named_parameters() if parameter is self.level)
+        self._accelerator, self._is_bias = accelerator, True
+        self._removed = torch.empty(0)  # from the latest batch
+        head.register_forward_hook(self._centred)
+
+    def stored(self) -> torch.Tensor | None:
+        return None if self._is_bias else self.level.detach().clone()
+
+    def restore(self, stored: torch.Tensor | None) -> None:
+        """After a plain model's weights were loaded. Without a `stored` level, the next batch gives one."""
+        self._is_bias = stored is None
+        if stored is not None:
+            self.level.data.copy_(stored)
+
+    @torch.no_grad()
+    def plain(self, state: State, forward: Callable[[torch.Tensor], object], batches: Sequence[torch.Tensor]) -> State:
+        """With the bias that gives these batches the `level` for their mean."""
+        removed = []
+        for batch in batches:
+            forward(batch)
+            removed.append(self._removed)
+        shift = self._accelerator.reduce(torch.stack(removed).mean(dim=0), "mean")
+        return {**state, self._key: state[self._key] - shift}
+
+    def _centred(self, head: nn.Module, inputs: object, outputs: torch.Tensor) -> torch.Tensor:
+        mean = (outputs := outputs.float()).mean(dim=0)
+        self._removed = (mean - self.level).detach()
+        if self._is_bias:
+            self.level.data.add_(self._accelerator.reduce(self._removed, "mean"))
+            self._is_bias = False
+        return outputs - mean + self.level

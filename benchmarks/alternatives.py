@@ -20,6 +20,7 @@ from soup_hub.training.loop import unfuse_attention
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 BATCH, BFLOAT16 = 32, has_bfloat16(DEVICE)
+AUGMENTATION = {"scale": (0.5, 1.0), "hflip": 0.5, "vflip": 0.5, "auto_augment": "rand-m3-n1-mstd0.5-inc1"}
 
 
 class Samples(NamedTuple):
@@ -81,6 +82,15 @@ def probe(task):
     return model
 
 
+def take_step(model, optimizer, inputs, labels, offsets=0.0):
+    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=BFLOAT16):
+        logits = model.train()(inputs.to(DEVICE, memory_format=torch.channels_last))
+    torch.nn.functional.cross_entropy(logits.float() + offsets, labels).backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
 def _steps(task, model, transform, epochs, warmup, offsets=0.0, **adamw):
     """AdamW under a cosine, with gradients clipped at 1. Yields the steps taken, and the total."""
     labels, per_epoch = torch.tensor(task.train.labels, device=DEVICE), len(task.train.images) // BATCH
@@ -92,13 +102,8 @@ def _steps(task, model, transform, epochs, warmup, offsets=0.0, **adamw):
             order = torch.randperm(len(labels)).split(BATCH)
         rows = order[step % per_epoch]
         inputs = torch.stack([transform(task.train.images[row]) for row in rows])
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=BFLOAT16):
-            logits = model.train()(inputs.to(DEVICE, memory_format=torch.channels_last))
-        torch.nn.functional.cross_entropy(logits.float() + offsets, labels[rows]).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         schedule.step_update(step + 1)
-        optimizer.step()
-        optimizer.zero_grad()
+        take_step(model, optimizer, inputs, labels[rows], offsets)
         yield step + 1, total
 
 
@@ -106,7 +111,7 @@ def cosine_and_ema(task, *, rate, epochs, layer_decay=None):
     """With flips, crops, light RandAugment and the logit-adjusted loss, as a careful user would set it up."""
     model = task.pretrained()
     average = ModelEmaV3(model, use_warmup=True)
-    transform = task.transform(scale=(0.5, 1.0), hflip=0.5, vflip=0.5, auto_augment="rand-m3-n1-mstd0.5-inc1")
+    transform = task.transform(**AUGMENTATION)
     offsets = torch.tensor(np.bincount(task.train.labels), device=DEVICE).log()
     settings = {"lr": rate, "weight_decay": 0.01, "layer_decay": layer_decay}
     for step, _ in _steps(task, model, transform, epochs, 1 / epochs, offsets, **settings):

@@ -15,6 +15,7 @@ _HOMES = {
     "ensemble": "studies.ensemble",
     "evaluate": "commands.evaluate",
     "export": "commands.export",
+    "federate": "commands.federate",
     "inspect": "commands.inspect",
     "predict": "commands.predict",
     "push": "commands.push",

@@ -10,6 +10,7 @@ from soup_hub.brewing.writing import Soup
 from soup_hub.commands.cross_validate import CrossValidation
 from soup_hub.commands.demo import Demo
 from soup_hub.commands.export import Export
+from soup_hub.commands.federate import Federation
 from soup_hub.commands.inspect import Inspection
 from soup_hub.commands.predict import Predictions
 from soup_hub.commands.verify import Verification
@@ -30,6 +31,7 @@ __all__ = [
     "ensemble",
     "evaluate",
     "export",
+    "federate",
     "inspect",
     "predict",
     "push",
@@ -606,6 +608,68 @@ def export(
         patch_size: The training tiles' side as they were cut, before any resizing.
     """
 
+def federate(
+    plan: str | PathLike[str],
+    site: str,
+    dataset: Any = None,
+    output: str | PathLike[str] = "joint",
+    *,
+    image_column: str | None = None,
+    label_column: str | Iterable[str] | None = None,
+    group_column: str = "auto",
+    group_pattern: str | None = None,
+    split_column: str | None = None,
+    split_map: Mapping[str, str] | None = None,
+    dataset_config: str | None = None,
+    split_seed: int | None = None,
+    split_from: str | PathLike[str] | None = None,
+    stratify: str | Iterable[str] = (),
+    site_column: str | None = None,
+    test_sites: str | Iterable[str] = (),
+    folds: int | None = None,
+    fold: int = 0,
+    wait: bool = True,
+    dry_run: bool = False,
+    alone: bool = False,
+    push_to_hub: str | None = None,
+    public: bool = False,
+    name_sites: bool = False,
+    license: str | None = None,
+) -> Federation:
+    """Train one model with other sites, which share weights and totals, but no images. Every site runs this.
+
+    Returns the joint model's folder and record, or the sites that are still waited for.
+
+    Args:
+        plan: The YAML file that all sites have agreed on.
+        site: This site's name in the plan.
+        dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
+        output: This site's own folder, which stays here. The same command resumes it.
+        image_column: The column of images or file names. Default: as the model was trained, or found from the data.
+        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
+            data.
+        group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
+        group_pattern: Take the patient from the file name: the first group, or the whole match.
+        split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
+            from the data.
+        split_map: The role of a split with another name, as in CRC_VAL=test.
+        dataset_config: The Hub data set's configuration, or a subfolder.
+        split_seed: The seed for cutting missing splits. Default: as the models were trained, or 0.
+        split_from: Keep this run's or soup's split, and place only the new samples.
+        stratify: Also balance this column over the splits. Repeatable.
+        site_column: The column of sites. Default: site.
+        test_sites: Hold out this whole site for test. Repeatable.
+        folds: Cut this many cross-validation folds.
+        fold: The fold that is the test split, from 0.
+        wait: Wait for the other sites. Otherwise do what can be done now, and end.
+        dry_run: List what this site would send. Nothing is written or sent.
+        alone: At the end, also train on this site's images alone, and compare the two.
+        push_to_hub: The repo to push to.
+        public: Make a new repo public, or allow an existing public one.
+        name_sites: Name a federation's sites on the pushed card. Otherwise they get numbers.
+        license: The card's licence. Default: none.
+    """
+
 def inspect(
     dataset: Any,
     *,
@@ -699,17 +763,19 @@ def push(
     public: bool = False,
     share_hashes: bool = False,
     license: str | None = None,
+    name_sites: bool = False,
 ) -> str:
     """Send the Hub whatever it lacks of a run or a soup.
 
     Returns the repo's URL.
 
     Args:
-        folder: The output folder of train, brew or cross-validate.
+        folder: The output folder of train, brew, cross-validate or federate.
         repo: owner/name, or a name under your own account.
         public: Make a new repo public, or allow an existing public one.
         share_hashes: Also push the sample hashes, as a team needs. A reader can then test whether an image was used.
         license: The card's licence, which is also stored in the folder. Default: the folder's.
+        name_sites: Name a federation's sites on the pushed card. Otherwise they get numbers.
     """
 
 def study(
@@ -893,7 +959,7 @@ def verify(
 
     Args:
         soup: A soup's folder or repo.
-        sources: Its local ingredients, or the folder of its cross-validation. Repeatable.
+        sources: Its local ingredients, the folder of its cross-validation, or its federation's plan. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
         label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
             data.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from difflib import SequenceMatcher
 
 from pydantic import ValidationError
 
@@ -36,6 +37,10 @@ def checked_options() -> Iterator[None]:
         yield
     except ValidationError as error:
         raise SoupError(f"Invalid option: {describe_invalid(error)}.") from error
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    return max(names, key=lambda each: SequenceMatcher(None, name.casefold(), each.casefold()).ratio())
 
 
 def first_few(names: Iterable[object], limit: int = 5) -> str:

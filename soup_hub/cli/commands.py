@@ -14,6 +14,7 @@ from soup_hub.cli.flags import with_flags
 from soup_hub.options.brewing import BrewOptions, CrossValidateOptions, VerifyOptions
 from soup_hub.options.data import InspectOptions
 from soup_hub.options.evaluation import EvaluateOptions, ExportOptions, PredictOptions
+from soup_hub.options.federation import FederateOptions
 from soup_hub.options.hub import PushOptions
 from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
 from soup_hub.options.training import DemoOptions, TrainOptions
@@ -82,6 +83,12 @@ def cross_validate(as_json: _Json = False, verbose: _Verbose = False, **keywords
         _printing().show(result, keywords, verbose)
 
 
+@_command(FederateOptions)
+def federate(verbose: _Verbose = False, **keywords: Any) -> None:
+    with _resumable():
+        _printing().show(soup_hub.federate(**keywords), keywords, verbose)
+
+
 @_command(EvaluateOptions)
 def evaluate(as_json: _Json = False, verbose: _Verbose = False, **keywords: Any) -> None:
     evaluation = soup_hub.evaluate(**keywords)
@@ -130,5 +137,7 @@ def _is_model(text: str) -> bool:
     from soup_hub.sources.checkpoints import SUFFIXES
 
     folder = Path(text if Path(text).exists() else text.rpartition("@")[0] or text)
-    is_folder = any((folder / name).is_file() for name in ("model.safetensors", "pytorch_model.bin", "run.json"))
+    is_folder = any(
+        (folder / name).is_file() for name in ("model.safetensors", "pytorch_model.bin", "run.json", "site.json")
+    )
     return is_folder or text.startswith(("hf-hub:", "local-dir:")) or text.endswith(tuple(SUFFIXES))

@@ -14,7 +14,6 @@ from soup_hub.data.images.grids import Grid
 from soup_hub.data.images.intensities import check_scale, fit_preprocessing
 from soup_hub.data.inputs import check_readable
 from soup_hub.data.leaks import with_relatives
-from soup_hub.data.listing.sample_tables import read_text
 from soup_hub.data.naming import SPLITS
 from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.data.roles.assigning import describe, doubts, refuse_without_classes
@@ -31,6 +30,7 @@ from soup_hub.report.wording import plural
 from soup_hub.scoring.site_effects import site_effect
 from soup_hub.sources.loading import open_split_from
 from soup_hub.store.config import Preprocessing
+from soup_hub.store.disk import read_text
 from soup_hub.store.results import SiteEffect
 from soup_hub.tasks import task_of
 from soup_hub.training.input_size import settle_grid

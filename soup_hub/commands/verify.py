@@ -8,6 +8,7 @@ from soup_hub.brewing.comparisons import holds_statistics
 from soup_hub.brewing.verification import Check, data_checks, left_unchecked, recipe_checks, recipe_of
 from soup_hub.cross_validation.pooled_checks import pooled_checks
 from soup_hub.errors import SoupError
+from soup_hub.federation.joint_folder import is_joint, joint_checks
 from soup_hub.options.brewing import VerifyOptions
 from soup_hub.options.keywords import several, takes
 from soup_hub.processes import join
@@ -58,6 +59,8 @@ def verify(options: VerifyOptions) -> Verification:
     """Returns the checks. The result is true unless one failed."""
     join()
     soup, sources = open_model(options.soup), several(options.sources)
+    if is_joint(soup):
+        return Verification(tuple(joint_checks(soup, sources)))
     record = soup.origin.record
     if not isinstance(record, SoupRecord):
         raise SoupError(f"{soup.shown} has no soup.json, so there is no recipe to verify.")

@@ -92,6 +92,7 @@ class Cohort:
     roles: Roles = field(default_factory=Roles)  # as they were decided
     copies: NDArray[np.uint64] | None = None  # the least id among each row's near-copies, once they are known
     patients_unchecked: bool = False  # a model's stored roles were kept, and those miss patients that the data may name
+    partial: bool = False  # one site's share of the data, so any split may lack any class
     skipped: tuple[str, ...] = ()  # sentences
     decodings: SharedDecodings | None = None  # None: each use decodes its own samples
     label_kind: LabelKind = CLASSES

@@ -11,13 +11,23 @@ from huggingface_hub.utils import build_hf_headers, validate_repo_id
 from soup_hub.errors import SoupError, first_few
 from soup_hub.hub.client import InvalidToken, NotOnHub, call_hub, is_definite
 from soup_hub.hub.repos import Pinned, download, pin
-from soup_hub.store.files import RUN_INDEX, SAMPLES, SOUP_INDEX, Index, parse_record
+from soup_hub.store.files import (
+    CARD,
+    JOINT_INDEX,
+    MANIFEST,
+    RUN_INDEX,
+    SAMPLES,
+    SOUP_INDEX,
+    TENSORS,
+    Index,
+    parse_record,
+)
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
 
 log = logging.getLogger("soup_hub")
 
-Kind = Literal["run", "soup"]
+Kind = Literal["run", "soup", "joint", "messages"]
 
 _GET_WRITE_TOKEN = "Run `hf auth login` with a token that may write, or set HF_TOKEN."
 _ROLES_THAT_CANNOT_CREATE = ("no_access", "read")  # in an organisation
@@ -69,15 +79,19 @@ class Destination:
 
     def check_contents(self, head: Pinned, kind: Kind, run_id: str | None) -> None:
         if not head.private and not self.public:
-            raise SoupError(f"{self.repo} exists and is public. Pass --public to push there, or choose another name.")
+            fix = "Make it private" if kind == "messages" else "Pass --public to push there"
+            raise SoupError(f"{self.repo} exists and is public. {fix}, or choose another name.")
         if RUN_INDEX in head.files:
             fits = kind == "run" and read_index(head, RunRecord).id == run_id
             holding = "another run" if kind == "run" else "a run"
         elif SOUP_INDEX in head.files:
             fits, holding = kind == "soup", "a soup"
             read_index(head, SoupRecord)  # a soup that cannot be read cannot be replaced whole
+        elif JOINT_INDEX in head.files:
+            fits, holding = kind == "joint", "a federation's joint model"
         else:
-            foreign = sorted(set(head.files) - {".gitattributes"})
+            ours = {".gitattributes", *((CARD, MANIFEST, TENSORS) if kind == "messages" else ())}
+            foreign = sorted(name for name in head.files if name.rpartition("/")[2] not in ours)
             fits, holding = not foreign, f"other files ({first_few(foreign, 3)})"
         if not fits:
             raise SoupError(f"{self.repo} already holds {holding}. Choose another name, or delete that repo.")

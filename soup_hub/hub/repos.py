@@ -21,6 +21,7 @@ from soup_hub.store.disk import file_digest
 from soup_hub.store.files import (
     ARCHITECTURE_TAG,
     GROUPS,
+    JOINT_TAG,
     LOGITS,
     PICKLED_WEIGHTS,
     RUN_TAG,
@@ -205,7 +206,7 @@ def discover(*, authors: Sequence[str], collections: Sequence[str], architecture
 def _by_author(author: str, architecture: str | None) -> list[str]:
     runs = _listing(author, [RUN_TAG, ARCHITECTURE_TAG.format(architecture)] if architecture else [RUN_TAG])
     # No tag gives the architecture of a plain timm repo, so these are all left to screening.
-    plain = [repo for repo, tags in _listing(author, ["timm"]).items() if not tags & {RUN_TAG, SOUP_TAG}]
+    plain = [repo for repo, tags in _listing(author, ["timm"]).items() if not tags & {RUN_TAG, SOUP_TAG, JOINT_TAG}]
     if not runs and not plain:
         log.warning("%s has no matching timm repos that you can see.", author)
     return sorted(runs) + sorted(plain)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.errors import SoupError
 from soup_hub.methods.pool import Pool
+from soup_hub.metrics.intervals import Values
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.tasks.task import Logits
 
@@ -43,9 +44,13 @@ def pareto_fronts(score: ArrayLike, diversity: ArrayLike) -> NDArray[np.int64]:
 
 
 def rank(logits: ArrayLike, criterion: Criterion, ranking: Literal["nds", "rank-sum"] = "nds") -> Ranking:
+    return rank_figures(*_scores(logits, criterion), criterion.diversity(logits), ranking)
+
+
+def rank_figures(
+    scores: Values, losses: Values, diversities: Values, ranking: Literal["nds", "rank-sum"] = "nds"
+) -> Ranking:
     """Order by front (`nds` only), then the sum of the two ranks, score, loss and index."""
-    scores, losses = _scores(logits, criterion)
-    diversities = criterion.diversity(logits)
     score_rank, diversity_rank = ranks_of(scores), ranks_of(diversities)
     front = pareto_fronts(scores, diversities)
     keys = [losses, -scores, score_rank + diversity_rank]  # lexsort is stable, and its last key leads

@@ -1,5 +1,6 @@
 """A model as a row of blocks: keeping only the first ones of a transformer, and freezing those of any model."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -84,6 +85,21 @@ def freeze(model: Any, blocks: int) -> list[nn.Module]:
     for _, parameter in takewhile(lambda named: named[0] not in trained, model.named_parameters()):
         parameter.requires_grad_(False)
     return [each for each in model.modules() if {p.requires_grad for p in each.parameters()} == {False}]
+
+
+def changing_keys(config: ModelConfig, frozen_blocks: int) -> list[str]:
+    """The weights and statistics that training can change."""
+    model = copy.deepcopy(outline(config).model)
+    fixed = {id(buffer) for module in freeze(model, frozen_blocks) for buffer in module.buffers()}
+    return [
+        key
+        for key, tensor in model.state_dict(keep_vars=True).items()
+        if (
+            tensor.requires_grad
+            if isinstance(tensor, nn.Parameter)
+            else tensor.is_floating_point() and id(tensor) not in fixed
+        )
+    ]
 
 
 def _layers(model: Any) -> list[list[str]]:

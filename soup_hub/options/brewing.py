@@ -97,7 +97,9 @@ class VerifyOptions(ReadingOptions):
     """Rebuild a soup from its recipe and compare. With a data set, also recompute its figures."""
 
     soup: Annotated[Source, argument_help("A soup's folder or repo.")]
-    sources: Annotated[Sources, argument_help("Its local ingredients, or the folder of its cross-validation.")] = ()
+    sources: Annotated[
+        Sources, argument_help("Its local ingredients, the folder of its cross-validation, or its federation's plan.")
+    ] = ()
     _: KW_ONLY
     dataset: Dataset = None
 

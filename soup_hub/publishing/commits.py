@@ -35,13 +35,13 @@ def send_soup(folder: Path, soup: SoupRecord, destination: Destination) -> None:
     files = soup_payload(folder, soup, config, destination)  # a spoilt soup is refused before a repo is made
 
     def step() -> None:
-        head = _open(destination, "soup", None)
+        head = open_repo(destination, "soup", None)
         if old := read_index(head, SoupRecord) if SOUP_INDEX in head.files else None:
             check_replaces_on_hub(old, soup, head.repo)
         figures = old.figures if old else ()
         payload = files | card_payload(folder, soup, config, head)
         stale = [*_stale_hashes(head, folder, destination), STATISTICS, *filter(is_figure, figures)]
-        _commit(head, f"Publish soup {soup.digest[:12]}", payload, stale=stale)
+        commit_files(head, f"Publish soup {soup.digest[:12]}", payload, stale=stale)
 
     call_hub(destination.repo, step)
 
@@ -53,7 +53,7 @@ def send_run(folder: Path, run: RunRecord, destination: Destination) -> None:
 
 def _advance_run(folder: Path, run: RunRecord, destination: Destination) -> bool:
     """Send the first snapshot that the Hub lacks. True when none is left."""
-    head = _open(destination, "run", run.id)
+    head = open_repo(destination, "run", run.id)
     sent = read_index(head, RunRecord).snapshots if RUN_INDEX in head.files else ()
     tags = tag_targets(head.repo)
     unsent = run.snapshots[len(sent) :]
@@ -73,13 +73,13 @@ def _advance_run(folder: Path, run: RunRecord, destination: Destination) -> bool
         config = read_config(folder / unsent[0].name)
         payload = snapshot_payload(folder, then, config, destination) | card_payload(folder, then, config, head)
         stale = _stale_hashes(head, folder, destination)
-        commit = _commit(head, SNAPSHOT_TITLE.format(unsent[0].name), payload, stale=stale)
+        commit = commit_files(head, SNAPSHOT_TITLE.format(unsent[0].name), payload, stale=stale)
         huggingface_hub.create_tag(head.repo, tag=unsent[0].name, revision=commit, exist_ok=True)
     elif sent:
         hashes = {} if SAMPLES in head.files else hashes_payload(folder, destination)
         edits = _edits(head, folder, run) if len(sent) == len(run.snapshots) else {}
         if edits or hashes:
-            _commit(head, "Update the card" if edits else "Share the sample hashes", edits | hashes, stale=[])
+            commit_files(head, "Update the card" if edits else "Share the sample hashes", edits | hashes, stale=[])
     return len(unsent) <= 1
 
 
@@ -115,7 +115,7 @@ def _restore_tags(head: Pinned, sent: Sequence[Snapshot], tags: Container[str]) 
             log.warning("%s cannot be tagged: its commit is no longer in the history of %s.", name, head.repo)
 
 
-def _open(destination: Destination, kind: Kind, run_id: str | None) -> Pinned:
+def open_repo(destination: Destination, kind: Kind, run_id: str | None) -> Pinned:
     if (head := destination.head()) is None:
         huggingface_hub.create_repo(destination.repo, private=not destination.public, exist_ok=True)
         head = pin(destination.repo)
@@ -126,7 +126,7 @@ def _open(destination: Destination, kind: Kind, run_id: str | None) -> Pinned:
     return head
 
 
-def _commit(head: Pinned, title: str, payload: Payload, *, stale: Iterable[str]) -> str:
+def commit_files(head: Pinned, title: str, payload: Payload, *, stale: Iterable[str]) -> str:
     """One commit on top of `head`. Of the `stale` files, those that it does not replace are deleted."""
     additions = [Upload(name, content) for name, content in payload.items()]
     deletions = [CommitOperationDelete(name) for name in sorted(head.files.keys() & set(stale) - payload.keys())]

@@ -51,7 +51,7 @@ def soup_payload(folder: Path, soup: SoupRecord, config: bytes, destination: Des
         raise SoupError(f"{SOUP_INDEX} lists {odd[0]!r} as a figure, which is not a PNG beside the card. Brew again.")
     return {
         **record_files(soup, config),
-        WEIGHTS: _weights(folder, soup.digest, "Restore it, or brew again."),
+        WEIGHTS: checked_weights(folder, soup.digest, "Restore it, or brew again."),
         **{name: _read(folder / name) for name in (*soup.figures, *[STATISTICS] * bool(soup.statistics_digest))},
         **hashes_payload(folder, destination),
     }
@@ -61,7 +61,7 @@ def snapshot_payload(folder: Path, run: RunRecord, config: bytes, destination: D
     """All but the card, for the latest snapshot that `run` lists."""
     latest = run.snapshots[-1]
     return {
-        WEIGHTS: _weights(folder / latest.name, latest.digest, "Restore it, or run its train command again."),
+        WEIGHTS: checked_weights(folder / latest.name, latest.digest, "Restore it, or run its train command again."),
         **_logits(folder / LOGITS, {snapshot.name for snapshot in run.snapshots}),
         **hashes_payload(folder, destination),
         **record_files(run, config),
@@ -69,15 +69,19 @@ def snapshot_payload(folder: Path, run: RunRecord, config: bytes, destination: D
 
 
 def card_payload(folder: Path, record: RunRecord | SoupRecord, config: bytes, head: Pinned) -> dict[str, bytes]:
-    """The repo's card, rewritten, with what the user added to the folder's. Our own part of that is never sent.
-
-    If this loses text, the repo's card is kept beside it.
-    """
     bases, model = bases_besides(record, head.repo), parse_config(config)
     if isinstance(record, SoupRecord):
         new = soup_card(record.model_copy(update={"base_models": bases}), model, repo=head.repo)
     else:
         new = run_card(record.model_copy(update={"base_model": next(iter(bases), None)}), model, repo=head.repo)
+    return updated_card(folder, new, head)
+
+
+def updated_card(folder: Path, new: str, head: Pinned) -> dict[str, bytes]:
+    """The repo's card, rewritten, with what the user added to the folder's. Our own part of that is never sent.
+
+    If this loses text, the repo's card is kept beside it.
+    """
     published = head.fetch(CARD).read_bytes() if CARD in head.files else b""
     local = decode_card(_read(folder / CARD)) if (folder / CARD).exists() else ""
     card = unicode_text(keep_additions(new, decode_card(published), also=local))  # the Hub takes nothing but UTF-8
@@ -100,7 +104,7 @@ def is_figure(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*\.png", name) is not None
 
 
-def _weights(folder: Path, digest: str, fix: str) -> Path:
+def checked_weights(folder: Path, digest: str, fix: str) -> Path:
     try:
         found = file_digest(folder / WEIGHTS)
     except OSError as error:

@@ -5,7 +5,7 @@ import shlex
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from huggingface_hub import constants
 
@@ -13,7 +13,7 @@ from soup_hub.data.roles.label_column import are_ids
 from soup_hub.data.roles.private_names import with_hidden_names, with_hidden_split
 from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable, Outage
-from soup_hub.hub.destination import Destination, check_card
+from soup_hub.hub.destination import Destination, Kind, check_card
 from soup_hub.publishing.commits import send_run, send_soup
 from soup_hub.publishing.payload import read_classes, read_record
 from soup_hub.publishing.terms import NotPublishable, Terms, check_may_be_public, terms_of
@@ -27,7 +27,7 @@ log = logging.getLogger("soup_hub")
 Result = TypeVar("Result")
 
 
-def check_before_work(destination: Destination, kind: Literal["run", "soup"], run_id: str | None = None) -> Destination:
+def check_before_work(destination: Destination, kind: Kind, run_id: str | None = None) -> Destination:
     """Refuse a push that cannot succeed."""
     return unless_hub_is_down(lambda: destination.check(kind, run_id, first=True)) or destination
 

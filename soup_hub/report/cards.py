@@ -47,7 +47,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
         encoder=encoder,
         latest=Verbatim(latest),  # neither a repo's name nor a SnapshotName holds markup
         description=describe_run(record),
-        task=_task(config),
+        task=task_phrase(config),
         snippet=usage_snippet(config, repo, encoder=encoder),
         brew_command=f"soup-hub brew {repo or '.'} {flags} --output {beside}soup",
         train_command=f"soup-hub train {train} --output {beside}next-run" if encoder or start else None,
@@ -64,7 +64,7 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         record=record,
         config=config,
         description=describe_soup(record, card=True),
-        task=_task(config),
+        task=task_phrase(config),
         snippet=usage_snippet(config, repo, threshold=record.threshold),
         prevalence=statements.prevalence(record),
         verify_command=f"soup-hub verify {repo or '.'}{' FOLDER' if repo and record.cross_validation else ''}",
@@ -134,7 +134,7 @@ def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
     return "diversity.png", "soup-size.png"
 
 
-def _task(config: ModelConfig) -> str:
+def task_phrase(config: ModelConfig) -> str:
     kind = "3D scans" if len(config.preprocessing.input_size) == 4 else "images"
     names = f": {first_few(config.label_names, _MOST_NAMED)}" if config.label_names else ""
     if not task_of(config).exclusive:

@@ -1,13 +1,14 @@
 """The YAML at the top of a card, by which the Hub lists, links and finds a model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from huggingface_hub import EvalResult, ModelCardData
 
 from soup_hub.metrics.class_metrics import METRICS
 from soup_hub.report.text import Verbatim
 from soup_hub.report.wording import metric_title
-from soup_hub.store.files import ARCHITECTURE_TAG, RUN_TAG, SOUP_TAG
+from soup_hub.store.files import ARCHITECTURE_TAG, JOINT_TAG, RUN_TAG, SOUP_TAG
+from soup_hub.store.joint import JointRecord
 from soup_hub.store.licenses import LISTED_LICENSES, as_license_name
 from soup_hub.store.results import OUT_OF_FOLD
 from soup_hub.store.runs import BaseTerms, RunRecord
@@ -60,6 +61,26 @@ def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
         for name, value in (values | {k: v for k, v in evaluation.model.extra.items() if k not in values}).items()
         if value is not None
     ]
+    return Verbatim(data.to_yaml())
+
+
+def joint_metadata(record: JointRecord, figures: Mapping[str, float]) -> Verbatim:
+    data = _described(record.architecture, None, record.license, record.base_terms, TASK, JOINT_TAG)
+    if record.base_model:
+        data["base_model"], data["base_model_relation"] = record.base_model, "finetune"
+    data["model_name"] = f"{record.architecture} joint model"
+    data["eval_results"] = [
+        EvalResult(
+            task_type=TASK,
+            dataset_type="unpublished",
+            dataset_name="The sites' unpublished data",
+            dataset_split="test",
+            metric_type=name,
+            metric_name=f"{METRICS[name].title} (unverified)",
+            metric_value=float(value),
+        )
+        for name, value in figures.items()
+    ] or None
     return Verbatim(data.to_yaml())
 
 

@@ -32,6 +32,10 @@ from soup_hub.store.results import (
 from soup_hub.store.soups import Folds, SoupRecord
 
 _MOST_NAMED = 10  # classes
+EQUAL_PREVALENCE = (
+    "The probabilities assume that all classes are equally common, so they overstate a rare one. For your "
+    "own population, multiply each class's probability by its share there, and divide by the sum."
+)
 _WAYS = {"retrain": "one more run on all samples", "average": "the average of the folds' soups"}
 
 
@@ -211,11 +215,7 @@ def prevalence(record: SoupRecord) -> Statement:
         )
         return Statement(topic, text, ("probabilities", "unknown"))
     if assumed.assumed == "equal":
-        text = (
-            "The probabilities assume that all classes are equally common, so they overstate a rare one. For your "
-            "own population, multiply each class's probability by its share there, and divide by the sum."
-        )
-        return Statement(topic, text, ("probabilities", "equally"))
+        return Statement(topic, EQUAL_PREVALENCE, ("probabilities", "equally"))
     shares = zip(record.evaluation.model.classes, assumed.shares, strict=False)
     listed = ", ".join(f"{row.label} {percent(share)}" for row, share in shares)
     known = "" if not listed else f" ({listed if len(assumed.shares) <= _MOST_NAMED else 'see soup.json'})"

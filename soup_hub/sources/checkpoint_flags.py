@@ -13,11 +13,11 @@ from typing import Any
 import timm
 from pydantic import JsonValue
 
-from soup_hub.data.listing.sample_tables import read_text
 from soup_hub.errors import SoupError
 from soup_hub.options.keywords import several
 from soup_hub.options.shared import CROP_MODES, CheckpointOptions, Fit, ImageSize, Source
 from soup_hub.store.config import ModelConfig, Preprocessing
+from soup_hub.store.disk import read_text
 
 
 class Provenance(Enum):

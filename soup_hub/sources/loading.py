@@ -44,9 +44,12 @@ from soup_hub.store.files import (
     CONFIG,
     FOLDS_INDEX,
     GROUPS,
+    JOINED,
+    JOINT_INDEX,
     LOGITS,
     RUN_INDEX,
     SAMPLES,
+    SITE_INDEX,
     SOUP_FOLDER,
     SOUP_INDEX,
     WEIGHTS,
@@ -98,10 +101,9 @@ def _open_path(
     named_file = path.is_file()
     if named_file and path.name == own_weights(path.parent):
         path = path.parent
-    if (path / FOLDS_INDEX).is_file():
-        path = path / SOUP_FOLDER
-        if not path.is_dir():
-            raise SoupError("this cross-validation is not finished. Repeat its command")
+    for index, work in ((FOLDS_INDEX, "cross-validation"), (SITE_INDEX, "federation")):
+        if (path / index).is_file() and not (path := path / SOUP_FOLDER).is_dir():
+            raise SoupError(f"this {work} is not finished. Repeat its command")
     if (path / RUN_INDEX).is_file() and not (path / WEIGHTS).exists():
         return _open_run(Folder(path), revision, alias, shown.removesuffix(f"@{revision}"))
     if revision is not None:
@@ -155,7 +157,7 @@ def _open_checkpoint(file: Path, given: GivenSettings, name: str, shown: str) ->
 def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> tuple[Ingredient, ...]:
     whole_run = address.revision in (None, "best", "last")
     repo = Repo(repos.pin(address.repo, None if whole_run else address.revision))
-    if discovered and repo.has(SOUP_INDEX):
+    if discovered and (repo.has(SOUP_INDEX) or repo.has(JOINT_INDEX)):
         raise SoupError("it is a soup")
     if whole_run and repo.has(RUN_INDEX):
         return _open_run(repo, address.revision, address.repo, address.repo, discovered)
@@ -189,6 +191,8 @@ def _origin(place: Location, shown: str, discovered: bool) -> Origin:
         record = parse_record(SoupRecord, place.file(SOUP_INDEX).read_bytes())
     elif place.has(RUN_INDEX):
         record = parse_record(RunRecord, place.file(RUN_INDEX).read_bytes())
+    elif isinstance(place, Folder) and place.has(JOINT_INDEX) and (site := Folder(place.path.parent)).has(JOINED):
+        place, record = site, parse_record(RunRecord, site.file(JOINED).read_bytes())  # what it saw at this site
     samples, groups = (place.file(name) if record and place.has(name) else None for name in (SAMPLES, GROUPS))
     hashes = read_hashes(samples, groups) if samples else None
     repo, private = (place.pinned.repo, place.pinned.private) if place.pinned else (None, False)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from bs4 import UnicodeDammit
 from filelock import FileLock, Timeout
 
 from soup_hub.errors import SoupError
@@ -67,6 +68,11 @@ def real_path(target: Path) -> Path:
 def file_digest(path: Path) -> str:
     with path.open("rb") as handle:
         return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+def read_text(path: Path) -> str:
+    """Unicode with or without a byte order mark, or else Windows-1252."""
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def is_utf8(name: object) -> bool:

@@ -39,12 +39,19 @@ FINAL_RUN = "all-patients"
 SOUP_FOLDER = "soup"  # the final model's, and each fold's inside its run
 PREDICTIONS = "predictions.csv"
 HELD_OUT = "held-out.safetensors"  # in a fold: what the models that its soup is compared with predicted
+# In a site's folder in a federation, whose joint model is in `SOUP_FOLDER`.
+SITE_INDEX = "site.json"
+JOINED = "joined.json"  # a run's record, for the data that the site joined with
+JOINT_INDEX = "joint.json"  # beside the joint model
+# All that a site's place in the exchange holds, in a folder for each step.
+MANIFEST, TENSORS = "manifest.json", "tensors.safetensors"
 # In the folder of a report.
 REPORT = "report.md"
 REPORT_INDEX = "report.json"
 # The Hub tags by which discovery knows our repos.
 RUN_TAG = "soup-hub-run"
 SOUP_TAG = "soup-hub-soup"
+JOINT_TAG = "soup-hub-joint"
 ARCHITECTURE_TAG = "soup-hub-arch-{}"
 
 Index = TypeVar("Index", RunRecord, SoupRecord)

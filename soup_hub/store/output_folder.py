@@ -67,7 +67,7 @@ class OutputFolder:
         """Refuse to go on with the `work` that is here under other settings, and list what differs."""
         if lines := [
             f"  {name.removeprefix('settings.')}: {was} in the {work}, {now} now"
-            for name, was, now in _differences(stored, wanted)
+            for name, was, now in differences(stored, wanted)
         ]:
             raise SoupError("\n".join([f"{self.path} holds a {work} with other settings or data:", *lines, fix]))
 
@@ -181,10 +181,10 @@ def _visible(names: set[str]) -> set[str]:
     return {name for name in names if not name.startswith(".")}
 
 
-def _differences(stored: Any, wanted: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
+def differences(stored: Any, wanted: Any, name: str = "") -> Iterator[tuple[str, Any, Any]]:
     """A nested field gets a name such as `data.split.seed`."""
     if isinstance(stored, Mapping) and isinstance(wanted, Mapping):
         for key in {**stored, **wanted}:
-            yield from _differences(stored.get(key), wanted.get(key), f"{name}.{key}".lstrip("."))
+            yield from differences(stored.get(key), wanted.get(key), f"{name}.{key}".lstrip("."))
     elif stored != wanted:
         yield name, stored, wanted

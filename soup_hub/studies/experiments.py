@@ -24,8 +24,9 @@ from soup_hub.methods.ranking import top_count
 from soup_hub.options.data import ReadingOptions
 from soup_hub.options.shared import Source
 from soup_hub.options.training import TrainOptions
+from soup_hub.store.plan_files import locate, locate_model
 from soup_hub.store.runs import TrainSettings
-from soup_hub.studies.plans import DataSet, Ensembles, Plan, Soups, locate, merged
+from soup_hub.studies.plans import DataSet, Ensembles, Plan, Soups, merged
 from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.preparation import check_samples, prepare
 from soup_hub.training.settings import Resolved, Undecided, check_options, resolve_settings
@@ -114,9 +115,7 @@ def expand(plan: Plan, folder: Path, places: Mapping[str, Source]) -> list[Exper
         place = locate(str(places[name]), Path()) if name in places else locate(dataset.path, folder)
         read = cache(partial(_open, name, place, dataset, merged(plan.train, dataset.train).get("split_seed", 0)))
         for architecture in plan.architectures:
-            model = architecture.model
-            is_name = not set(model) & set("/\\@:") and not (folder / model).exists()
-            source = model if is_name else locate(model, folder)
+            source = locate_model(architecture.model, folder)
             for section in filter(None, sections):
                 layers = plan.train, section.train, dataset.train, architecture.train
                 groups, seeds = {"": merged(*layers)}, plan.seeds

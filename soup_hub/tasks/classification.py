@@ -21,6 +21,7 @@ from soup_hub.store.results import Decisions, Metrics, SiteFigures
 from soup_hub.tasks.task import Objective, Task
 
 _NEVER = -20.0  # a probe's logit for a class that has no training sample
+_ELSEWHERE = 0.01  # the samples that a class counts as, at a site that lacks it
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,15 @@ class Classification(Classes, Task):
     def decide_at(self, probabilities: Values, output: int, cutoffs: Values | float) -> Indices:
         return np.where(probabilities[:, output] >= cutoffs, output, 1 - output)
 
-    def objective(self, labels: Indices, outputs: int, *, balanced: bool, smoothing: float = 0) -> CrossEntropy:
+    def objective(
+        self, labels: Indices, outputs: int, *, balanced: bool, smoothing: float = 0, federated: bool = False
+    ) -> CrossEntropy:
         """With `balanced`, the offsets hold how common each class is, so the model need not (logit adjustment).
 
-        A class without samples gets no offset, so that it is still pushed down.
+        A class without samples gets no offset, so that it is still pushed down, unless another site teaches it.
         """
         counts = np.bincount(labels, minlength=outputs) if balanced else np.ones(outputs)
-        offsets = np.log(np.where(counts, counts / counts.max(), 1))
+        offsets = np.log(np.where(counts, counts, _ELSEWHERE if federated else counts.max()) / counts.max())
         return CrossEntropy(torch.tensor(labels), torch.tensor(offsets, dtype=torch.float32), smoothing)
 
     def summed_loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -94,8 +94,10 @@ class Task(LabelKind):
     # The loss, and the probe
 
     @abstractmethod
-    def objective(self, labels: Labels, outputs: int, *, balanced: bool, smoothing: float = 0) -> Objective:
-        """With `balanced`, the model is to take all strata for equally common."""
+    def objective(
+        self, labels: Labels, outputs: int, *, balanced: bool, smoothing: float = 0, federated: bool = False
+    ) -> Objective:
+        """With `balanced`, the model is to take all strata for equally common. If `federated`, others have the rest."""
 
     @abstractmethod
     def summed_loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -46,6 +46,7 @@ class Job:
     validation: Cohort | None  # None for contrastive pretraining, and for a run on all patients
     history: History
     undecided: tuple[Undecided, ...] = ()  # left to the trials; until then `settings` has stand-ins
+    federated: bool = False  # other sites teach the classes that this one lacks
 
     @cached_property
     def config(self) -> ModelConfig:
@@ -57,9 +58,9 @@ class Job:
         settings, train = self.settings, self.train
         if settings.age_column is not None:
             return Contrastive(read_ages(train, settings.age_column), settings.sigma, settings.temperature)
-        return task_of(self.config).objective(
-            train.labels, self.config.num_classes, balanced=settings.balanced, smoothing=settings.label_smoothing
-        )
+        how = {"balanced": settings.balanced, "federated": self.federated}
+        task = task_of(self.config)
+        return task.objective(train.labels, self.config.num_classes, smoothing=settings.label_smoothing, **how)
 
     def with_settings(self, **changes: object) -> "Job":
         return replace(self, settings=self.settings.model_copy(update=changes))
@@ -114,7 +115,7 @@ def check_samples(cohort: Cohort, base: Base, options: TrainOptions) -> Geometri
     if cohort.volumes != (len(base.config.preprocessing.input_size) == 4):
         kind, other = ("volumes", "densenet121_3d") if cohort.volumes else ("images", "resnet18.a1_in1k")
         raise SoupError(f"The data holds {kind}, which {base.config.architecture} cannot take. Try --model {other}.")
-    if options.objective != "contrastive":
+    if options.objective != "contrastive" and not cohort.partial:
         refuse_without_classes(cohort)
     return volume_shape
 

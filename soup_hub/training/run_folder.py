@@ -164,7 +164,7 @@ class RunFolder(OutputFolder):
                     lost.setdefault(name, lost.get(stage.name, fault))
             if not trains or stage.parent is None or stage.parent not in faults:
                 continue
-            extras = None if stage.parent == PROBE else _extras_fault(self.extras(stage.parent))
+            extras = None if stage.parent == PROBE else extras_fault(self.extras(stage.parent))
             if fault := faults[stage.parent] or extras:
                 lost.setdefault(stage.parent, lost.get(stage.name, fault))
         for name, fault in faults.items():
@@ -275,7 +275,7 @@ def _weights_fault(file: Path, digest: str) -> str | None:
     return None if file_digest(file) == digest else f"{file} is damaged or changed (its digest is not {RUN_INDEX}'s)"
 
 
-def _extras_fault(file: Path) -> str | None:
+def extras_fault(file: Path) -> str | None:
     if not file.is_file():
         return f"{file} is missing"
     try:

@@ -18,14 +18,14 @@ from soup_hub.data.splits.balancing import deal
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import units
 from soup_hub.models.averaging import State
-from soup_hub.models.blocks import FeaturesAtCuts, depth_of, freeze
+from soup_hub.models.blocks import FeaturesAtCuts, freeze
 from soup_hub.models.building import build, permute_head
 from soup_hub.processes import on_main
 from soup_hub.scoring.passes import Scorer
 from soup_hub.store.runs import MOVES, Cut, Move, TrainSettings
 from soup_hub.tasks import task_of
 from soup_hub.tasks.task import Logits
-from soup_hub.training.depth import choose_cut, offered_cuts
+from soup_hub.training.depth import CutLosses, choose_cut, cut_losses, describe_cut, frozen_blocks, offered_cuts
 from soup_hub.training.optimiser import choose_rate
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import Head, Labelled, Probe, fit_probe, refit
@@ -35,7 +35,6 @@ from soup_hub.training.settings import Undecided, check_rates
 log = logging.getLogger("soup_hub")
 
 _PROBE_SAMPLES, _DEPTH_SAMPLES, _STATISTICS_SAMPLES = 10_000, 2048, 256
-_FROZEN_ONE_IN = 3  # of a transformer's blocks
 _MOVED, _MOVED_A_CLASS = (192, 1024), (8, 48)  # samples, at least and at most
 _STAIN: list[Move] = ["stain"]
 _RATE_SAMPLES, _COLOUR_SAMPLES = 16, 64
@@ -87,9 +86,13 @@ class Trials:
         """With a `job` whose settings leave nothing open."""
         undecided = self.job.undecided
         if len(cuts := cuts_of(self.job)) > 1:
-            self._cut(cuts)
+            self.cut(choose_cut(cuts, self.cut_losses()))
+            log.info(
+                "%s, by linear probes on this data. --depth changes it.",
+                describe_cut(self.job.uncut, self._settings.cut),
+            )
         if "freezing" in undecided:
-            self.job = self.job.with_settings(freeze_blocks=(depth_of(self.job.config) or 0) // _FROZEN_ONE_IN)
+            self.job = self.job.with_settings(freeze_blocks=frozen_blocks(self.job.config))
         if "head" in undecided:
             self._check_head()
         if "stain" in undecided and not is_in_colour(self._train.samples(self._rows[:_COLOUR_SAMPLES])):
@@ -98,7 +101,7 @@ class Trials:
         if {"flips", "warp", "stain"} & set(undecided):
             self._augment(left_out=self._unsafe_moves(undecided))
         if "lr" in undecided:
-            rate = on_main(self._rate)
+            rate = on_main(self.rate)
             log.info("Chose a peak rate of %g, from how far a step moves this model's features on this data.", rate)
             self.job = self.job.with_settings(lr=(rate,))
         self.job = replace(self.job, undecided=())
@@ -112,22 +115,26 @@ class Trials:
         """Free the model's copies there, until they are needed again."""
         self._scorer = Scorer(self.job.config)
 
-    def _cut(self, cuts: Sequence[Cut | None]) -> None:
-        """Choose among `cuts`, and go on with that model and the features that it has just been tried on."""
-        assert self._validation is not None
-        whole, validation = depth_of(self.job.uncut), self._validation.cohort
-        train = self._features(self._train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision, cuts[:-1])
-        held_out = self._features(self._validation, np.arange(len(validation)), "no", cuts[:-1])
-        patients = units(len(validation), validation.groups)
-        place = on_main(lambda: choose_cut(self._task, cuts, train, held_out, patients, len(self._names)))
-        cut = cuts[place]
-        self.job = self.job.with_settings(cut=cut)
+    def cut_losses(self) -> CutLosses:
+        """Of the cuts that the job leaves open."""
+        validation = self.job.validation
+        assert validation is not None
+        (train, held_out), patients = self._at_cuts, units(len(validation), validation.groups)
+        return on_main(lambda: cut_losses(self._task, train, held_out, patients, len(self._names)))
+
+    def cut(self, place: int) -> None:
+        """Go on with one of those cuts, and the features that it has just been tried on."""
+        self._first_drawn, self._held_out = (each.at(place) for each in self._at_cuts)
+        del self._at_cuts
+        self.job = self.job.with_settings(cut=cuts_of(self.job)[place])
         self._scorer, self._base = Scorer(self.job.config), self.job.own_part(self._base)
-        self._first_drawn, self._held_out = train.at(place), held_out.at(place)
-        log.info(
-            "Keeping %d of the model's %d blocks%s, by linear probes on this data. --depth changes it.",
-            *(cut.depth if cut else whole, whole, ", and the mean of the patches" * bool(cut and cut.mean_of_patches)),
-        )
+
+    @cached_property
+    def _at_cuts(self) -> tuple[Labelled, Labelled]:
+        assert self._validation is not None
+        cuts = cuts_of(self.job)[:-1]
+        train = self._features(self._train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision, cuts)
+        return train, self._features(self._validation, np.arange(len(self._validation)), "no", cuts)
 
     @cached_property
     def probed(self) -> State:
@@ -286,7 +293,7 @@ class Trials:
             )
         return unsafe
 
-    def _rate(self) -> float:
+    def rate(self) -> float:
         model = build(self.job.config)
         model.load_state_dict(self._base)
         freeze(model, self._settings.freeze_blocks)

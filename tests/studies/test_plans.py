@@ -9,8 +9,9 @@ import torch
 import soup_hub
 import soup_hub.volumes
 from soup_hub.errors import SoupError
+from soup_hub.store.plan_files import TrainingAndSplit
 from soup_hub.studies.experiments import expand, subset
-from soup_hub.studies.plans import TrainingAndSplit, read_plan
+from soup_hub.studies.plans import read_plan
 from tests.data.samples import cohort_of
 from tests.digits import write_digits
 

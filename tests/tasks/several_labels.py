@@ -73,7 +73,7 @@ class SeveralLabels(Task):
     def decide(self, probabilities):
         return (np.asarray(probabilities) > 0.5).astype(np.int64)
 
-    def objective(self, labels, outputs, *, balanced, smoothing=0):
+    def objective(self, labels, outputs, *, balanced, smoothing=0, federated=False):
         shares = (labels.sum(axis=0) + 1) / (len(labels) + 2)
         return BinaryCrossEntropy(torch.tensor(labels), torch.tensor(logit(shares) * balanced, dtype=torch.float32))
 

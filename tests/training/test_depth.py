@@ -13,7 +13,7 @@ from soup_hub.store.config import ModelConfig, Preprocessing
 from soup_hub.store.runs import Cut
 from soup_hub.tasks.classification import CLASSIFICATION
 from soup_hub.training import trials
-from soup_hub.training.depth import choose_cut
+from soup_hub.training.depth import choose_cut, cut_losses
 from soup_hub.training.probe import Features, Labelled
 from tests.digits import write_digits
 from tests.support import files
@@ -57,7 +57,7 @@ def test_the_shallowest_cut_that_is_as_good_wins(signals, samples, chosen):
     labels, noise = np.arange(800) % 2, np.random.default_rng(0).normal(size=(800, 1, 4))
     features = (noise + np.multiply.outer(labels, signals)[..., None] * [1, 0, 0, 0]).astype(np.float32)
     train, validation = (Labelled(features[rows], labels[rows]) for rows in (slice(400), slice(400, None)))
-    assert choose_cut(CLASSIFICATION, CUTS, train, validation, np.arange(400) % samples, 2) == chosen
+    assert choose_cut(CUTS, cut_losses(CLASSIFICATION, train, validation, np.arange(400) % samples, 2)) == chosen
 
 
 def test_an_inner_class_token_does_not_win_by_chance():
@@ -65,7 +65,7 @@ def test_an_inner_class_token_does_not_win_by_chance():
     for seed in range(8):
         features = (np.random.default_rng(seed).normal(size=(400, 2, 4)) + labels[:, None, None]).astype(np.float32)
         train, validation = (Labelled(features[rows], labels[rows]) for rows in (slice(200), slice(200, None)))
-        assert choose_cut(CLASSIFICATION, CUTS[:2], train, validation, np.arange(200) % 4, 2) == 0
+        assert choose_cut(CUTS[:2], cut_losses(CLASSIFICATION, train, validation, np.arange(200) % 4, 2)) == 0
 
 
 @pytest.mark.parametrize(

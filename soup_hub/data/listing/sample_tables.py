@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineWorkbook
 
 from soup_hub.data.columns import SEVERAL
 from soup_hub.data.naming import find_column, fold, split_in, tidy
 from soup_hub.errors import SoupError
+from soup_hub.store.disk import read_text
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", *WORKBOOK_SUFFIXES)
@@ -43,11 +43,6 @@ class TextTable:
         return TextTable(
             self.name, [f"column{n + 1}" for n in range(len(self.header))], [(1, self.header), *self.lines]
         )
-
-
-def read_text(path: Path) -> str:
-    """Unicode with or without a byte order mark, or else Windows-1252."""
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def read_tables(path: Path, file_column: str | None = None) -> list[TextTable]:

@@ -144,7 +144,7 @@ def _with_split(cohort: Cohort, wanted: str, spec: SplitSpec, stored: Sequence[A
     """Cut only if `wanted` needs it."""
     if wanted == "all" or wanted in cohort.split_names - {TRAIN}:
         return cohort
-    if wanted == TRAIN and not cohort.has_classes:  # for pretraining alone: nothing will be scored
+    if wanted == TRAIN and not (cohort.has_classes or cohort.partial):  # for pretraining alone: nothing will be scored
         if spec.test_sites or spec.folds:
             raise SoupError(
                 "Data without classes is not split, so --test-sites and --folds would hold nothing out. "

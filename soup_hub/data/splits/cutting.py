@@ -70,7 +70,7 @@ def assign_splits(cohort: Cohort, spec: SplitSpec, stored: Sequence[Assignment] 
         wanted = [split for split in _SIZES if split not in given]
         splits[open_rows] = _follow_stored(pool, spec, wanted, known) if known else _cut(pool, spec, wanted)
     result = replace(cohort, splits=splits.astype(str))
-    if not following and (open_rows.any() or TRAIN in splits):
+    if not (following or cohort.partial) and (open_rows.any() or TRAIN in splits):
         _check_classes(result, was_cut=bool(open_rows.any()))
     return result
 

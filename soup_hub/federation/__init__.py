@@ -1,0 +1,1 @@
+"""One model from several sites, which exchange weights and totals, and no images."""

@@ -1,0 +1,108 @@
+"""From the sites' surveys to one input, one depth and one augmentation. Every site gets the same."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any, Self, TypeVar, get_args
+
+import numpy as np
+
+from soup_hub.federation.exchange import Message, Messages, listed
+from soup_hub.federation.messages import Survey
+from soup_hub.models.blocks import changing_keys, cut_config
+from soup_hub.models.building import head_keys, shapes
+from soup_hub.store.config import IntensityScale, ModelConfig
+from soup_hub.store.runs import Move, TrainSettings
+from soup_hub.training.depth import CutLosses, choose_cut, frozen_blocks
+
+Item = TypeVar("Item")
+
+MACHINE = {"mixed_precision", "gradient_accumulation", "processes"}  # the settings that stay each site's own
+_OWN: dict[str, Any] = {
+    "samples": True,
+    "depth": True,
+    "config": {"model_args": {"img_size"}, "preprocessing": {"input_size", "voxel_size", "intensity_scale"}},
+    "settings": dict.fromkeys(MACHINE, True) | {"augmentation": {"left_out", "stain_jitter"}},
+}
+
+
+@dataclass(frozen=True)
+class Agreement:
+    base: str
+    uncut: ModelConfig
+    settings: TrainSettings
+    rate_is_open: bool
+    samples: dict[str, int]  # by site, for training
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        return cut_config(self.uncut, self.settings.cut)
+
+    @cached_property
+    def trained(self) -> dict[str, tuple[int, ...]]:
+        """The tensors that are sent in each round."""
+        config, settings = self.config, self.settings
+        keys = head_keys(config) if settings.freeze_backbone else changing_keys(config, settings.freeze_blocks)
+        return {key: shape for key, shape in shapes(config).items() if key in keys}
+
+    def at_rate(self, rates: dict[str, float]) -> Self:
+        rate = median([*rates.values()], [*rates.values()], [self.samples[site] for site in rates])
+        return replace(self, settings=self.settings.model_copy(update={"lr": (rate,)})) if self.rate_is_open else self
+
+
+def agree(messages: Messages[Survey], own: str | None) -> Agreement:
+    """The input is that of the site with the median image. A move that is unsafe at any site is left out at all."""
+    reference = messages.get(own or "") or next(iter(messages.values()))
+    for message in messages.values():
+        _check(message, reference)
+    surveys = [message.content for message in messages.values()]
+    sizes = [math.prod(each.config.preprocessing.input_size) for each in surveys]
+    typical = median(surveys, sizes, [each.samples for each in surveys])
+
+    scales = [each.config.preprocessing.intensity_scale.model_dump() for each in surveys]
+    white = {depth: max(filter(None, (each[depth] for each in scales)), default=None) for depth in scales[0]}
+    preprocessing = typical.config.preprocessing.model_copy(update={"intensity_scale": IntensityScale(**white)})
+    uncut = typical.config.model_copy(update={"preprocessing": preprocessing})
+
+    moves = [each.settings.augmentation for each in surveys]
+    left_out = tuple(move for move in get_args(Move) if any(move in each.left_out for each in moves))
+    stain = min(each.stain_jitter for each in moves)
+    changes: dict[str, Any] = {"balanced": True, "cut": typical.cuts[_depth(surveys)]}
+    changes["augmentation"] = moves[0].model_copy(update={"left_out": left_out, "stain_jitter": stain})
+    if "freezing" in typical.undecided:
+        changes["freeze_blocks"] = frozen_blocks(cut_config(uncut, changes["cut"]))
+    samples = {site: message.content.samples for site, message in messages.items()}
+    return Agreement(
+        typical.base, uncut, typical.settings.model_copy(update=changes), "lr" in typical.undecided, samples
+    )
+
+
+def median(items: Sequence[Item], values: Sequence[float], weights: Sequence[int]) -> Item:
+    """The item of the weighted median value."""
+    order = np.argsort(values, kind="stable")
+    return items[order[np.searchsorted(2 * np.cumsum(np.take(weights, order)), sum(weights))]]
+
+
+def _depth(surveys: Sequence[Survey]) -> int:
+    found = [
+        CutLosses(each.samples, each.patients, np.array(each.losses), np.array(each.spreads))
+        for each in (survey.depth for survey in surveys)
+        if each
+    ]
+    return choose_cut(surveys[0].cuts, reduce(add, found)) if found else -1
+
+
+def _check(message: Message[Survey], reference: Message[Survey]) -> None:
+    theirs, ours = (each.content.model_dump(mode="json", exclude=_OWN) for each in (message, reference))
+    message.require(
+        theirs == ours,
+        f"it has another model or other settings than {reference.site}: {listed(theirs, ours)}. "
+        "All sites need the same base model, and the same release of soup_hub.",
+    )
+    depth, cuts = message.content.depth, len(message.content.cuts)
+    message.require(
+        not depth or {cuts} == {len(depth.losses), len(depth.spreads), *map(len, depth.spreads)},
+        "its totals do not fit the depths.",
+    )

@@ -1,0 +1,80 @@
+"""From the sites' published tensors to the start, each round's soup and the refitted heads."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from soup_hub.federation.agreement import Agreement
+from soup_hub.federation.exchange import Message, Messages
+from soup_hub.federation.head import START_MARGIN, ClassSums, feature_count, refitted
+from soup_hub.federation.messages import Round, Start, Sums
+from soup_hub.models.averaging import Blend, State, fuse
+from soup_hub.models.building import head_keys, parameter_keys, shapes
+from soup_hub.store.config import ModelConfig
+from soup_hub.training.schedules import Stage
+
+Summed = TypeVar("Summed", Sums, Start)
+
+SUMS, SQUARES = "features.sums", "features.squares"  # (models, C, D) and (models, D)
+_ADAM_REACH = 8  # Adam moves no weight by more than this many times its rate in a step
+_GROWTH = 1000  # of what Adam does not bound: BatchNorm's statistics, and the head's bias
+
+
+def sum_shapes(config: ModelConfig, models: int) -> dict[str, tuple[int, ...]]:
+    width = feature_count(config) or 0
+    return {SUMS: (models, config.num_classes, width), SQUARES: (models, width)}
+
+
+def start_of(messages: Messages[Start], agreed: Agreement) -> State:
+    """The base model as the first site has it, since machines resample and draw weights differently."""
+    config, first = agreed.config, next(iter(messages))
+    sizes = sum_shapes(config, int(agreed.settings.probe))
+    tensors = {site: each.tensors(sizes | (shapes(config) if site == first else {})) for site, each in messages.items()}
+    state = {key: tensors[first][key] for key in shapes(config)}
+    for found in _added(messages, [*tensors.values()], config):
+        blank = {key: torch.zeros_like(state[key]) for key in head_keys(config)}
+        state |= refitted(blank, config, found, margin=START_MARGIN)
+    return state
+
+
+def class_sums(messages: Messages[Sums], config: ModelConfig, models: int) -> list[ClassSums]:
+    return _added(messages, [each.tensors(sum_shapes(config, models)) for each in messages.values()], config)
+
+
+def _added(messages: Messages[Summed], tensors: Sequence[State], config: ModelConfig) -> list[ClassSums]:
+    """For each model."""
+    by_site = []
+    for message, state in zip(messages.values(), tensors, strict=True):
+        counts = np.array(message.content.counts)
+        message.require(len(counts) == config.num_classes, "its counts do not fit the classes.")
+        sums, squares = (state[key].double().numpy() for key in (SUMS, SQUARES))
+        least = (sums**2 / counts.clip(min=1)[:, None]).sum(axis=1)
+        message.require((least <= 1.001 * squares).all() and (squares < 1e30).all(), "its sums contradict each other.")
+        by_site.append([ClassSums(counts, *pair) for pair in zip(sums, squares, strict=True)])
+    return [ClassSums.added(parts) for parts in zip(*by_site, strict=True)]
+
+
+def soup_of(messages: Messages[Round], agreed: Agreement, before: State, stages: Sequence[Stage]) -> State:
+    """The mean of a round's snapshots, in which each training image weighs the same."""
+    snapshots, count = [*messages.values()], sum(each.content.samples for each in messages.values())
+    blend = Blend({place: each.content.samples / count for place, each in enumerate(snapshots)})
+    return fuse(blend, lambda place: _snapshot(snapshots[place], agreed, before, stages))
+
+
+def _snapshot(message: Message[Round], agreed: Agreement, before: State, stages: Sequence[Stage]) -> State:
+    """Refused if it lies further from the soup `before` than training could have taken it."""
+    state, settings, samples = message.tensors(agreed.trained), agreed.settings, message.content.samples
+    steps = math.ceil(samples / settings.batch_size) * sum(len(stage.epochs) for stage in stages)
+    stepped = {*parameter_keys(agreed.config)} - {key for key in head_keys(agreed.config) if state[key].ndim == 1}
+    for key, tensor in state.items():
+        moved, size = float((tensor - before[key]).abs().max()), float(before[key].abs().max())
+        reach = settings.lr[0] * steps * (_ADAM_REACH + settings.weight_decay * size) + 1e-6 * size
+        limit = reach if key in stepped else _GROWTH * (1 + size) ** 2
+        message.require(
+            tensor.dtype == torch.float32 and moved <= limit,
+            f"its update is wildly large: {key} moved by {moved:.3g}, and training explains {limit:.3g} at most.",
+        )
+    return state

@@ -1,0 +1,120 @@
+"""All that leaves a site. Each step's message is a manifest, and may come with one file of tensors."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import Field, JsonValue, NonNegativeFloat
+
+from soup_hub.options.frozen import Record
+from soup_hub.store.config import ModelConfig
+from soup_hub.store.joint import JOINT_FORMAT, Counts, Total
+from soup_hub.store.runs import Cut, Digest, TrainSettings
+from soup_hub.training.settings import Undecided
+
+LEAST_PATIENTS = 5  # of a class in a sum of features. The mean of one image is its embedding
+
+Samples = Annotated[Total, Field(ge=1)]
+
+
+class DepthTotals(Record):
+    """The fields of `CutLosses`."""
+
+    samples: Samples
+    patients: Samples
+    losses: tuple[NonNegativeFloat, ...]
+    spreads: tuple[tuple[NonNegativeFloat, ...], ...]
+
+
+class Survey(Record):
+    """The number of training images. The model's input size, intensity scale and augmentation, as this site alone
+    would choose them. For each depth, a probe's summed validation loss."""
+
+    samples: Samples
+    base: str  # what tells the base model's weights from others
+    config: ModelConfig  # with every block
+    settings: TrainSettings
+    undecided: tuple[Undecided, ...]  # what `settings` has stand-ins for
+    cuts: tuple[Cut | None, ...] = Field(min_length=1, max_length=16)
+    depth: DepthTotals | None
+
+
+class Sums(Record):
+    """For each class of at least five patients: its number of training images, and the sum of their features.
+    Over those classes together, each feature's sum of squares."""
+
+    counts: tuple[Total, ...]  # 0 for a class that is left out
+
+
+class Start(Sums):
+    """The same sums under the base model, and a learning rate. The first site adds the base model's weights."""
+
+    rate: Annotated[float, Field(gt=0, le=10)]
+
+
+class Round(Record):
+    """The weights that were trained, and the number of training images."""
+
+    samples: Samples
+
+
+class Votes(Record):
+    """For each class, its number of validation images. For each round's soup, how many of them it got right, and a
+    total of how far it differs from the other rounds' soups."""
+
+    patients: Samples
+    samples: tuple[Total, ...]
+    right: tuple[tuple[Total, ...], ...]  # by model and class
+    diversity: tuple[tuple[NonNegativeFloat, ...], ...]
+
+
+class Scores(Record):
+    """For each finalist, its right answers in each class on validation, and its loss over all classes together."""
+
+    right: tuple[tuple[Total, ...], ...]  # by model and class
+    losses: tuple[tuple[NonNegativeFloat, ...], ...]  # by model and temperature
+
+
+class Outcome(Record):
+    """The number of test patients. For each class: its test images, the joint model's right answers, and a total of
+    how unevenly the images fall among the patients."""
+
+    test: Counts | None
+
+
+Content = TypeVar("Content", bound=Record)
+
+
+class TensorsFile(Record):
+    size: Total
+    digest: Digest
+
+
+class Manifest(Record):
+    """The site's name, the plan's settings and sites, and digests of the messages and weights that came before."""
+
+    format_version: int = JOINT_FORMAT
+    site: str
+    step: str
+    plan: Digest
+    agreed: dict[str, JsonValue]  # what that is the digest of
+    follows: dict[str, Digest]  # by site, the manifests of the step before
+    left_from: tuple[Digest, ...]  # the weights that were trained on from, or scored
+    tensors: TensorsFile | None = None
+    content: dict[str, JsonValue] = {}
+
+
+@dataclass(frozen=True)
+class Step(Generic[Content]):
+    name: str  # of its folder
+    title: str
+    kind: type[Content]
+    members: list[str]
+    settled: int  # the rounds whose sites must be agreed on by now
+    left_from: tuple[str, ...] = ()
+
+
+def digest_of(content: bytes | JsonValue) -> str:
+    encoded = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
+    return hashlib.sha256(encoded).hexdigest()

@@ -1,0 +1,192 @@
+"""The federation, step by step. Every site takes all of the steps, and has a say in those that it is a member of."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import torch
+
+from soup_hub.brewing.calibration import with_temperature
+from soup_hub.federation.agreement import Agreement, agree
+from soup_hub.federation.averaging import class_sums, soup_of, start_of
+from soup_hub.federation.choosing import HEADS, Candidate, choose, rank_rounds
+from soup_hub.federation.exchange import Exchange, Messages
+from soup_hub.federation.head import feature_count, refitted
+from soup_hub.federation.messages import Outcome, Round, Scores, Start, Step, Sums, Survey, Votes, digest_of
+from soup_hub.federation.site import Site, stages_of
+from soup_hub.federation.site_folder import Weights
+from soup_hub.models.averaging import Blend, State, fuse
+from soup_hub.models.weights import as_safetensors
+from soup_hub.store.config import dump_soup_config
+from soup_hub.store.joint import Counts, JointRecord, SiteResult
+from soup_hub.store.runs import MOVES
+from soup_hub.training.depth import describe_cut
+
+log = logging.getLogger("soup_hub")
+
+
+@dataclass(frozen=True)
+class Joint:
+    """The same at every site."""
+
+    weights: bytes
+    config: bytes
+    record: JointRecord
+
+
+def federation(exchange: Exchange, site: Site | None) -> Joint:
+    """Without a `site`, the joint model is only rebuilt from the messages. Raises `Waiting`."""
+    steps = _Steps(exchange, site)
+    agreed = steps.survey()
+    agreed, start = steps.start(agreed)
+    soups = [start]
+    for number in range(1, exchange.plan.rounds + 1):
+        soups.append(steps.round(number, agreed, start, soups[-1]))
+    return steps.finish(agreed, soups)
+
+
+class _Steps:
+    def __init__(self, exchange: Exchange, site: Site | None) -> None:
+        self._exchange, self._plan, self._site = exchange, exchange.plan, site
+        self._samples: dict[str, int] = {}  # by site, for training
+
+    def _take(self, step: Step[Any], make: Callable[[Site], Any], combine: Callable[[Messages[Any]], Any]) -> Any:
+        return self._exchange.take(step, lambda: make(cast(Site, self._site)), combine)
+
+    def survey(self) -> Agreement:
+        step = Step("survey", "Joining", Survey, self._plan.members(1), 1)
+        agreed = self._take(step, Site.survey, partial(agree, own=self._site.name if self._site else None))
+        if self._site:
+            self._site.follow(agreed)
+        return agreed
+
+    def start(self, agreed: Agreement) -> tuple[Agreement, Weights]:
+        def combine(messages: Messages[Start]) -> tuple[Agreement, Weights]:
+            rates = {name: message.content.rate for name, message in messages.items()}
+            return agreed.at_rate(rates), self._exchange.kept(messages, partial(start_of, messages, agreed))
+
+        settled, start = self._take(Step("start", "The start", Start, self._plan.members(1), 1), Site.start, combine)
+        if self._site:
+            self._site.follow(settled)
+        return settled, start
+
+    def round(self, number: int, agreed: Agreement, start: Weights, before: Weights) -> Weights:
+        """The soup of this round: the tensors that are trained."""
+
+        def train(site: Site) -> tuple[Round, State]:
+            if number == self._plan.sites[site.name].first:
+                log.info("%s", _choices(agreed))
+                site.check_start(start.read(), min(agreed.samples))
+            return site.round(number, {**start.read(), **before.read()})
+
+        def combine(messages: Messages[Round]) -> tuple[Weights, dict[str, int]]:
+            for name, message in messages.items():
+                count = message.content.samples
+                message.require(
+                    (agreed.samples | self._samples).get(name, count) == count, "its number of images has changed."
+                )
+            stages = stages_of(agreed.settings, number)
+            soup = self._exchange.kept(messages, lambda: soup_of(messages, agreed, before.read(), stages))
+            return soup, {name: message.content.samples for name, message in messages.items()}
+
+        # Who else is in this round shapes only the next, so a site that fails to send can still be dropped from it.
+        title, members, settled = (
+            f"Round {number} of {self._plan.rounds}",
+            self._plan.members(number),
+            max(1, number - 1),
+        )
+        soup, samples = self._take(
+            Step(f"round-{number:03d}", title, Round, members, settled, (before.digest,)), train, combine
+        )
+        self._samples |= samples
+        return soup
+
+    def finish(self, agreed: Agreement, soups: Sequence[Weights]) -> Joint:
+        """`soups` are by round, with the start for round 0."""
+        plan, config, last = self._plan, agreed.config, self._plan.rounds
+        digests = tuple(each.digest for each in soups[1:])
+
+        def step(name: str, title: str, kind: Any, left_from: tuple[str, ...] = digests) -> Step[Any]:
+            return Step(f"round-{last:03d}-{name}", title, kind, plan.members(last), last, left_from)
+
+        def soup(rounds: Sequence[int]) -> State:
+            return {**soups[0].read(), **fuse(Blend.uniform(rounds), lambda number: soups[number].read())}
+
+        ranked = self._take(
+            step("votes", "Ranking the rounds", Votes),
+            lambda site: site.votes(soup([number]) for number in range(1, last + 1)),
+            partial(rank_rounds, rounds=last, classes=config.num_classes),
+        )
+        kinds = [*HEADS][: None if feature_count(config) else 1]
+        candidates: list[Candidate] = [(rounds, kind) for rounds in ranked.soups for kind in kinds]
+
+        def refit(messages: Messages[Sums]) -> State:
+            heads: dict[str, torch.Tensor] = {}
+            for rounds, found in zip(ranked.soups, class_sums(messages, config, len(ranked.soups)), strict=True):
+                state = soup(rounds)
+                for kind in kinds[1:]:
+                    head = refitted(state, config, found, HEADS[kind])
+                    heads |= {f"{candidates.index((rounds, kind))}/{key}": tensor for key, tensor in head.items()}
+            return heads
+
+        heads = self._take(
+            step("sums", "Fitting the head again", Sums),
+            lambda site: site.sums(map(soup, ranked.soups)),
+            lambda messages: self._exchange.kept(messages, partial(refit, messages)),
+        )
+
+        def model(place: int) -> State:
+            own = {key.partition("/")[2]: each for key, each in heads.read().items() if key.startswith(f"{place}/")}
+            return {**soup(candidates[place][0]), **own}
+
+        finalists = self._take(
+            step("scores", "Choosing the model", Scores, (*digests, heads.digest)),
+            lambda site: site.scores(map(model, range(len(candidates))), ranked),
+            partial(choose, candidates=candidates, ranked=ranked),
+        )
+        place = [each.chosen for each in finalists].index(True)
+        state = with_temperature(model(place), config, finalists[place].temperature)
+        digest = digest_of(weights := as_safetensors(state))
+        config_digest = digest_of(config_file := dump_soup_config(config, None, digest))
+
+        tests = self._take(
+            step("test", "Testing", Outcome, (digest, config_digest)),
+            lambda site: site.outcome(state),
+            partial(_tests, classes=config.num_classes),
+        )
+        record = JointRecord(
+            architecture=config.architecture,
+            labels=plan.labels,
+            digest=digest,
+            config_digest=config_digest,
+            start_digest=soups[0].digest,
+            sites=tuple(sorted(self._results(tests), key=lambda each: -each.training_samples)),
+            round_scores=ranked.scores.tolist(),
+            finalists=finalists,
+            validation_samples=ranked.samples.sum(),
+        )
+        return Joint(weights, config_file, record)
+
+    def _results(self, tests: dict[str, Counts | None]) -> Iterator[SiteResult]:
+        for name, samples in sorted(self._samples.items()):
+            member, rounds = self._plan.sites[name], self._plan.rounds
+            last = min(member.until or rounds, rounds)
+            yield SiteResult(name=name, first=member.first, last=last, training_samples=samples, test=tests.get(name))
+
+
+def _tests(messages: Messages[Outcome], classes: int) -> dict[str, Counts | None]:
+    for message in messages.values():
+        test = message.content.test
+        message.require(test is None or len(test.samples) == classes, "its counts do not fit the classes.")
+    return {name: message.content.test for name, message in messages.items()}
+
+
+def _choices(agreed: Agreement) -> str:
+    settings, size = agreed.settings, " x ".join(map(str, agreed.config.preprocessing.input_size[1:]))
+    sentences = [f"All sites train on inputs of {size}, at a peak rate of {settings.lr[0]:g}."]
+    sentences += [f"{describe_cut(agreed.uncut, settings.cut)}."] if settings.cut else []
+    if left_out := ", ".join(MOVES[move] for move in settings.augmentation.left_out):
+        sentences.append(f"Left out at all sites: {left_out}.")
+    return " ".join(sentences)

@@ -1,0 +1,241 @@
+"""What a site computes from its own images: one message for each step. Every process makes the same calls."""
+
+import logging
+import tempfile
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from numpy.typing import ArrayLike
+
+from soup_hub.data.images.intensities import fit_preprocessing
+from soup_hub.data.inputs import EvalSet
+from soup_hub.errors import SoupError
+from soup_hub.federation.agreement import MACHINE, Agreement
+from soup_hub.federation.averaging import SQUARES, SUMS, sum_shapes
+from soup_hub.federation.choosing import TEMPERATURES, Ranked
+from soup_hub.federation.head import ClassSums, feature_count
+from soup_hub.federation.messages import DepthTotals, Outcome, Round, Scores, Start, Sums, Survey, Votes
+from soup_hub.federation.plan import Plan
+from soup_hub.federation.site_data import SiteData, check_unchanged, hashes_of, may_be_summed
+from soup_hub.federation.site_folder import SiteFolder
+from soup_hub.metrics.intervals import Indices, units
+from soup_hub.models.averaging import State
+from soup_hub.models.blocks import FeaturesAtCuts
+from soup_hub.models.building import head_keys, load_with_timm
+from soup_hub.models.weights import write_soup_model
+from soup_hub.options.training import TrainOptions
+from soup_hub.processes import on_main
+from soup_hub.scoring.passes import Scorer
+from soup_hub.store.joint import Counts
+from soup_hub.store.runs import TrainSettings
+from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Logits
+from soup_hub.training.loop import Diverged, Trainer
+from soup_hub.training.preparation import Job, prepare
+from soup_hub.training.schedules import Stage, stages
+from soup_hub.training.settings import resolve_settings
+from soup_hub.training.snapshots import new_trainer
+from soup_hub.training.trials import Trials, cuts_of
+
+log = logging.getLogger("soup_hub")
+
+_JOINTLY = ("depth", "pooling", "freezing", "lr")  # a site does not settle these for itself
+_WORST_LOSS = 1e6
+
+
+def stages_of(settings: TrainSettings, number: int) -> list[Stage]:
+    """A round is the next cycle of one long run, so no round depends on how many follow. The first has the warm-up."""
+    trained = [each for each in stages(settings.model_copy(update={"cycles": settings.cycles * number})) if each.epochs]
+    return [replace(each, name=f"round {number}") for each in trained[-settings.cycles * (number > 1) :]]
+
+
+class Site:
+    """The data is opened when a message first needs it, so that a look at the exchange costs little."""
+
+    def __init__(
+        self, name: str, plan: Plan, options: TrainOptions, folder: SiteFolder, accelerator: Accelerator
+    ) -> None:
+        self.name, self.options = name, options
+        self._plan, self._folder, self._accelerator = plan, folder, accelerator
+        self._joined = on_main(folder.joined)
+        self._own: Job | None = None  # as the site would train alone
+        self._agreed: Agreement | None = None
+
+    @cached_property
+    def data(self) -> SiteData:
+        return SiteData.open(self._plan, self.options, self._joined)
+
+    def follow(self, agreed: Agreement) -> None:
+        """It is called again when the rate is known."""
+        self._agreed = agreed
+        if "job" in vars(self):
+            self.job = self.job.with_settings(lr=agreed.settings.lr)
+
+    def survey(self) -> tuple[Survey, None]:
+        """`train`'s trials, up to where they would choose the depth."""
+        job = self._prepared(None)
+        trials, cuts, depth = Trials(job), cuts_of(job), None
+        if len(cuts) > 1:
+            found = {name: np.asarray(value).tolist() for name, value in vars(trials.cut_losses()).items()}
+            depth = DepthTotals.model_validate(found)
+            trials.cut(-1)
+        trials.job = replace(trials.job, undecided=tuple(name for name in job.undecided if name not in _JOINTLY))
+        return Survey(
+            samples=len(job.train),
+            base=self.data.base_name,
+            config=job.uncut,
+            settings=trials.decided().job.settings,
+            undecided=tuple(name for name in job.undecided if name in _JOINTLY),
+            cuts=tuple(cuts),
+            depth=depth,
+        ), None
+
+    def start(self) -> tuple[Start, State]:
+        job, agreed = self.job, self._agreed
+        assert agreed is not None
+        base = job.initial_state(job.settings.seed[0])
+        found, tensors = self.sums([base] if job.settings.probe else [])
+        rate = on_main(Trials(job).rate) if agreed.rate_is_open else job.settings.lr[0]
+        return Start(counts=found.counts, rate=rate), {**tensors, **(base if self.name == min(agreed.samples) else {})}
+
+    def check_start(self, start: State, sender: str) -> None:
+        """Against this site's own copy of the base model."""
+        job = self.job
+        if not job.base.pretrained:  # the weights are drawn at random, in part at least
+            return
+        own, head = job.initial_state(0), head_keys(job.config)
+        if odd := [key for key in own if key not in head and not start[key].allclose(own[key], 1e-3, 1e-4)]:
+            raise SoupError(
+                f"The site {sender} sent another base model than this site has: {odd[0]} differs. Compare the files."
+            )
+
+    def round(self, number: int, state: State) -> tuple[Round, State]:
+        job, trainer, agreed = self.job, self._trainer, self._agreed
+        assert agreed is not None
+        trained_before = self.name in self._plan.members(number - 1)
+        trainer.restore(state, self._folder.extras(number - 1) if trained_before else None)
+        for stage in stages_of(job.settings, number):
+            progress = trainer.run(stage)
+        state = {key: tensor for key, tensor in trainer.state().items() if key in agreed.trained}
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise Diverged(stage, "the weights are no longer finite")
+        on_main(lambda: self._folder.keep_extras(number, trainer.extras()))
+        log.info("Round %d of %d: training loss %.3f.", number, self._plan.rounds, progress.loss)
+        return Round(samples=len(job.train)), state
+
+    def sums(self, models: Iterable[State]) -> tuple[Sums, State]:
+        train, config = self.job.train, self.job.config
+        rows, width, found = np.flatnonzero(may_be_summed(train)), feature_count(config) or 0, []
+        for state in models:
+            features = np.empty((0, width), dtype=np.float32)
+            if len(rows) and width:
+                model, precision = FeaturesAtCuts(self._scorer.folded(state), [None]), self.job.settings.mixed_precision
+                features = self._scorer.run(model, self._train, rows, precision=precision)[:, 0]
+            found.append(ClassSums.of(features, train.labels[rows[: len(features)]], config.num_classes))
+        arrays = {SUMS: [each.sums for each in found], SQUARES: [each.squares for each in found]}
+        tensors = {
+            key: torch.from_numpy(np.reshape(arrays[key], shape))
+            for key, shape in sum_shapes(config, len(found)).items()
+        }
+        return Sums(counts=self._by_class(train.labels[rows], 1)), tensors
+
+    def votes(self, soups: Iterable[State]) -> tuple[Votes, None]:
+        validation, task, logits = self._validation.cohort, task_of(self.job.config), self._logits(soups)
+        labels = validation.labels
+        by_class = [task.diversity(logits, labels, (labels == each) * 1.0) for each in range(logits.shape[2])]
+        return Votes(
+            patients=units(len(labels), validation.groups).max() + 1,
+            samples=self._by_class(labels, 1),
+            right=self._right(logits),
+            diversity=(np.transpose(by_class) * len(labels)).round(6).tolist(),
+        ), None
+
+    def scores(self, finalists: Iterable[State], ranked: Ranked) -> tuple[Scores, None]:
+        labels, task, logits = self._validation.cohort.labels, task_of(self.job.config), self._logits(finalists)
+        doubt = 1 / (ranked.samples.sum() + 2)  # as in `fit_temperature`
+        losses = [
+            task.losses(logits / each, labels, doubt).clip(max=_WORST_LOSS) @ ranked.weights[labels]
+            for each in TEMPERATURES
+        ]
+        return Scores(right=self._right(logits), losses=np.transpose(losses).round(4).tolist()), None
+
+    def outcome(self, state: State) -> tuple[Outcome, None]:
+        """From the saved files, through plain timm."""
+        config = self.job.config
+        if (test := self.data.test) is None:
+            return Outcome(test=None), None
+        with tempfile.TemporaryDirectory() as scratch:
+            write_soup_model(saved := Path(scratch) / "model", config, state, None)
+            logits = self._scorer.run(
+                load_with_timm(saved).to(self._scorer.device), EvalSet(test, config.preprocessing)
+            )
+        unit = units(len(test), test.groups)
+        clusters, sizes = np.unique(np.column_stack([test.labels, unit]), axis=0, return_counts=True)
+        counts = Counts(
+            patients=unit.max() + 1,
+            by_patient=test.groups is not None,
+            samples=self._by_class(test.labels, 1),
+            right=self._by_class(test.labels, task_of(config).correct(logits, test.labels)),
+            squares=self._by_class(clusters[:, 0], sizes**2),
+        )
+        return Outcome(test=counts), None
+
+    @cached_property
+    def job(self) -> Job:
+        """Under the agreed settings."""
+        agreed = self._agreed
+        assert agreed is not None
+        if self.data.base_name != agreed.base:
+            raise SoupError("The plan's model is not the one that the federation began with. Restore it.")
+        preprocessing = agreed.uncut.preprocessing
+        if fit_preprocessing(self.data.data.cohort, preprocessing) != preprocessing:
+            raise SoupError("These images have more than 8 bits, and the first sites' do not. Convert them to 8 bits.")
+        own = self._prepared(agreed)
+        settings = agreed.settings.model_copy(update=own.settings.model_dump(include=MACHINE))
+        return replace(own, uncut=agreed.uncut, settings=settings, undecided=(), federated=True)
+
+    def _prepared(self, agreed: Agreement | None) -> Job:
+        if self._own is None:
+            base, data = self.data.base, self.data.data
+            resolved = resolve_settings(self.options, base, data.cohort)
+            self._own = job = prepare(data, base, resolved, self.data.volumes, config=agreed.uncut if agreed else None)
+            if self._joined:
+                check_unchanged(job, self._joined.data)
+            else:
+                record = job.record(uuid.uuid4().hex, None).model_copy(update={"history_complete": False})
+                on_main(lambda: self._folder.join(record, hashes_of(job)))
+        return self._own
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        return new_trainer(self._accelerator, self.job, Trials(self.job), self.options.workers)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self.job.config)
+
+    @cached_property
+    def _train(self) -> EvalSet:
+        return EvalSet(self.job.train, self.job.config.preprocessing)
+
+    @cached_property
+    def _validation(self) -> EvalSet:
+        assert self.job.validation is not None
+        return EvalSet(self.job.validation, self.job.config.preprocessing)
+
+    def _logits(self, models: Iterable[State]) -> Logits:
+        return np.stack([self._scorer.logits(state, self._validation) for state in models])
+
+    def _right(self, logits: Logits) -> tuple[tuple[int, ...], ...]:
+        labels = self._validation.cohort.labels
+        return tuple(self._by_class(labels, each) for each in task_of(self.job.config).correct(logits, labels))
+
+    def _by_class(self, labels: Indices, values: ArrayLike) -> tuple[int, ...]:
+        totals = np.bincount(labels, np.broadcast_to(values, labels.shape), len(self._plan.labels))
+        return tuple(totals.astype(np.int64).tolist())

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar, get_args
 import numpy as np
 
 from soup_hub.federation.exchange import Message, Messages, listed
+from soup_hub.federation.head import feature_count
 from soup_hub.federation.messages import Survey
 from soup_hub.models.blocks import changing_keys, cut_config
 from soup_hub.models.building import head_keys, shapes
@@ -19,6 +20,7 @@ from soup_hub.training.depth import CutLosses, choose_cut, frozen_blocks
 
 Item = TypeVar("Item")
 
+HEAD_RATE = 3e-3  # a class that no site may sum has to be learned from nothing
 MACHINE = {"mixed_precision", "gradient_accumulation", "processes"}  # the settings that stay each site's own
 _OWN: dict[str, Any] = {
     "samples": True,
@@ -39,6 +41,11 @@ class Agreement:
     @cached_property
     def config(self) -> ModelConfig:
         return cut_config(self.uncut, self.settings.cut)
+
+    @property
+    def fits_head(self) -> bool:
+        """Whether the start gets a head from the sites' sums."""
+        return self.settings.probe and feature_count(self.config) is not None
 
     @cached_property
     def trained(self) -> dict[str, tuple[int, ...]]:
@@ -69,7 +76,11 @@ def agree(messages: Messages[Survey], own: str | None) -> Agreement:
     moves = [each.settings.augmentation for each in surveys]
     left_out = tuple(move for move in get_args(Move) if any(move in each.left_out for each in moves))
     stain = min(each.stain_jitter for each in moves)
-    changes: dict[str, Any] = {"balanced": True, "cut": typical.cuts[_depth(surveys)]}
+    changes: dict[str, Any] = {
+        "balanced": True,
+        "head_rate": HEAD_RATE,
+        "cut": typical.cuts[_depth(surveys)],
+    }
     changes["augmentation"] = moves[0].model_copy(update={"left_out": left_out, "stain_jitter": stain})
     if "freezing" in typical.undecided:
         changes["freeze_blocks"] = frozen_blocks(cut_config(uncut, changes["cut"]))

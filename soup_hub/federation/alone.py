@@ -7,6 +7,8 @@ from pathlib import Path
 from soup_hub.errors import SoupError
 from soup_hub.federation.site import Site
 from soup_hub.options.brewing import BrewOptions
+from soup_hub.options.data import CutOptions
+from soup_hub.options.keywords import keywords_of
 from soup_hub.report.joint import Alone
 from soup_hub.scoring.ensembles import model_logits
 from soup_hub.sources.loading import open_model
@@ -21,7 +23,8 @@ def against_alone(site: Site, joint: Path, brew: Callable[[BrewOptions], object]
     cohort, test, run = site.job.data.cohort, site.data.test, joint.parent / "alone"
     if test is None or not site.job.train.has_classes:
         raise SoupError("--alone needs a test split, and two classes to train on. The joint model is finished.")
-    options = replace(site.options, dataset=cohort, output=run, cycles=None)
+    uncut = {each.name: each.default for each in keywords_of(CutOptions)}  # the cohort is read and split already
+    options = replace(site.options, dataset=cohort, output=run, cycles=None, **uncut)
     train_prepared([Trials(job) for job in prepare_runs(options)], options)
     if not (run / SOUP_FOLDER).exists():
         brew(BrewOptions(run, cohort, run / SOUP_FOLDER))

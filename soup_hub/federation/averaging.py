@@ -13,6 +13,7 @@ from soup_hub.federation.head import START_MARGIN, ClassSums, feature_count, ref
 from soup_hub.federation.messages import Round, Start, Sums
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import head_keys, parameter_keys, shapes
+from soup_hub.models.outline import outline
 from soup_hub.store.config import ModelConfig
 from soup_hub.training.schedules import Stage
 
@@ -31,9 +32,11 @@ def sum_shapes(config: ModelConfig, models: int) -> dict[str, tuple[int, ...]]:
 def start_of(messages: Messages[Start], agreed: Agreement) -> State:
     """The base model as the first site has it, since machines resample and draw weights differently."""
     config, first = agreed.config, next(iter(messages))
-    sizes = sum_shapes(config, int(agreed.settings.probe))
+    sizes = sum_shapes(config, int(agreed.fits_head))
     tensors = {site: each.tensors(sizes | (shapes(config) if site == first else {})) for site, each in messages.items()}
     state = {key: tensors[first][key] for key in shapes(config)}
+    types = {key: each.dtype for key, each in outline(config).model.state_dict().items()}
+    messages[first].require(all(state[key].dtype == types[key] for key in state), "its weights are of another type.")
     for found in _added(messages, [*tensors.values()], config):
         blank = {key: torch.zeros_like(state[key]) for key in head_keys(config)}
         state |= refitted(blank, config, found, margin=START_MARGIN)
@@ -68,10 +71,12 @@ def _snapshot(message: Message[Round], agreed: Agreement, before: State, stages:
     """Refused if it lies further from the soup `before` than training could have taken it."""
     state, settings, samples = message.tensors(agreed.trained), agreed.settings, message.content.samples
     steps = math.ceil(samples / settings.batch_size) * sum(len(stage.epochs) for stage in stages)
-    stepped = {*parameter_keys(agreed.config)} - {key for key in head_keys(agreed.config) if state[key].ndim == 1}
+    head = head_keys(agreed.config)
+    stepped = {*parameter_keys(agreed.config)} - {key for key in head if state[key].ndim == 1}
     for key, tensor in state.items():
         moved, size = float((tensor - before[key]).abs().max()), float(before[key].abs().max())
-        reach = settings.lr[0] * steps * (_ADAM_REACH + settings.weight_decay * size) + 1e-6 * size
+        rate = max(settings.lr[0], (settings.head_rate or 0) * (key in head))
+        reach = rate * steps * (_ADAM_REACH + settings.weight_decay * size) + 1e-6 * size
         limit = reach if key in stepped else _GROWTH * (1 + size) ** 2
         message.require(
             tensor.dtype == torch.float32 and moved <= limit,

@@ -14,7 +14,7 @@ from soup_hub.metrics.intervals import Indices, Values
 from soup_hub.scoring.temperature import CHI_SQUARE
 from soup_hub.store.joint import Finalist, HeadKind
 
-HEADS: dict[HeadKind, float] = {"trained": 0, "blended": 0.5, "refitted": 1}  # how far towards the head of sums
+HEADS: dict[HeadKind, float] = {"refitted": 1, "blended": 0.5, "trained": 0}  # how far towards the head of sums
 TEMPERATURES = (1.0, 0.35, 0.5, 0.7, 1.4, 2.0, 2.8)
 
 Candidate = tuple[tuple[int, ...], HeadKind]  # the rounds whose soups are averaged, and the head
@@ -22,10 +22,14 @@ Candidate = tuple[tuple[int, ...], HeadKind]  # the rounds whose soups are avera
 
 @dataclass(frozen=True)
 class Ranked:
-    samples: Indices  # (C,) on validation, at all sites
+    by_site: dict[str, tuple[int, ...]]  # the validation samples of each class
     patients: int
     scores: Values  # by round
     soups: tuple[tuple[int, ...], ...]  # of rounds
+
+    @property
+    def samples(self) -> Indices:
+        return np.sum([*self.by_site.values()], axis=0)
 
     @property
     def weights(self) -> Values:
@@ -38,7 +42,7 @@ def class_weights(samples: Indices) -> Values:
 
 
 def rank_rounds(messages: Messages[Votes], rounds: int, classes: int) -> Ranked:
-    """DDWA's soup is the better half of the rounds' soups. The last round's may do better, after few rounds."""
+    """Two soups go on: the later half of the rounds, and the half that DDWA ranks highest."""
     for message in messages.values():
         votes = message.content
         fits = len(votes.samples) == classes and _is_table(votes.diversity, rounds, classes) and any(votes.samples)
@@ -53,21 +57,32 @@ def rank_rounds(messages: Messages[Votes], rounds: int, classes: int) -> Ranked:
         for name in ("right", "diversity")
     )
     order = rank_figures(scores, -np.arange(rounds, dtype=np.float64), diversities).order + 1  # a tie goes to the later
-    soups = dict.fromkeys([tuple(sorted(order[: math.ceil(rounds / 2)].tolist())), (rounds,)])
-    return Ranked(samples, sum(each.patients for each in found), scores, tuple(soups))
+    half = math.ceil(rounds / 2)
+    soups = dict.fromkeys([tuple(range(1, rounds + 1))[-half:], tuple(sorted(order[:half].tolist()))])
+    by_site = {site: message.content.samples for site, message in messages.items()}
+    return Ranked(by_site, sum(each.patients for each in found), scores, tuple(soups))
 
 
 def choose(messages: Messages[Scores], candidates: Sequence[Candidate], ranked: Ranked) -> tuple[Finalist, ...]:
-    """The lowest loss wins. It is taken under a temperature only where that measurably helps."""
+    """The first candidate wins at a temperature of 1, unless another, or another temperature, measurably helps.
+
+    That is a likelihood-ratio test. It counts a rare class's few images as few, however much they weigh (Kish).
+    """
     for message in messages.values():
         found, count = message.content, len(candidates)
         fits = _is_table(found.right, count, len(ranked.samples)) and _is_table(found.losses, count, len(TEMPERATURES))
         message.require(fits, "its totals do not fit the finalists and classes.")
+        own = ranked.by_site[message.site]
+        message.require(np.less_equal(found.right, own).all(), "it has more right answers than images.")
     scores = total(total([each.content.right for each in messages.values()]) * ranked.weights, axis=1)
     losses = total([each.content.losses for each in messages.values()])
-    helps = 2 * ranked.patients * (losses[:, 0] - losses.min(axis=1)) > CHI_SQUARE
-    places = np.where(helps, losses.argmin(axis=1), 0)
-    winner = losses.min(axis=1).argmin()
+    independent = ranked.patients / ranked.samples.sum() / total(ranked.samples * ranked.weights * ranked.weights)
+
+    def best(values: Values) -> int:
+        return int(values.argmin()) if 2 * independent * (values[0] - values.min()) > CHI_SQUARE else 0
+
+    places = [best(row) for row in losses]
+    winner = best(losses[range(len(losses)), places])
     return tuple(
         Finalist(
             rounds=rounds,

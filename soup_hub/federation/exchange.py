@@ -43,8 +43,11 @@ Result = TypeVar("Result")
 FIRST_PAUSE, _GROWTH, _LONGEST_PAUSE, _LONGEST_HUB_PAUSE = 0.5, 1.5, 5.0, 60.0
 _LARGEST_MANIFEST = 16_000_000  # bytes
 _TYPES = (torch.float32, torch.float64, torch.int64, torch.bool)
-_ONE_PLAN = "All sites need the same plan, in which only rounds that lie ahead may change."
-_HALF_COPIED = "its copy is not complete"
+_ONE_PLAN = (
+    "All sites need the same plan, in which only the sites of rounds that lie ahead may change. To drop a site after "
+    "the last round, add a round without it. For any other change, begin again with empty places and a new --output."
+)
+_HALF_COPIED = "its copy is incomplete or damaged"
 
 
 class Waiting(SoupError):
@@ -137,10 +140,8 @@ class Exchange:
     ) -> Result:
         """`make` gives this site's message, if it has none yet. `combine` gets all, in the main process."""
         if self._site in step.members and on_main(lambda: self._folder.sent.size(_manifest(step)) is None):
-            on_main(partial(self._check_others, step))
-            on_main(partial(self._store, step, *make()))
-            for place in self._places.values():
-                place.refresh()
+            on_main(partial(self._others, step))
+            on_main(partial(self._store, step, *make(), combine))
         return on_main(lambda: self._wait_for(step, combine))
 
     def kept(self, messages: Messages[Content], compute: Callable[[], State]) -> Weights:
@@ -159,23 +160,36 @@ class Exchange:
             left_from=step.left_from,
         )
 
-    def _check_others(self, step: Step[Content]) -> None:
-        """Before this site binds itself, so that a mistake in its plan can still be put right."""
+    def _others(self, step: Step[Content]) -> dict[str, Message[Content]]:
+        """Those that are there before this site binds itself, when a mistake of its own can still be put right."""
+        found = {}
         for site in step.members:
             with suppress(Waiting):
                 if site != self._site:
-                    self._message(step, site)
+                    found[site] = self._message(step, site)
                 elif self._published(step, site) is not None:
                     raise self._taken(step)
+        return found
 
-    def _store(self, step: Step[Content], content: Content, tensors: State | None) -> None:
+    def _store(
+        self,
+        step: Step[Content],
+        content: Content,
+        tensors: State | None,
+        combine: Callable[[Messages[Content]], object],
+    ) -> None:
         assert self._site is not None
         encoded = None if tensors is None else as_safetensors(tensors)
         file = None if encoded is None else TensorsFile(size=len(encoded), digest=digest_of(encoded))
         fields = {"tensors": file, "content": content.model_dump(mode="json")}
+        manifest = dump(self._heading(step, self._site).model_copy(update=fields))
+        for place in self._places.values():  # the work may have taken hours
+            place.refresh()
+        others = self._others(step)
+        if not self._follows:  # the surveys compare the sites' base models
+            combine(others | {self._site: self._checked(step, self._site, manifest, self._folder.sent)})
         files = {} if encoded is None else {f"{step.name}/{TENSORS}": encoded}
-        files[_manifest(step)] = dump(self._heading(step, self._site).model_copy(update=fields))
-        self._folder.sent.write(files, step.name)
+        self._folder.sent.write(files | {_manifest(step): manifest}, step.name)
 
     def _wait_for(self, step: Step[Content], combine: Callable[[Messages[Content]], Result]) -> Result:
         pause, said, found = FIRST_PAUSE, "", dict[str, Message[Content]]()
@@ -221,10 +235,14 @@ class Exchange:
         assert self._site is not None
         sent, place, name = self._folder.sent, self._places[self._site], f"{step.name}/{TENSORS}"
         message = self._checked(step, self._site, sent.read(_manifest(step)), sent)
-        with suppress(*[Waiting] * self._folder.received(step.name, self._site).exists()), _reachable(self._site, step):
+        is_past = self._folder.received(step.name, self._site).exists()
+        with suppress(*[Waiting] * is_past), _reachable(self._site, step):
             if (published := self._published(step, self._site)) not in (None, message.encoded):
                 raise self._taken(step)
-            if published is None or (message.file and place.size(name) != message.file.size):
+            file = message.file
+            if not published or (
+                file and (place.size(name) != file.size or (not is_past and place.digest(name) != file.digest))
+            ):
                 files = {name: sent.read(name)} if message.file else {}
                 if message.file and digest_of(files[name]) != message.file.digest:
                     raise SoupError(f"{sent.path / name} is damaged. Restore it from a backup, or from {place.shown}.")
@@ -244,7 +262,7 @@ class Exchange:
         copy, place = self._folder.received(step.name, site), self._places[site]
         if not copy.exists():
             if (published := self._published(step, site)) is None:
-                raise Waiting(step.title, {site: _HALF_COPIED if place.size(_manifest(step)) is not None else ""})
+                raise Waiting(step.title, {site: _delay(step, place)})
             return self._checked(step, site, published, place)
         with suppress(Waiting):
             if self._published(step, site) not in (None, copy.read_bytes()):
@@ -276,6 +294,15 @@ class Exchange:
             if fault := _disagreement(theirs, self._heading(step, site)):
                 raise SoupError(fault)
             return Message(site, step, encoded, theirs.tensors, step.kind.model_validate(theirs.content), place)
+
+
+def _delay(step: Step[Content], place: Place) -> str:
+    """Why a message is not there, if more can be said than that it has not come yet."""
+    if place.size(_manifest(step)) is not None:
+        return _HALF_COPIED
+    if step.instead and place.size(f"{step.instead}/{MANIFEST}") is not None:
+        return f"it has sent {step.instead}, so compare the plans' rounds, and start its command again"
+    return place.doubt
 
 
 def _disagreement(theirs: Manifest, ours: Manifest) -> str | None:

@@ -113,6 +113,7 @@ class Step(Generic[Content]):
     members: list[str]
     settled: int  # the rounds whose sites must be agreed on by now
     left_from: tuple[str, ...] = ()
+    instead: str | None = None  # the step that a plan with another number of rounds would have here
 
 
 def digest_of(content: bytes | JsonValue) -> str:

@@ -10,12 +10,16 @@ from soup_hub.hub.destination import Destination
 from soup_hub.hub.repos import Pinned, download, pin
 from soup_hub.publishing.commits import commit_files, open_repo
 from soup_hub.sources.locations import HubAddress, parse_source
-from soup_hub.store.disk import sweep, write_bytes
+from soup_hub.store.disk import file_digest, sweep, write_bytes
 
 
 class Place(Protocol):
     @property
     def shown(self) -> str: ...
+
+    @property
+    def doubt(self) -> str:
+        """Why nothing at all may be seen there."""
 
     def refresh(self) -> None:
         """Forget what was seen of it."""
@@ -25,6 +29,8 @@ class Place(Protocol):
 
     def read(self, name: str) -> bytes: ...
 
+    def digest(self, name: str) -> str: ...
+
     def write(self, files: Mapping[str, bytes], title: str) -> None:
         """A reader who finds the last file finds them all."""
 
@@ -32,6 +38,10 @@ class Place(Protocol):
 class FolderPlace:
     def __init__(self, path: Path) -> None:
         self.path, self.shown = path, str(path)
+
+    @property
+    def doubt(self) -> str:
+        return "" if self.path.is_dir() else f"there is no folder {self.path} yet"
 
     def refresh(self) -> None:
         pass
@@ -41,6 +51,9 @@ class FolderPlace:
 
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
+
+    def digest(self, name: str) -> str:
+        return file_digest(self.path / name)
 
     def write(self, files: Mapping[str, bytes], title: str) -> None:
         for name, content in files.items():
@@ -56,6 +69,10 @@ class RepoPlace:
         self._head: Pinned | None = None
         self._asked = False
 
+    @property
+    def doubt(self) -> str:
+        return "" if self._head else f"{self.shown} is not there yet, or is not shared with this account"
+
     def refresh(self) -> None:
         self._asked = False
 
@@ -63,7 +80,7 @@ class RepoPlace:
         if not self._asked:
             try:
                 self._head = pin(self.destination.repo)
-            except NotOnHub:  # not made yet, or not shared with this account yet
+            except NotOnHub:
                 self._head = None
             self._asked = True
         return self._head.sizes.get(name) if self._head else None
@@ -71,6 +88,10 @@ class RepoPlace:
     def read(self, name: str) -> bytes:
         assert self._head is not None
         return download(self._head.repo, self._head.commit, name).read_bytes()
+
+    def digest(self, name: str) -> str:
+        assert self._head is not None
+        return self._head.digest(name)
 
     def write(self, files: Mapping[str, bytes], title: str) -> None:
         self.refresh()

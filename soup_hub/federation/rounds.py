@@ -98,7 +98,11 @@ class _Steps:
             max(1, number - 1),
         )
         soup, samples = self._take(
-            Step(f"round-{number:03d}", title, Round, members, settled, (before.digest,)), train, combine
+            Step(
+                f"round-{number:03d}", title, Round, members, settled, (before.digest,), f"round-{number - 1:03d}-votes"
+            ),
+            train,
+            combine,
         )
         self._samples |= samples
         return soup
@@ -109,7 +113,9 @@ class _Steps:
         digests = tuple(each.digest for each in soups[1:])
 
         def step(name: str, title: str, kind: Any, left_from: tuple[str, ...] = digests) -> Step[Any]:
-            return Step(f"round-{last:03d}-{name}", title, kind, plan.members(last), last, left_from)
+            return Step(
+                f"round-{last:03d}-{name}", title, kind, plan.members(last), last, left_from, f"round-{last + 1:03d}"
+            )
 
         def soup(rounds: Sequence[int]) -> State:
             return {**soups[0].read(), **fuse(Blend.uniform(rounds), lambda number: soups[number].read())}
@@ -119,14 +125,14 @@ class _Steps:
             lambda site: site.votes(soup([number]) for number in range(1, last + 1)),
             partial(rank_rounds, rounds=last, classes=config.num_classes),
         )
-        kinds = [*HEADS][: None if feature_count(config) else 1]
+        kinds = [kind for kind, share in HEADS.items() if feature_count(config) or not share]
         candidates: list[Candidate] = [(rounds, kind) for rounds in ranked.soups for kind in kinds]
 
         def refit(messages: Messages[Sums]) -> State:
             heads: dict[str, torch.Tensor] = {}
             for rounds, found in zip(ranked.soups, class_sums(messages, config, len(ranked.soups)), strict=True):
                 state = soup(rounds)
-                for kind in kinds[1:]:
+                for kind in filter(HEADS.get, kinds):
                     head = refitted(state, config, found, HEADS[kind])
                     heads |= {f"{candidates.index((rounds, kind))}/{key}": tensor for key, tensor in head.items()}
             return heads

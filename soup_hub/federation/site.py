@@ -100,7 +100,7 @@ class Site:
         job, agreed = self.job, self._agreed
         assert agreed is not None
         base = job.initial_state(job.settings.seed[0])
-        found, tensors = self.sums([base] if job.settings.probe else [])
+        found, tensors = self.sums([base] if agreed.fits_head else [])
         rate = on_main(Trials(job).rate) if agreed.rate_is_open else job.settings.lr[0]
         return Start(counts=found.counts, rate=rate), {**tensors, **(base if self.name == min(agreed.samples) else {})}
 

@@ -60,7 +60,8 @@ def describe_joint(record: JointRecord) -> Description:
         for each in record.finalists
     ]
     choice: list[Block] = [
-        f"The sites scored these on {plural(record.validation_samples, 'validation image')}. The lowest loss won.",
+        f"The sites scored these on {plural(record.validation_samples, 'validation image')}. The first wins, "
+        "unless another's loss is measurably lower.",
         (["Rounds averaged", "Head", "Balanced accuracy", "Loss", "Temperature", "Chosen"], finalists),
         (["Round", "Balanced accuracy of its soup"], by_round),
     ]

@@ -21,7 +21,9 @@ from soup_hub.store.results import Decisions, Metrics, SiteFigures
 from soup_hub.tasks.task import Objective, Task
 
 _NEVER = -20.0  # a probe's logit for a class that has no training sample
-_ELSEWHERE = 0.01  # the samples that a class counts as, at a site that lacks it
+# The samples that a class counts as, at a site that lacks it. Adam would turn any gradient above its epsilon into a
+# full step against that class.
+_ELSEWHERE = 1e-12
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from soup_hub.models.outline import classifier_modules, outline
 from soup_hub.store.config import ModelConfig
 
 LEAST_BATCH = 16  # the mean of fewer samples is too noisy
-LEVEL_RATE = 0.02  # at the peak of a cycle
+_LEVEL_RATE = 0.02  # at the peak of a cycle
 MEASURED_BATCHES = 4
 
 
@@ -33,11 +33,15 @@ class Centring:
 
     def __init__(self, model: nn.Module, accelerator: Accelerator) -> None:
         (head,) = classifier_modules(model)
-        self.level: nn.Parameter = head.get_parameter("bias")
+        self.level, self._weight = head.get_parameter("bias"), head.get_parameter("weight")
         self._key = next(key for key, parameter in model.named_parameters() if parameter is self.level)
         self._accelerator, self._is_bias = accelerator, True
         self._removed = torch.empty(0)  # from the latest batch
         head.register_forward_hook(self._centred)
+
+    def peaks(self, head_rate: float | None) -> list[tuple[nn.Parameter, float]]:
+        """The parameters that have a peak rate of their own."""
+        return [(self.level, _LEVEL_RATE), *([(self._weight, head_rate)] if head_rate else [])]
 
     def stored(self) -> torch.Tensor | None:
         return None if self._is_bias else self.level.detach().clone()

@@ -23,7 +23,7 @@ from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import TrainSettings
 from soup_hub.tasks.task import Objective
 from soup_hub.training.batches import Batch, Batches
-from soup_hub.training.centring import LEAST_BATCH, LEVEL_RATE, MEASURED_BATCHES, Centring
+from soup_hub.training.centring import LEAST_BATCH, MEASURED_BATCHES, Centring
 from soup_hub.training.deadline import Deadline
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import CachedFeatures, Head
@@ -89,11 +89,10 @@ class Trainer:
         centres = settings.centred and self._batches.size >= LEAST_BATCH
         self._centring = Centring(self._backbone, accelerator) if centres else None
         self._latest = deque[torch.Tensor](maxlen=MEASURED_BATCHES * centres)  # of the stage in hand
-        if self._centring:
-            level = self._centring.level
-            groups = [group | {"params": [each for each in group["params"] if each is not level]} for group in groups]
-            groups.append({"params": [level], "weight_decay": 0.0, "lr_scale": LEVEL_RATE / settings.lr[0]})
-        self._rate_scales = [group["lr_scale"] for group in groups]
+        for parameter, peak in self._centring.peaks(settings.head_rate) if self._centring else ():
+            groups = [group | {"params": [p for p in group["params"] if p is not parameter]} for group in groups]
+            groups.append({"params": [parameter], "weight_decay": 0.0, "peak": peak})
+        self._rate_scales = [group.get("lr_scale", 1.0) for group in groups]
         optimizer = torch.optim.AdamW(groups, fused=accelerator.device.type in ("cpu", "cuda"))
         self._prepared, self._optimizer = accelerator.prepare(self._model, optimizer)
         self._fresh = self.extras()
@@ -153,7 +152,7 @@ class Trainer:
                     deadline.check((steps - taken) * median(self._paces) if len(self._paces) > _SLOW_STEPS else 0)
                     rate = stage.rate(self._settings, taken + 1, self.steps_per_epoch)
                     try:
-                        total += self._step(batches, rate)
+                        total += self._step(batches, rate, stage.lr)
                     except torch.OutOfMemoryError as error:
                         raise SoupError(
                             f"A batch of {self._batches.size} does not fit in the memory of {accelerator.device}. "
@@ -178,11 +177,11 @@ class Trainer:
         """Have trackers' steps go on from this many epochs, which an earlier attempt may have trained."""
         self._logged_steps = epochs * self.steps_per_epoch
 
-    def _step(self, batches: Iterator[Batch], rate: float) -> torch.Tensor:
+    def _step(self, batches: Iterator[Batch], rate: float, peak: float) -> torch.Tensor:
         """One optimiser step, and its mean loss."""
         accelerator, settings = self._accelerator, self._settings
         for group, scale in zip(self._optimizer.param_groups, self._rate_scales, strict=True):
-            group["lr"] = rate * scale
+            group["lr"] = rate * (group["peak"] / peak if "peak" in group else scale)
         losses = []
         for _ in range(settings.gradient_accumulation):
             inputs, rows = next(batches)

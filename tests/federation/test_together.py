@@ -181,3 +181,22 @@ def test_a_pretrained_transformer_gets_one_input_depth_and_rate(team, tmp_path):
         "features.squares",
     }
     assert first.record.round_scores[0] > 1 / len(LABELS)
+
+
+@pytest.mark.parametrize(
+    ("model", "train"),
+    [
+        ("test_resnet", {"freeze_backbone": True}),
+        ("test_resnet", {"recipe": "paper", "cycles": 2, "freeze_blocks": 1}),
+        ("deit_tiny_distilled_patch16_224", {}),
+    ],
+)
+def test_other_kinds_of_model_and_training(team, model, train):
+    arguments = {"img_size": 32, "depth": 1} if "deit" in model else {}
+    save_for_hf(timm.create_model(model, **arguments), team.root / "base", model_args=arguments, safe_serialization=True)
+    sites = {site: f"exchange/{site}" for site in SITES[::2]}
+    team.agree(model="base", train={"image_size": 32, "cycle_epochs": 1} | train, rounds=1, sites=sites).finish(SITES[::2])
+    assert team.model("graz") == team.model("vienna")
+    sent = load_file(team.file("graz", "round-001", "tensors.safetensors"))
+    assert (sent.keys() == {"fc.weight", "fc.bias"}) == ("freeze_backbone" in train)
+    assert "bn1.running_mean" not in sent

@@ -105,7 +105,7 @@ def alone(table, seed, work):
 
 
 def plain_averaging(table, seed, work, rounds=ROUNDS, epochs=2):
-    """FedAvg with the tuned loop's rate and augmentation. One cosine spans all rounds, and sites keep their optimisers."""
+    """FedAvg with the loop's rate and augmentation. One cosine spans all rounds. Sites keep their optimisers."""
     torch.manual_seed(seed)
     train, sites = quality.samples(table, "train", SIZE), table.site[table.split == "train"].to_numpy()
     task, (rate, *_), settings = alternatives.Task(MODEL, SIZE, train, None), *quality.LOOPS["DINOv2-S"]

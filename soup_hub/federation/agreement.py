@@ -13,9 +13,10 @@ from soup_hub.federation.exchange import Message, Messages, listed
 from soup_hub.federation.head import feature_count
 from soup_hub.federation.messages import Survey
 from soup_hub.models.blocks import changing_keys, cut_config
-from soup_hub.models.building import head_keys, shapes
+from soup_hub.models.building import head_keys, parameter_keys, shapes
 from soup_hub.store.config import IntensityScale, ModelConfig
 from soup_hub.store.runs import Move, TrainSettings
+from soup_hub.training.centring import can_centre
 from soup_hub.training.depth import CutLosses, choose_cut, frozen_blocks
 
 Item = TypeVar("Item")
@@ -52,7 +53,8 @@ class Agreement:
         """The tensors that are sent in each round."""
         config, settings = self.config, self.settings
         keys = head_keys(config) if settings.freeze_backbone else changing_keys(config, settings.freeze_blocks)
-        return {key: shape for key, shape in shapes(config).items() if key in keys}
+        sent = set(keys).intersection(parameter_keys(config) if settings.fixed_statistics else keys)
+        return {key: shape for key, shape in shapes(config).items() if key in sent}
 
     def at_rate(self, rates: dict[str, float]) -> Self:
         rate = median([*rates.values()], [*rates.values()], [self.samples[site] for site in rates])
@@ -82,6 +84,8 @@ def agree(messages: Messages[Survey], own: str | None) -> Agreement:
         "cut": typical.cuts[_depth(surveys)],
     }
     changes["augmentation"] = moves[0].model_copy(update={"left_out": left_out, "stain_jitter": stain})
+    if typical.settings.adapted_statistics:  # a site's batches would normalise its own classes away
+        changes |= {"adapted_statistics": False, "fixed_statistics": True, "centred": can_centre(uncut)}
     if "freezing" in typical.undecided:
         changes["freeze_blocks"] = frozen_blocks(cut_config(uncut, changes["cut"]))
     samples = {site: message.content.samples for site, message in messages.items()}

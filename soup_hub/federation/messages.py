@@ -41,14 +41,15 @@ class Survey(Record):
 
 
 class Sums(Record):
-    """For each class of at least five patients: its number of training images, and the sum of their features.
-    Over those classes together, each feature's sum of squares."""
+    """The same counts and sums of features as at the start, under one or two soups of the rounds."""
 
     counts: tuple[Total, ...]  # 0 for a class that is left out
 
 
 class Start(Sums):
-    """The same sums under the base model, and a learning rate. The first site adds the base model's weights."""
+    """Under the base model, for each class of at least five patients: its number of training images, and the sum of
+    their features. Over those classes together, each feature's sum of squares. A learning rate. The first site in
+    sorted order adds the base model's weights."""
 
     rate: Annotated[float, Field(gt=0, le=10)]
 

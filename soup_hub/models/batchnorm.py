@@ -20,6 +20,10 @@ def has_batchnorm(keys: Iterable[str]) -> bool:
     return any(key.endswith("running_var") for key in keys)
 
 
+def batchnorms(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if isinstance(module, _BatchNorm)]
+
+
 @torch.no_grad()
 def refreshed_statistics(model: nn.Module, batches: Iterable[torch.Tensor]) -> dict[str, torch.Tensor]:
     """The sample-weighted mean of the batches' statistics, with only the norm layers in training mode."""

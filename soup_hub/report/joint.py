@@ -11,7 +11,7 @@ from soup_hub.metrics.counts import balanced_accuracy, recall_interval, recalls,
 from soup_hub.report import statements
 from soup_hub.report.card_file import keep_additions
 from soup_hub.report.cards import task_phrase, usage_snippet
-from soup_hub.report.description import Block, Description, Section, Sentence, Statement, Table, present
+from soup_hub.report.description import Block, Description, Section, Sentence, Statement, Table
 from soup_hub.report.frames import Frames
 from soup_hub.report.markdown import render
 from soup_hub.report.metadata import joint_metadata

@@ -109,6 +109,7 @@ class TrainSettings(Record):
         default=False, exclude_if=not_
     )  # training leaves from a second probe, under the data's BatchNorm statistics
     centred: bool = Field(default=False, exclude_if=not_)  # the loss sees the outputs less their mean over the batch
+    fixed_statistics: bool = Field(default=False, exclude_if=not_)  # BatchNorm keeps the base model's
     head_rate: PositiveFloat | None = Field(default=None, exclude_if=not_)  # a centred head's own peak rate
     mixed_precision: str  # by Accelerate's names
     # From Accelerate

@@ -2,7 +2,7 @@
 
 A step of Adam shifts the features of all samples alike, and a probe's head turns that shift into one answer for all
 of them. A short run then spends its steps on undoing the last one. Without the mean, only differences between samples
-reach the loss. BatchNorm does the same, so this is for models that have none.
+reach the loss. BatchNorm does the same, so this is for models that train without it.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,6 @@ from accelerate import Accelerator
 from torch import nn
 
 from soup_hub.models.averaging import State
-from soup_hub.models.batchnorm import has_batchnorm
 from soup_hub.models.outline import classifier_modules, outline
 from soup_hub.store.config import ModelConfig
 
@@ -24,8 +23,7 @@ MEASURED_BATCHES = 4
 def can_centre(config: ModelConfig) -> bool:
     """Of a model with a head."""
     head, *others = classifier_modules(outline(config).model)
-    plain = isinstance(head, nn.Linear) and head.bias is not None and not others
-    return plain and not has_batchnorm(outline(config).shapes)
+    return isinstance(head, nn.Linear) and head.bias is not None and not others
 
 
 class Centring:

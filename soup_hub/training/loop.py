@@ -15,6 +15,7 @@ from accelerate.utils import broadcast
 from soup_hub.data.inputs import Normaliser, TrainSet
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
+from soup_hub.models.batchnorm import batchnorms
 from soup_hub.models.blocks import freeze
 from soup_hub.models.building import build, head_keys
 from soup_hub.progress import bar as progress_bar
@@ -78,6 +79,7 @@ class Trainer:
         if accelerator.device.type == "cpu" and settings.mixed_precision == "bf16":
             unfuse_attention(self._backbone, max(config.preprocessing.input_size))
         self._frozen = freeze(self._backbone, settings.freeze_blocks)
+        self._frozen += batchnorms(self._backbone) * settings.fixed_statistics
         if settings.freeze_backbone:
             head = head_keys(config)
             for key, parameter in self._backbone.named_parameters():

@@ -13,7 +13,7 @@ from timm.optim import param_groups_layer_decay, param_groups_weight_decay
 from torch import nn
 
 from soup_hub.errors import SoupError
-from soup_hub.models.batchnorm import has_batchnorm
+from soup_hub.models.batchnorm import batchnorms
 from soup_hub.models.outline import constructor_key, create
 from soup_hub.scoring.passes import true_float32
 from soup_hub.store.config import ModelConfig
@@ -44,7 +44,7 @@ def parameter_groups(model: nn.Module, settings: TrainSettings) -> list[dict[str
 @true_float32()
 def choose_rate(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) -> float:
     """To two digits. `model` is changed."""
-    reach = _REACH_WITH_BATCHNORM if has_batchnorm(model.state_dict()) else _REACH
+    reach = _REACH_WITH_BATCHNORM if batchnorms(model) and not settings.fixed_statistics else _REACH
     measured = sensitivity(model, batch, settings)
     if not 0 < measured < math.inf:
         raise SoupError("No rate can be chosen, since the model's features are alike for all samples. Give --lr.")
@@ -55,8 +55,8 @@ def choose_rate(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) 
 def sensitivity(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) -> float:
     """How far a step moves the features, over their spread between samples, for each unit of the rate."""
     features = Features(model.eval())
-    for module in model.modules():
-        module.training = isinstance(module, nn.modules.batchnorm._BatchNorm)  # as in training, but without dropout
+    for module in batchnorms(model):
+        module.training = not settings.fixed_statistics  # as in training, but without dropout
     before = features(batch)
     direction = torch.randn(before.shape, generator=torch.Generator().manual_seed(0))
     before.backward(direction.to(before))

@@ -148,8 +148,14 @@ def _from_recipe(
         "balanced": adapts and classifies and values["select_by"] != "accuracy",
         "cached_features": cached,
         "mirror": adapts and cohort.volumes and classifies and values["dihedral"],
-        "centred": adapts and learned and classifies and not options.freeze_backbone and can_centre(_with_head(base)),
+        "centred": adapts
+        and learned
+        and classifies
+        and not options.freeze_backbone
+        and not has_batchnorm(outline(base.config).shapes)
+        and can_centre(_with_head(base)),
         "warmup_may_end": False,
+        "fixed_statistics": False,
         "cycles_may_end": adapts and learned and classifies,
         "adapted_statistics": adapts
         and values["probe"]

@@ -200,7 +200,8 @@ def test_a_bad_plan_is_named(team, changes, site, words):
 
 
 def test_a_plan_as_people_type_it(team):
-    text = "model: test_resnet\r\nlabels: [naevus, a|b, cyst, polyp, NO, 010]\r\nsites:\r\n  graz: exchange/graz # ours\r\n"
+    text = "model: test_resnet\r\nlabels: [naevus, a|b, cyst, polyp, NO, 010]\r\n"
+    text += "sites:\r\n  graz: exchange/graz # ours\r\n"
     team.plan.write_bytes(
         (text + "  NO: elsewhere\r\ntrain: {image_size: 32, lr: 1e-3, pretrained: no}\r\n").encode("utf-16")
     )

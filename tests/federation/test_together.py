@@ -1,5 +1,6 @@
 import json
 
+import nibabel
 import numpy as np
 import pandas as pd
 import pytest
@@ -188,15 +189,35 @@ def test_a_pretrained_transformer_gets_one_input_depth_and_rate(team, tmp_path):
     [
         ("test_resnet", {"freeze_backbone": True}),
         ("test_resnet", {"recipe": "paper", "cycles": 2, "freeze_blocks": 1}),
+        ("test_resnet", {}),
         ("deit_tiny_distilled_patch16_224", {}),
     ],
 )
 def test_other_kinds_of_model_and_training(team, model, train):
     arguments = {"img_size": 32, "depth": 1} if "deit" in model else {}
-    save_for_hf(timm.create_model(model, **arguments), team.root / "base", model_args=arguments, safe_serialization=True)
+    save_for_hf(
+        timm.create_model(model, **arguments), team.root / "base", model_args=arguments, safe_serialization=True
+    )
     sites = {site: f"exchange/{site}" for site in SITES[::2]}
-    team.agree(model="base", train={"image_size": 32, "cycle_epochs": 1} | train, rounds=1, sites=sites).finish(SITES[::2])
+    team.agree(model="base", train={"image_size": 32, "cycle_epochs": 1} | train, rounds=1, sites=sites).finish(
+        SITES[::2]
+    )
     assert team.model("graz") == team.model("vienna")
     sent = load_file(team.file("graz", "round-001", "tensors.safetensors"))
     assert (sent.keys() == {"fc.weight", "fc.bias"}) == ("freeze_backbone" in train)
     assert "bn1.running_mean" not in sent
+    assert any("running" in key for key in sent) == ("recipe" in train)  # the default recipe keeps the statistics
+
+
+def test_scans_of_other_voxel_sizes_get_one_grid(team, tmp_path):
+    team.data, random = tmp_path / "scans", np.random.default_rng(0)
+    for site, side, count in (("graz", 12, 20), ("vienna", 16, 12)):
+        for number in range(count):
+            (folder := team.data / site / LABELS[number % 2]).mkdir(parents=True, exist_ok=True)
+            voxels = random.normal(size=(side,) * 3).astype(np.float32)
+            nibabel.save(nibabel.Nifti1Image(voxels, np.diag([48 / side] * 3 + [1])), folder / f"{number}.nii")
+    train = {"pretrained": False, "warmup_epochs": 0, "cycle_epochs": 1}
+    sites = {site: f"exchange/{site}" for site in SITES[::2]}
+    team.agree(model="densenet_tiny_3d", train=train, rounds=1, sites=sites).finish(SITES[::2])
+    assert team.model("graz") == team.model("vienna")
+    assert json.loads(team.model("vienna")[1])["soup_hub"]["voxel_size"] == [4, 4, 4]

@@ -33,6 +33,15 @@ def brief_command(dataset, output, *flags, **options):
     return ["train", "--dataset", str(dataset), "--output", str(output), *settings, *flags]
 
 
+def write_plan(folder, labels, **train):
+    """A federation of one site, `here`, on a model with weights."""
+    torch.manual_seed(0)
+    save_for_hf(timm.create_model("test_resnet"), folder / "base", safe_serialization=True)
+    plan = {"model": "base", "labels": [*labels], "sites": {"here": "outputs/exchange"}, "rounds": 2}
+    (folder / "plan.yaml").write_text(json.dumps(plan | {"train": {"image_size": 32, "cycle_epochs": 1} | train}))
+    return folder / "plan.yaml"
+
+
 def exit_code(arguments):
     try:
         main([str(argument) for argument in arguments])

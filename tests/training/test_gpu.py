@@ -16,7 +16,7 @@ import soup_hub
 from tests.digits import quick_train, write_digits
 from tests.support import files
 from tests.support.cuda import simulated_cuda
-from tests.training.runs import NAMES, brief_train, load
+from tests.training.runs import NAMES, brief_train, load, write_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(CUDA is not available|no accelerator is found)")
 SHORT = {"image_size": 32, "warmup_epochs": 1, "cycles": 2, "cycle_epochs": 1}
@@ -58,6 +58,12 @@ def test_the_simulation_refuses_what_cuda_refuses():
         with pytest.raises(TypeError, match="numpy"):
             there.numpy()
         assert (layer(there).device.type, (there * torch.tensor(2)).cpu().numpy().tolist()) == ("cuda", [2, 2])
+
+
+def test_federate(ward, devices, tmp_path):
+    joint = soup_hub.federate(write_plan(tmp_path, "xy"), "here", ward, tmp_path / "joint")
+    assert devices == {"cuda"}
+    assert soup_hub.verify(joint).ok
 
 
 def test_train_brew_predict_and_export(finished, ward, devices, tmp_path):

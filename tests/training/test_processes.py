@@ -13,7 +13,7 @@ import soup_hub
 from soup_hub.data.open_data import read_cohort
 from tests.digits import write_digits
 from tests.standin.server import Hub
-from tests.training.runs import NAMES, brief_command, brief_train, digests, index, python
+from tests.training.runs import NAMES, brief_command, brief_train, digests, index, python, write_plan
 
 VALIDATION = 301  # odd, and more than one batch of scoring
 
@@ -25,11 +25,13 @@ def launch(tmp_path_factory):
     for split, skip, samples in (("train", 0, 160), ("test", 160, 30), ("validation", 190, VALIDATION)):
         write_digits(data / split, samples=samples, names=NAMES, skip=skip)
     options = {"batch_size": 8, "warmup_epochs": 3}  # five steps of two batches in each of two processes
+    plan = write_plan(folder, NAMES, batch_size=16, lr=1e-3, dihedral=False, warp=0)
     commands = {
         "train": brief_command(data, outputs / "run", cycles=3, push_to_hub="me/run", **options),
         "brew": ["brew", f"{outputs}/run", f"--dataset={data}", f"--output={outputs}/soup", "--push-to-hub=me/soup"],
         "begin": brief_command(data, outputs / "resumed", cycles=1, **options),
         "resume": brief_command(data, outputs / "resumed", cycles=3, **options),
+        "federate": ["federate", str(plan), "--site=here", f"--dataset={data}", f"--output={outputs}/joint"],
         "error-in-main": brief_command(data, outputs / "run", lr=1e-4, **options),
         "error-in-second": brief_command(data, outputs / "broken", **options),
     }
@@ -49,7 +51,7 @@ def launch(tmp_path_factory):
     assert "error-in-second-1" in printed, (result.stderr, printed)
     main, second = (json.loads((folder / f"report-{rank}.json").read_text()) for rank in (0, 1))
     assert main["processes"] == second["processes"] == 2
-    for name in ("train", "brew", "begin", "resume"):
+    for name in ("train", "brew", "begin", "resume", "federate"):
         assert main[name]["code"] == second[name]["code"] == 0, printed
     return SimpleNamespace(data=data, outputs=outputs, main=main, second=second, printed=printed, hub=hub, exit=result)
 
@@ -62,6 +64,12 @@ def test_both_take_the_same_steps_and_snapshots_fall_at_the_minimum(launch):
     run = index(launch.outputs / "run")
     assert [snapshot["rate"] for snapshot in run["snapshots"][1:]] == pytest.approx([3e-5] * 3)
     assert run["settings"]["processes"] == 2
+
+
+def test_a_site_of_a_federation_can_have_both(launch):
+    assert launch.main["federate"]["weights"] == launch.second["federate"]["weights"] != []
+    assert launch.second["federate"]["writes"] == 0
+    assert soup_hub.verify(launch.outputs / "joint").ok
 
 
 def test_an_uneven_validation_split_is_scored_once_with_the_saved_weights(launch):

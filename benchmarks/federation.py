@@ -112,6 +112,8 @@ def plain_averaging(table, seed, work, rounds=ROUNDS, epochs=2):
     model, transform = task.pretrained(), task.transform(**alternatives.AUGMENTATION)
     how = {"lr": rate, "weight_decay": 0.01, "layer_decay": settings["layer_decay"], "fused": True}
     optimizers = {site: create_optimizer_v2(model, "adamw", **how) for site in np.unique(sites)}
+    labels = torch.tensor(train.labels, device=alternatives.DEVICE)
+    offsets = labels.bincount().log()  # of all sites together; without them it gives every image the commonest class
     for number in range(rounds):
         soup = copy.deepcopy(model.state_dict())
         mean = {key: torch.zeros_like(tensor) for key, tensor in soup.items()}
@@ -125,9 +127,7 @@ def plain_averaging(table, seed, work, rounds=ROUNDS, epochs=2):
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group["lr_scale"] * min(16 * done, (1 + np.cos(np.pi * done)) / 2)
                 inputs = torch.stack([transform(train.images[row]) for row in rows])
-                alternatives.take_step(
-                    model, optimizer, inputs, torch.tensor(train.labels)[rows].to(alternatives.DEVICE)
-                )
+                alternatives.take_step(model, optimizer, inputs, labels[rows], offsets)
             for key, tensor in model.state_dict().items():
                 mean[key] += tensor * len(own) / len(sites)
         model.load_state_dict(mean)

@@ -44,6 +44,7 @@ def required(function):
     parameters = inspect.signature(function).parameters.values()
     names = [each.name for each in parameters if each.default is each.empty]
     names += ["model", "dataset"] * (function in (soup_hub.train, soup_hub.cross_validate))
+    names += ["dataset"] * (function is soup_hub.federate)
     return {name: "onnx" if name == "format" else "./absent" for name in names}
 
 

@@ -39,8 +39,8 @@ def describe_messages(plan: Plan, site: str, data: SiteData) -> Description:
         "Dry run: nothing was written or sent",
         [
             f"The site {site} would train on {plural(len(train), 'image')} in {plural(len(rounds), 'round')}, and "
-            f"write these folders to {plan.sites[site].at}. They hold no image, file name, patient id, sample hash, path, "
-            "or logits. In a class with one validation or test image, a count of right answers is that image's."
+            f"write these folders to {plan.sites[site].at}. They hold no image, file name, patient id, sample hash, "
+            "path or logits. In a class with one validation or test image, a count of right answers is that image's."
         ],
         warnings,
         [

@@ -101,7 +101,11 @@ def on_one_machine(table, seed, work):
 
 
 def alone(table, seed, work):
-    return {site: on_one_machine(rows, seed, work / site)[""] for site, rows in table.groupby("site")}
+    """A site cannot train alone without two classes that can be split."""
+    able = [
+        (site, rows) for site, rows in table.groupby("site") if (rows.groupby("label").unit.nunique() > 1).sum() > 1
+    ]
+    return {site: on_one_machine(rows, seed, work / site)[""] for site, rows in able}
 
 
 def plain_averaging(table, seed, work, rounds=ROUNDS, epochs=2):

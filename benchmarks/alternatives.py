@@ -13,6 +13,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 from timm.utils import ModelEmaV3
+from torch.nn.functional import cross_entropy
 from torchvision import transforms
 
 from soup_hub.scoring.passes import has_bfloat16
@@ -34,9 +35,10 @@ class Task(NamedTuple):
     train: Samples
     validation: Samples
 
-    def pretrained(self):
+    def pretrained(self, outputs=None):
         size = {"img_size": self.size} if self.model.startswith("vit") else {}
-        model = timm.create_model(self.model, pretrained=True, num_classes=self.train.labels.max() + 1, **size)
+        outputs = outputs or self.train.labels.max() + 1
+        model = timm.create_model(self.model, pretrained=True, num_classes=outputs, **size)
         if DEVICE.type == "cpu":
             unfuse_attention(model, self.size)  # as soup_hub does, so that times compare the recipes
         return model.to(DEVICE, memory_format=torch.channels_last)
@@ -82,16 +84,21 @@ def probe(task):
     return model
 
 
-def take_step(model, optimizer, inputs, labels, offsets=0.0):
+def adjusted(offsets):
+    """The logit-adjusted loss."""
+    return lambda logits, labels: cross_entropy(logits + offsets, labels)
+
+
+def take_step(model, optimizer, inputs, labels, loss=cross_entropy):
     with torch.autocast(DEVICE.type, torch.bfloat16, enabled=BFLOAT16):
         logits = model.train()(inputs.to(DEVICE, memory_format=torch.channels_last))
-    torch.nn.functional.cross_entropy(logits.float() + offsets, labels).backward()
+    loss(logits.float(), labels).backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
     optimizer.zero_grad()
 
 
-def _steps(task, model, transform, epochs, warmup, offsets=0.0, **adamw):
+def steps(task, model, transform, epochs, warmup, loss=cross_entropy, **adamw):
     """AdamW under a cosine, with gradients clipped at 1. Yields the steps taken, and the total."""
     labels, per_epoch = torch.tensor(task.train.labels, device=DEVICE), len(task.train.images) // BATCH
     total = epochs * per_epoch
@@ -103,7 +110,7 @@ def _steps(task, model, transform, epochs, warmup, offsets=0.0, **adamw):
         rows = order[step % per_epoch]
         inputs = torch.stack([transform(task.train.images[row]) for row in rows])
         schedule.step_update(step + 1)
-        take_step(model, optimizer, inputs, labels[rows], offsets)
+        take_step(model, optimizer, inputs, labels[rows], loss)
         yield step + 1, total
 
 
@@ -114,7 +121,7 @@ def cosine_and_ema(task, *, rate, epochs, layer_decay=None):
     transform = task.transform(**AUGMENTATION)
     offsets = torch.tensor(np.bincount(task.train.labels), device=DEVICE).log()
     settings = {"lr": rate, "weight_decay": 0.01, "layer_decay": layer_decay}
-    for step, _ in _steps(task, model, transform, epochs, 1 / epochs, offsets, **settings):
+    for step, _ in steps(task, model, transform, epochs, 1 / epochs, adjusted(offsets), **settings):
         average.update(model, step)
     return average.module
 
@@ -131,7 +138,7 @@ def autogluon(task):
     def load_mean(states):
         model.load_state_dict({key: sum(state[key] for state in states) / len(states) for key in states[0]})
 
-    for step, total in _steps(task, model, transform, epochs, 0.1, lr=1e-4, weight_decay=0.001, layer_decay=0.9):
+    for step, total in steps(task, model, transform, epochs, 0.1, lr=1e-4, weight_decay=0.001, layer_decay=0.9):
         if step * 2 * epochs // total > (step - 1) * 2 * epochs // total:  # each half epoch
             best = sorted([*best, (score(), copy.deepcopy(model.state_dict()))], key=lambda each: -each[0])[:3]
     highest, soup = best[0][0], [best[0][1]]

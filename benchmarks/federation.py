@@ -131,7 +131,7 @@ def plain_averaging(table, seed, work, rounds=ROUNDS, epochs=2):
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group["lr_scale"] * min(16 * done, (1 + np.cos(np.pi * done)) / 2)
                 inputs = torch.stack([transform(train.images[row]) for row in rows])
-                alternatives.take_step(model, optimizer, inputs, labels[rows], offsets)
+                alternatives.take_step(model, optimizer, inputs, labels[rows], alternatives.adjusted(offsets))
             for key, tensor in model.state_dict().items():
                 mean[key] += tensor * len(own) / len(sites)
         model.load_state_dict(mean)

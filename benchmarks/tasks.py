@@ -37,7 +37,7 @@ DATA = {
 }
 BACKBONE, DRAWS = "DINOv2-S", 500
 MODEL, SIZE = quality.BACKBONES[BACKBONE]
-RATES = {"Chest films": (5e-5, 2e-5, 1.5e-4), "Bone age": (5e-5, 2e-5, 1.5e-4)}  # the first suited the tuning samples
+RATES = {"Chest films": (1.5e-4, 5e-5, 4e-4), "Bone age": (1.5e-4, 5e-5, 4e-4)}  # the first suited the tuning samples
 UPRIGHT = alternatives.AUGMENTATION | {"scale": (0.7, 1.0), "vflip": 0.0}
 
 
@@ -119,7 +119,7 @@ def score(name, recipe, truth, outputs):
 
 
 def report(root, cases, draws):
-    """`cases` are by data, recipe and seed. Each draw resamples the test patients, whom all seeds share, and the seeds."""
+    """`cases` are by data, recipe and seed. Each draw resamples the seeds, and the test patients of all alike."""
     scores = {}
     for (name, recipe, seed), case in sorted(cases.items()):
         table = cut(root, name, seed, seed >= 100)

@@ -159,7 +159,7 @@ def row(flag: Any, keyword: Keyword) -> list[str]:
         default = "required"
     else:
         default = keyword.help.default or ("" if keyword.default in (None, ()) else f"`{literal(keyword.default)}`")
-    meaning = keyword.help.text + " Repeatable." * (keyword.repeatable and not keyword.help.once)
+    meaning = keyword.help.text + " Repeatable." * keyword.repeatable
     return [f"`{usage(flag, keyword)}`", f"`{keyword.name}`", in_words(keyword.hint), default, meaning]
 
 

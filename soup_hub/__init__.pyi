@@ -46,6 +46,8 @@ def basin(
     dataset: Any,
     output: str | PathLike[str],
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     model: str | PathLike[str] | None = None,
     labels: str | PathLike[str] | Iterable[str | int] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
@@ -57,6 +59,8 @@ def basin(
     ema: bool = False,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -68,7 +72,7 @@ def basin(
     beyond: float = 0.0,
     tau: float | None = None,
     batchnorm: Literal["auto", "average", "refresh"] = "auto",
-    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"] = "balanced-accuracy",
+    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] = "balanced-accuracy",
     noise: float = 1.0,
     draws: int = 3,
     seed: int = 0,
@@ -84,6 +88,9 @@ def basin(
         b: Another of the same architecture, at g = 0.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: The report's folder. This command's earlier report there is replaced.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         model: The checkpoints' timm name, or a model whose config they share.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
@@ -94,8 +101,10 @@ def basin(
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -126,6 +135,8 @@ def brew(
     dataset: Any = None,
     output: str | PathLike[str] = "soup",
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     model: str | PathLike[str] | None = None,
     labels: str | PathLike[str] | Iterable[str | int] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
@@ -137,6 +148,8 @@ def brew(
     ema: bool = False,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -151,7 +164,7 @@ def brew(
     tau: float | None = None,
     calibrate: bool = True,
     ensemble: bool = False,
-    positive: str | None = None,
+    positive: str | Iterable[str] | None = None,
     sensitivity: float | None = None,
     subgroup: str | Iterable[str] = (),
     mistakes: str | PathLike[str] | None = None,
@@ -161,7 +174,7 @@ def brew(
     license: str | None = None,
     forget: Literal["license", "positive", "sensitivity", "data"]
     | Iterable[Literal["license", "positive", "sensitivity", "data"]] = (),
-    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"] = "balanced-accuracy",
+    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] | None = None,
     author: str | Iterable[str] = (),
     collection: str | Iterable[str] = (),
     architecture: str | None = None,
@@ -179,6 +192,9 @@ def brew(
         sources: Run or model folders, checkpoints, or owner/repo[@revision]. The first sets the basin. Repeatable.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: The soup's folder. An earlier soup there is replaced.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         model: The checkpoints' timm name, or a model whose config they share.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
@@ -189,8 +205,10 @@ def brew(
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -207,8 +225,8 @@ def brew(
             errors.
         calibrate: Fold a temperature into the head, if that measurably helps.
         ensemble: Also score the ensemble of the soup's ingredients: a pass for each.
-        positive: Of two classes, the one that is the finding. Default: both are shown.
-        sensitivity: Pick a threshold for this sensitivity, such as 0.95, on other samples.
+        positive: The class that is the finding. Several count as one. Repeatable. Default: each is shown.
+        sensitivity: Pick thresholds for this sensitivity, such as 0.95, on other samples.
         subgroup: Also give figures by this column. They are never pushed. Repeatable.
         mistakes: Write the most confident mistakes to this local page.
         public: Make a new repo public, or allow an existing public one.
@@ -216,7 +234,8 @@ def brew(
         push_to_hub: The repo to push to.
         license: The card's licence. Default: inherited, if the models and the data all have the same.
         forget: Drop the replaced soup's license, positive or sensitivity. With data, its data may differ. Repeatable.
-        select_by: The metric that chooses and judges. Under all but accuracy, each class weighs the same.
+        select_by: The metric that chooses and judges. Of classes, each weighs the same unless it is accuracy. Default:
+            balanced-accuracy; roc-auc for findings, mae for a measurement, kappa for grades.
         author: Add this user's matching repos. Repeatable.
         collection: Add this collection's matching repos. Repeatable.
         architecture: The architecture to match. Default: the first SOURCE's.
@@ -259,7 +278,7 @@ def cross_validate(
     pretrained: bool = True,
     model_args: Mapping[str, Any] | None = None,
     encoder: str | PathLike[str] | None = None,
-    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"] | None = None,
+    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] | None = None,
     precision: Literal["bfloat16", "float32"] | None = None,
     workers: int | None = None,
     seed: int | Iterable[int] = 0,
@@ -268,8 +287,12 @@ def cross_validate(
     independent: bool = False,
     time_limit: str | timedelta | None = None,
     log_with: str | Tracker | Iterable[str | Tracker] = (),
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -286,7 +309,7 @@ def cross_validate(
     tau: float | None = None,
     calibrate: bool = True,
     ensemble: bool = False,
-    positive: str | None = None,
+    positive: str | Iterable[str] | None = None,
     sensitivity: float | None = None,
     subgroup: str | Iterable[str] = (),
     mistakes: str | PathLike[str] | None = None,
@@ -342,8 +365,8 @@ def cross_validate(
         pretrained: Start from the model's published weights.
         model_args: Arguments for timm's constructor.
         encoder: Start from an encoder's checkpoint or a pretraining run.
-        select_by: The metric that chooses and judges. Under all but accuracy, classes weigh alike. Default: balanced-
-            accuracy.
+        select_by: The metric that chooses and judges. Of classes, each weighs the same unless it is accuracy. Default:
+            balanced-accuracy; roc-auc for findings, mae for a measurement, kappa for grades.
         precision: Of the training steps. Default: what you set Accelerate to, or else bfloat16 if the hardware has it.
         workers: Loader processes. Default: 0 on a CPU, else up to 8.
         seed: The training's seed. Each is a leg. Repeatable.
@@ -352,9 +375,14 @@ def cross_validate(
         independent: Give each leg its own warm-up.
         time_limit: Train fewer cycles, so that the whole command ends within this time, such as 10m.
         log_with: An Accelerate tracker, such as tensorboard. Repeatable.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -373,8 +401,8 @@ def cross_validate(
             errors.
         calibrate: Fold a temperature into the head, if that measurably helps.
         ensemble: Also score the ensemble of the soup's ingredients: a pass for each.
-        positive: Of two classes, the one that is the finding. Default: both are shown.
-        sensitivity: Pick a threshold for this sensitivity, such as 0.95, on other samples.
+        positive: The class that is the finding. Several count as one. Repeatable. Default: each is shown.
+        sensitivity: Pick thresholds for this sensitivity, such as 0.95, on other samples.
         subgroup: Also give figures by this column. They are never pushed. Repeatable.
         mistakes: Write the most confident mistakes to this local page.
         public: Make a new repo public, or allow an existing public one.
@@ -407,6 +435,8 @@ def ensemble(
     dataset: Any = None,
     output: str | PathLike[str] = "ensemble",
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     model: str | PathLike[str] | None = None,
     labels: str | PathLike[str] | Iterable[str | int] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
@@ -418,6 +448,8 @@ def ensemble(
     ema: bool = False,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -439,7 +471,7 @@ def ensemble(
     subsets: int = 100000,
     seed: int = 0,
     batchnorm: Literal["auto", "average", "refresh"] = "auto",
-    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"] = "balanced-accuracy",
+    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] = "balanced-accuracy",
     tau: float | None = None,
     split: str = "test",
     keep_leaked: bool = False,
@@ -452,6 +484,9 @@ def ensemble(
         sources: Run or model folders, checkpoints or repos, of any architectures. Repeatable.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: The report's folder. This command's earlier report there is replaced.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         model: The checkpoints' timm name, or a model whose config they share.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
@@ -462,8 +497,10 @@ def ensemble(
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -493,6 +530,8 @@ def evaluate(
     | Iterable[str | PathLike[str] | TorchModule | Mapping[str, Any]],
     dataset: Any,
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     model: str | PathLike[str] | None = None,
     labels: str | PathLike[str] | Iterable[str | int] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
@@ -504,6 +543,8 @@ def evaluate(
     ema: bool = False,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -511,12 +552,12 @@ def evaluate(
     dataset_config: str | None = None,
     split_seed: int | None = None,
     split_from: str | PathLike[str] | None = None,
-    positive: str | None = None,
+    positive: str | Iterable[str] | None = None,
     sensitivity: float | None = None,
     subgroup: str | Iterable[str] = (),
     mistakes: str | PathLike[str] | None = None,
     split: str = "test",
-    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"] | None = None,
+    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] | None = None,
     combine: Literal["mean", "vote"] = "mean",
     ingredient: str
     | PathLike[str]
@@ -535,6 +576,9 @@ def evaluate(
     Args:
         models: A model folder, checkpoint or repo. Several are an ensemble. Repeatable.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         model: The checkpoints' timm name, or a model whose config they share.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
@@ -545,8 +589,10 @@ def evaluate(
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -555,17 +601,16 @@ def evaluate(
         dataset_config: The Hub data set's configuration, or a subfolder.
         split_seed: The seed for cutting missing splits. Default: as the models were trained, or 0.
         split_from: Keep this run's or soup's split, and place only the new samples.
-        positive: Of two classes, the one that is the finding. Default: both are shown.
-        sensitivity: Pick a threshold for this sensitivity, such as 0.95, on other samples.
+        positive: The class that is the finding. Several count as one. Repeatable. Default: each is shown.
+        sensitivity: Pick thresholds for this sensitivity, such as 0.95, on other samples.
         subgroup: Also give figures by this column. They are never pushed. Repeatable.
         mistakes: Write the most confident mistakes to this local page.
         split: The split to score, or all.
-        select_by: The metric of the headline and the verdict. Default: the one that chose the model, or balanced-
-            accuracy.
+        select_by: The metric of the headline and the verdict. Default: the one that chose the model, or its task's.
         combine: For several models: mean probability, or majority vote.
         ingredient: A soup's local SOURCE, to compare with on new data. Repeatable.
         predictions: Write one row a sample to this local CSV file.
-        plots: Draw the confusion matrix, ROC, precision-recall and reliability in this folder.
+        plots: Draw the task's plots, such as the confusion matrix and ROC curves, in this folder.
         metric: Also compute this `evaluate` module. Repeatable.
         keep_leaked: Also score samples that a model has seen, and mark the figures leaked.
     """
@@ -575,6 +620,8 @@ def export(
     format: Literal["onnx", "wsinfer"],
     output: str | PathLike[str],
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     model: str | PathLike[str] | None = None,
     labels: str | PathLike[str] | Iterable[str | int] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
@@ -595,6 +642,9 @@ def export(
         source: A model folder, checkpoint or repo.
         format: wsinfer is also what QuPath loads.
         output: The folder for the files. None that is there is replaced.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         model: The checkpoints' timm name, or a model whose config they share.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
@@ -614,8 +664,12 @@ def federate(
     dataset: Any = None,
     output: str | PathLike[str] = "joint",
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -645,9 +699,14 @@ def federate(
         site: This site's name in the plan.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
         output: This site's own folder, which stays here. The same command resumes it.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -673,8 +732,12 @@ def federate(
 def inspect(
     dataset: Any,
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -687,6 +750,7 @@ def inspect(
     test_sites: str | Iterable[str] = (),
     folds: int | None = None,
     fold: int = 0,
+    series: bool = False,
     output: str | PathLike[str] | None = None,
 ) -> Inspection:
     """Show how data is read and split: classes, patients, skipped files and near-copies. Needs no model.
@@ -695,9 +759,14 @@ def inspect(
 
     Args:
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -711,6 +780,7 @@ def inspect(
         test_sites: Hold out this whole site for test. Repeatable.
         folds: Cut this many cross-validation folds.
         fold: The fold that is the test split, from 0.
+        series: Take each DICOM series for one volume, as a 3D model does.
         output: Write one row a sample to this local CSV file.
     """
 
@@ -722,6 +792,8 @@ def predict(
     | Iterable[str | PathLike[str] | TorchModule | Mapping[str, Any]],
     files: str | PathLike[str] | PillowImage | Array | Iterable[str | PathLike[str] | PillowImage | Array],
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     model: str | PathLike[str] | None = None,
     labels: str | PathLike[str] | Iterable[str | int] | None = None,
     image_size: int | tuple[int, int] | str | None = None,
@@ -734,7 +806,7 @@ def predict(
     combine: Literal["mean", "vote"] = "mean",
     group_pattern: str | None = None,
 ) -> Predictions:
-    """Classify files: a label and one probability per class for each.
+    """Predict for files: a label and the probabilities, or a measurement with its interval.
 
     Returns the probabilities, and the files that failed. An ensemble's models all go in `models`.
 
@@ -743,6 +815,9 @@ def predict(
     Args:
         models: A model folder, checkpoint or repo. Repeatable.
         files: Files and folders. More models may come first, as an ensemble; write repos hf-hub:REPO. Repeatable.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         model: The checkpoints' timm name, or a model whose config they share.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
@@ -828,7 +903,7 @@ def train(
     pretrained: bool = True,
     model_args: Mapping[str, Any] | None = None,
     encoder: str | PathLike[str] | None = None,
-    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"] | None = None,
+    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] | None = None,
     precision: Literal["bfloat16", "float32"] | None = None,
     workers: int | None = None,
     seed: int | Iterable[int] = 0,
@@ -837,8 +912,12 @@ def train(
     independent: bool = False,
     time_limit: str | timedelta | None = None,
     log_with: str | Tracker | Iterable[str | Tracker] = (),
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -901,7 +980,7 @@ def train(
         model_args: Arguments for timm's constructor.
         encoder: Start from an encoder's checkpoint or a pretraining run.
         select_by: What @best goes by. Unless it is accuracy, the default recipe weighs all classes alike. Default:
-            balanced-accuracy.
+            balanced-accuracy; roc-auc for findings, mae for a measurement, kappa for grades.
         precision: Of the training steps. Default: what you set Accelerate to, or else bfloat16 if the hardware has it.
         workers: Loader processes. Default: 0 on a CPU, else up to 8.
         seed: The training's seed. Each is a leg. Repeatable.
@@ -910,9 +989,14 @@ def train(
         independent: Give each leg its own warm-up.
         time_limit: Train fewer cycles, so that the whole command ends within this time, such as 10m.
         log_with: An Accelerate tracker, such as tensorboard. Repeatable.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
@@ -944,8 +1028,12 @@ def verify(
     | Mapping[str, Any]
     | Iterable[str | PathLike[str] | TorchModule | Mapping[str, Any]] = (),
     *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
     group_column: str = "auto",
     group_pattern: str | None = None,
     split_column: str | None = None,
@@ -960,9 +1048,14 @@ def verify(
     Args:
         soup: A soup's folder or repo.
         sources: Its local ingredients, the folder of its cross-validation, or its federation's plan. Repeatable.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
-        label_column: The column, or folder level, of classes. Default: as the model was trained, or found from the
-            data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
         group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
         group_pattern: Take the patient from the file name: the first group, or the whole match.
         split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found

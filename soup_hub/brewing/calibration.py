@@ -23,10 +23,10 @@ from soup_hub.options.shared import ClinicalOptions
 from soup_hub.report.mistakes import check_page
 from soup_hub.scoring.clinical import subgroups_of
 from soup_hub.scoring.temperature import fit_temperature, tempered
-from soup_hub.scoring.thresholds import pick_threshold, positive_units
+from soup_hub.scoring.thresholds import pick_cutoff, positive_units
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff, members_of
 from soup_hub.store.soups import Prevalence, SoupRecord
 from soup_hub.tasks import task_of
 
@@ -37,7 +37,7 @@ class Calibration:
     temperature: float
     comparisons: Comparisons  # with their own temperatures
     positive: str | None
-    threshold: Threshold | None  # on the tempered probabilities
+    threshold: Cutoff | None  # on the tempered probabilities
 
 
 def calibrate(choice: Choice, data: SplitData, positive: str | None, options: BrewOptions) -> Calibration:
@@ -55,9 +55,8 @@ def calibrate(choice: Choice, data: SplitData, positive: str | None, options: Br
     others = {
         name: fit(scores) for name, scores in comparisons.probabilities(lambda item, _: logits[item.digest]).items()
     }
-    temperature, threshold = fit(soup), None
-    if positive is not None and options.sensitivity is not None:
-        threshold = pick_threshold(cohort, tempered(task, soup, temperature), positive, options.sensitivity)
+    temperature = fit(soup)
+    threshold = pick_cutoff(cohort, tempered(task, soup, temperature), positive, options.sensitivity)
     return Calibration(prevalence, temperature, replace(comparisons, temperatures=others), positive, threshold)
 
 
@@ -67,19 +66,27 @@ def check_clinical(options: ClinicalOptions, cohort: Cohort, stored: str | None 
         check_page(Path(options.mistakes))
     for column in several(options.subgroup):
         subgroups_of(require_column(cohort.columns, column), cohort.column(column))
-    names, positive = cohort.label_names, stored if options.positive is None else options.positive
-    if not task_of(cohort).takes_threshold(names) and (options.positive is not None or options.sensitivity is not None):
-        raise SoupError(
-            f"--positive and --sensitivity are for two classes, and the model has {len(names)}. "
-            "Leave them out: each class is then reported against the rest."
-        )
-    if positive is None and options.sensitivity is not None:
-        raise SoupError(f"--sensitivity needs --positive, to say whether the finding is {names[0]} or {names[1]}.")
-    if positive is None or positive in names:
-        return positive
-    if len(alike := [name for name in names if fold(name) == fold(positive)]) != 1:
-        raise SoupError(f"--positive {positive} is not one of the model's classes: {first_few(names)}.")
-    return alike[0]
+    names, task, given = cohort.label_names, task_of(cohort), several(options.positive or ())
+    if given and not task.exclusive:
+        raise SoupError(f"--positive is for classes and grades, and the task is {task.name}. Leave it out.")
+    if options.sensitivity is not None and task.name == "regression":
+        raise SoupError("--sensitivity is for findings, and this is a measurement. Leave it out.")
+    members = sorted({at for name in given for at in _positive_classes(name, names)})
+    if len(members) == len(names):
+        raise SoupError("--positive names every class, which leaves none to tell the finding from.")
+    positive = "|".join(names[at] for at in members) or stored
+    if members and members_of(positive or "", names) != members:
+        raise SoupError("A class whose name holds | cannot be one of several --positive. Name it alone.")
+    if positive is None and options.sensitivity is not None and task.exclusive:
+        raise SoupError(f"--sensitivity needs --positive, to say which of {first_few(names, 8)} is the finding.")
+    return positive
+
+
+def _positive_classes(given: str, names: Sequence[str]) -> list[int]:
+    alike = [at for at, name in enumerate(names) if fold(name) == fold(given)]
+    if not (members := members_of(given, names) or (alike if len(alike) == 1 else [])):
+        raise SoupError(f"--positive {given} is not one of the model's classes: {first_few(names)}.")
+    return members
 
 
 def check_threshold(choosing: Cohort, positive: str, has_test: bool) -> None:
@@ -105,7 +112,11 @@ def assumed_prevalence(members: Sequence[Ingredient], train: Cohort) -> Prevalen
     if others:
         return Prevalence(assumed="unknown")
     records = [member.origin.record for member in members]
-    if first != "training" or any(not record or record.data.digests.get("train") != train.digest for record in records):
+    if (
+        first != "training"
+        or train.label_kind.name == "regression"
+        or any(not record or record.data.digests.get("train") != train.digest for record in records)
+    ):
         return Prevalence.model_validate({"assumed": first})
     shares = tuple(float(train.has(name)[train.labelled].mean()) for name in train.label_names)
     return Prevalence(assumed="training", shares=shares)

@@ -47,7 +47,9 @@ def _repeats(measured: Evaluation, card: Evaluation) -> bool:
     """Whether the card's comparisons are about these very samples, groups and predictions."""
 
     def facts(each: Evaluation) -> tuple[object, ...]:
-        decided = each.model.sparse_confusion or [(row.precision, row.recall) for row in each.model.classes]
+        decided = each.model.sparse_confusion or [
+            f"{figure or 0:.5g}" for figure in (each.model.roc_auc, each.model.mae)
+        ]
         return each.data_digest, each.group_column, each.groups, decided
 
     return facts(measured) == facts(card)
@@ -60,7 +62,7 @@ def _without_verdicts(soup: SoupRecord, select_by: SelectBy) -> dict[str, object
         if other := getattr(card, name):
             stated = getattr(card, f"versus_{name}")
             same = stated and stated.metric == select_by
-            value = stated.value if same else getattr(card.model, metric) - getattr(other, metric)
+            value = stated.value if same else (getattr(card.model, metric) or 0) - (getattr(other, metric) or 0)
             found[name] = other
             found[f"versus_{name}"] = Difference(metric=select_by, value=value, interval=None, verdict=None)
     return found

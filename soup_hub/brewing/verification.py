@@ -30,7 +30,7 @@ from soup_hub.sources.pinned import find_ingredients
 from soup_hub.store.config import IntensityScale, ModelConfig
 from soup_hub.store.disk import file_digest
 from soup_hub.store.files import CARD, CONFIG, STATISTICS, WEIGHTS
-from soup_hub.store.results import COMPARISONS, SPARSE, Evaluation
+from soup_hub.store.results import COMPARISONS, SPARSE, Evaluation, members_of
 from soup_hub.store.soups import Candidate, SoupRecord
 from soup_hub.tasks import task_of
 
@@ -106,8 +106,9 @@ def data_checks(
     """Score again what the card scored. `found` are the models that the soup is compared with."""
     card, config, origins = record.evaluation, soup.config, _witnesses(soup, record, found, sources)
     reading = reading_of(record, options)
-    split, read = record.settings.split, task_of(config).read_targets
-    data = open_data(options.dataset, reading, origins, split, config.label_names, read_targets=read, as_stored=True)
+    data = open_data(
+        options.dataset, reading, origins, record.settings.split, config.label_names, model=config, as_stored=True
+    )
     part = data.part(card.split, selecting=card.used_for_selection, keep_leaked=card.status == "leaked")
     if part.cohort.digest != card.data_digest:
         detail = f"the {len(part.cohort)} {card.split} samples here are not the {card.samples} that the card scored"
@@ -126,7 +127,7 @@ def data_checks(
     compared = others.probabilities(lambda item, statistics: evaluator.run({**evaluator.read(item), **statistics}))
     scores, clinical = task_of(config).probabilities(evaluator.run(state)), None
     if card.clinical:
-        positive = card.clinical.positive if card.clinical.positive in part.cohort.label_names else None
+        positive = card.clinical.positive if members_of(card.clinical.positive or "", part.cohort.label_names) else None
         clinical = figures_on(part.cohort, scores, positive, decision_rule([soup]), picked_here=card.used_for_selection)
     sites: dict[str, Any] = {"whole": data.cohort, "site_column": data.spec.site_column}
     measured = assess(part, scores, compared, select_by=record.settings.select_by, clinical=clinical, **sites)
@@ -245,5 +246,5 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 def _close(measured: Any, stated: Any, samples: int) -> bool:
     """Counts and verdicts are exact. A rate may move in its last digits, but not by one sample."""
     if isinstance(measured, float) and isinstance(stated, float):
-        return bool(np.isclose(measured, stated, rtol=0, atol=min(1e-3, 0.5 / samples)))
+        return bool(np.isclose(measured, stated, rtol=1e-4 * (abs(stated) > 1), atol=min(1e-3, 0.5 / samples)))
     return bool(measured == stated)

@@ -19,7 +19,6 @@ from soup_hub.data.split_data import SplitData
 from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError
 from soup_hub.methods import METHODS
-from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.models.averaging import State
 from soup_hub.models.building import load_with_timm
 from soup_hub.models.weights import write_soup_model
@@ -44,7 +43,7 @@ from soup_hub.store.config import ModelConfig
 from soup_hub.store.disk import atomic, file_digest
 from soup_hub.store.files import CONFIG, SOUP_INDEX, dump_record, write_hashes
 from soup_hub.store.output_folder import read_figures
-from soup_hub.store.results import ComparedName, Evaluation, Threshold
+from soup_hub.store.results import ComparedName, Cutoff, Evaluation, cutoff_fields
 from soup_hub.store.runs import versions
 from soup_hub.store.soups import BrewSettings, Candidate, SoupRecord
 from soup_hub.tasks import task_of
@@ -91,7 +90,7 @@ class SoupWriter:
         draft: Path,
         weights: State,
         config: ModelConfig,
-        threshold: Threshold | None,
+        threshold: Cutoff | None,
         members: Sequence[Ingredient],
         data: Cohort,
         settings: BrewSettings,
@@ -160,7 +159,7 @@ class SoupWriter:
             settings=self._settings,
             method_title=method.title,
             method_reference=method.reference,
-            threshold=self._threshold,
+            **cutoff_fields(self._threshold),
             cost=measure_cost(self._shipped, self._scorer, timed_on, len(self._members)),
             versions=versions(),
             **recipe,
@@ -236,9 +235,7 @@ def write_soup(
                 best_single=others.best_single.ingredient.name,
                 batchnorm="refresh" if choice.winner.refreshed else "average" if validation.has_batchnorm else "none",
                 trials=choice.trials,
-                ensemble_by_size=tuple(
-                    validation.task.figure(metric_name(settings.select_by), each, validation.labels) for each in by_size
-                ),
+                ensemble_by_size=tuple(validation.criterion.score(validation.task.logits(each)) for each in by_size),
                 validation_samples=len(choosing.cohort),
                 validation_status=choosing.status,
                 evaluation=evaluation,

@@ -53,13 +53,14 @@ def _brew(options: BrewOptions, folder: SoupFolder, figures: bool) -> Soup:
     if options.dataset is None:
         return Soup(_as_typed(gathered))
     config = gathered.ingredients[0].config
+    settings = settings.model_copy(update={"select_by": task_of(config).metric(options.select_by)})
     data = open_data(
         options.dataset,
         options,
         gathered.origins,
         options.split,
         config.label_names,
-        read_targets=task_of(config).read_targets,
+        model=config,
         split_from=open_split_from(options),
         without_record="cut" if options.unseen else "ask",
     )
@@ -73,7 +74,7 @@ def _brew(options: BrewOptions, folder: SoupFolder, figures: bool) -> Soup:
         return Soup(_as_typed(gathered))
 
     validation = Evaluator(
-        config, choosing.cohort, data.cohort, options.batchnorm, settings.mixed_precision, select_by=options.select_by
+        config, choosing.cohort, data.cohort, options.batchnorm, settings.mixed_precision, select_by=settings.select_by
     )
     scored = score(gathered, validation)
     scored = screen_basins(screen_duplicates(scored, validation), validation, options.tau)
@@ -104,15 +105,16 @@ def brew_settings(options: BrewOptions) -> BrewSettings:
     top = None if options.top is None else str(options.top)
     top_count(top, 1)
     given = {name: value for name, value in vars(options).items() if name in BrewSettings.model_fields}
-    return BrewSettings.model_validate(given | {"top": top, "mixed_precision": precision})
+    return BrewSettings.model_validate(
+        given | {"top": top, "select_by": options.select_by or "balanced-accuracy", "mixed_precision": precision}
+    )
 
 
 def _classes(options: BrewOptions) -> Sequence[str]:
     """The data's, which decide what may lead where no SOURCE is named."""
     if options.dataset is not None and not options.sources:
         with suppress(SoupError):  # the models may know how to read it
-            read = task_of(options).read_targets
-            return read_cohort(options.dataset, options, read_targets=read, quiet=True).label_names
+            return read_cohort(options.dataset, options, quiet=True).label_names
     return ()
 
 

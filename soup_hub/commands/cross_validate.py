@@ -86,7 +86,9 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
             held_out, plan.cohort, settings, positive, options.sensitivity, subgroups, extra, options.site_column
         )
         names = np.array(plan.sites)[pooled.numbers] if plan.sites else pooled.numbers
-        on_main(lambda: write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, names))
+        on_main(
+            lambda: write_predictions(folder.predictions, pooled.cohort, pooled.probabilities, pooled.predicted, names)
+        )
 
         def evaluator(config: ModelConfig) -> Evaluator:
             return Evaluator(config, pooled.cohort, plan.cohort, options.batchnorm, select_by=settings.select_by)

@@ -29,7 +29,8 @@ from soup_hub.scoring.unseen import chosen_by, joint_scores, own_positive, thres
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.output_folder import ReportFolder
-from soup_hub.store.results import Evaluation
+from soup_hub.store.results import Evaluation, members_of
+from soup_hub.tasks import task_of
 
 
 @takes(EvaluateOptions)
@@ -49,8 +50,11 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
             "to score the folds' ensemble, name their soups as the MODELS."
         )
     data, part = unseen_part(members, options.dataset, options, options.split, options.keep_leaked)
+    select_by = task_of(part.cohort).metric(options.select_by or chosen_by(members))
     stored = own_positive(members)
-    positive = check_clinical(options, part.cohort, stored if stored in part.cohort.label_names else None)
+    positive = check_clinical(
+        options, part.cohort, stored if members_of(stored or "", part.cohort.label_names) else None
+    )
 
     scores = joint_scores(members, part.cohort, data, options)
     chose = any(np.isin(part.cohort.ids, history.selected.samples).any() for history in data.histories.values())
@@ -58,7 +62,6 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     clinical = figures_on(
         part.cohort, scores, positive, threshold, picked_here=picked_here, subgroups=several(options.subgroup)
     )
-    select_by = options.select_by or chosen_by(members)
     assessed = partial(
         assess,
         part,
@@ -104,9 +107,10 @@ def _write_outputs(
         with plots.replacing() as draft:
             balanced = {assumed_by(model) for model in members} == {"equal"}
             draw_evaluation(draft, evaluation, scores, scored.labels, balanced=balanced)
+    assert evaluation.clinical
+    predicted, caption = decisions_on(scored, scores, evaluation.clinical), decision_caption(evaluation)
     if options.predictions is not None:
-        write_predictions(Path(options.predictions), scored, scores)
-    if options.mistakes is not None and evaluation.clinical:
-        predicted, caption = decisions_on(scored, scores, evaluation.clinical), decision_caption(evaluation)
+        write_predictions(Path(options.predictions), scored, scores, predicted)
+    if options.mistakes is not None:
         preprocessing = fit_preprocessing(whole, members[0].config.preprocessing)
         write_mistakes(Path(options.mistakes), scored, scores, preprocessing, caption, predicted)

@@ -20,7 +20,7 @@ from soup_hub.scoring.ensembles import common_labels, open_models
 from soup_hub.scoring.thresholds import decision_rule
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.store.output_folder import OutputFolder
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff, Limits
 
 log = logging.getLogger("soup_hub")
 
@@ -30,13 +30,14 @@ class Export(Result):
     folder: Path
     files: tuple[Path, ...]
     difference: float  # the largest between its logits and timm's, in the check
-    threshold: Threshold | None = None  # the soup's; None: the arg max decides
+    threshold: Cutoff | None = None  # the soup's; None: the arg max decides
     warnings: tuple[str, ...] = ()
 
     def describe(self) -> Description:
         lines = [f"On the images of its check, its logits are within {self.difference:.1g} of timm's."]
         if self.threshold and not self.warnings:
-            lines.append("Its metadata holds the soup's threshold, which the program that runs it has to apply.")
+            what = "limits" if isinstance(self.threshold, Limits) else "threshold"
+            lines.append(f"Its metadata holds the soup's {what}, which the program that runs it has to apply.")
         return Description("Export", lines, self.warnings).at(f"Wrote {' and '.join(map(str, self.files))}")
 
     def frames(self) -> Frames:

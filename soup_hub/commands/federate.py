@@ -117,5 +117,6 @@ def _with_terms(record: JointRecord, folder: SiteFolder, license: str | None) ->
     joined, earlier = folder.joined(), read_joint(folder.soup)
     known = ("base_model", "known_licenses", "base_terms")
     terms = {name: getattr(joined.record, name) for name in known} if joined else {}
+    terms |= {"dicom": joined.data.roles.dicom} if joined else {}
     license = given_id(license) or (earlier.license if earlier else None)
     return record.model_copy(update=terms | {"license": license, "versions": versions()})

@@ -32,7 +32,6 @@ from soup_hub.sources.loading import open_split_from
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.disk import read_text
 from soup_hub.store.results import SiteEffect
-from soup_hub.tasks import task_of
 from soup_hub.training.input_size import settle_grid
 
 _HEADER = ["file", "label", "group", "split", "copies"]
@@ -55,6 +54,9 @@ class Inspection(Result):
         cohort = self.cohort
         splits = sorted(distinct(cohort.splits), key=lambda name: (*SPLITS, name).index(name))
         rows = {name: cohort.has(name) for name in cohort.label_names}
+        if cohort.label_kind.name == "regression":
+            quarters = [cohort.strata == each for each in np.unique(cohort.strata[cohort.labelled])]
+            rows = {f"{cohort.labels[each].min():g} to {cohort.labels[each].max():g}": each for each in quarters}
         rows |= {} if cohort.labelled.all() else {"(no label)": ~cohort.labelled}
 
         def count(mask: NDArray[np.bool_]) -> str:
@@ -93,8 +95,8 @@ def inspect(options: InspectOptions) -> Inspection:
     file = None if options.output is None else Path(options.output)
     if file is not None:
         _check_output(file)
-    kept, read = open_split_from(options), task_of(options).read_targets
-    cohort = read_cohort(options.dataset, options, wanted="train", read_targets=read, split_from=kept, quiet=True)
+    kept = open_split_from(options)
+    cohort = read_cohort(options.dataset, options, wanted="train", split_from=kept, quiet=True)
     if (volumes := check_readable(cohort)) is None:
         plain = Preprocessing(input_size=(3, 1, 1), mean=(0,), std=(1,))
         check_scale(cohort, fit_preprocessing(cohort, plain).intensity_scale)

@@ -15,6 +15,7 @@ from soup_hub.data.columns import id_key
 from soup_hub.data.roles.patients import ids_from_names
 from soup_hub.data.unlabelled import open_unlabelled
 from soup_hub.errors import SoupError, Unreadable
+from soup_hub.options.data import Roles
 from soup_hub.options.evaluation import PredictOptions
 from soup_hub.options.keywords import several, takes
 from soup_hub.options.shared import Rule
@@ -22,14 +23,15 @@ from soup_hub.processes import join
 from soup_hub.progress import bar
 from soup_hub.report.description import Description
 from soup_hub.report.frames import Frames, text_column
-from soup_hub.report.predictions import describe_predictions
+from soup_hub.report.predictions import csv_numbers, describe_predictions
 from soup_hub.report.result import Result
+from soup_hub.report.task_statements import decision_sentence
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.clinical import pool_patients
 from soup_hub.scoring.ensembles import Members, common_labels, joint_probabilities, open_models
 from soup_hub.scoring.thresholds import decide, decision_rule
 from soup_hub.sources.checkpoint_flags import GivenSettings
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff, Limits
 from soup_hub.tasks.classification import CLASSIFICATION
 from soup_hub.tasks.task import Logits, Task
 
@@ -46,7 +48,7 @@ class Predictions(Result):
     label_names: tuple[str, ...]
     probabilities: NDArray[np.float64]  # (files, classes)
     failures: Mapping[str, str] = field(default_factory=dict)  # the cause, by file
-    threshold: Threshold | None = None  # the model's own; None: the task decides
+    threshold: Cutoff | None = None  # the model's own; None: the task decides
     by_patient: bool = False  # then `files` are the patients' ids
     task: Task = CLASSIFICATION
 
@@ -58,28 +60,41 @@ class Predictions(Result):
 
     @property
     def header(self) -> list[str]:
-        return ["patient" if self.by_patient else "file", "label", *self.label_names]
+        return ["patient" if self.by_patient else "file", "label", *self.label_names, *["low", "high"] * self._bounded]
+
+    @property
+    def _bounded(self) -> bool:
+        return self.task.name == "regression" and self.threshold is not None
+
+    @property
+    def _numbers(self) -> NDArray[np.float64]:
+        """The probabilities; or a measurement, with the ends of its prediction interval."""
+        if not (self._bounded and isinstance(self.threshold, Limits)):
+            return self.probabilities
+        return self.probabilities + np.array([0, -1, 1]) * self.threshold.values[0]
 
     @property
     def rows(self) -> Iterator[list[object]]:
         """Of the files that could be read."""
-        for file, label, row in zip(self.files, self.labels, self.probabilities, strict=True):
+        for file, label, row in zip(self.files, self.labels, self._numbers, strict=True):
             if label is not None:
-                yield [file, label, *row.round(6).tolist()]
+                yield [file, label, *csv_numbers(row, self.task)]
 
     def write(self, stream: TextIO) -> None:
         """CSV: file, label, then one probability per class."""
         write_csv(stream, self.header, self.rows)
 
     def describe(self) -> Description:
-        rows = zip(self.files, self.labels, self.probabilities, strict=True)
-        return describe_predictions(self.header, rows, len(self.files), self.failures, self.threshold)
+        rows = zip(self.files, self.labels, self._numbers, strict=True)
+        return describe_predictions(
+            self.header, rows, len(self.files), self.failures, decision_sentence(self.task.name, self.threshold)
+        )
 
     def frames(self) -> Frames:
         """A class that is named like another column gets its name in `p(...)`."""
         key = self.header[0]
-        names = [f"p({name})" if name in (key, "label", "failure", "warnings") else name for name in self.label_names]
-        frame = DataFrame(self.probabilities, columns=names, copy=True)
+        names = [f"p({name})" if name in (key, "label", "failure", "warnings") else name for name in self.header[2:]]
+        frame = DataFrame(self._numbers, columns=names, copy=True)
         frame.insert(0, key, text_column(self.files))
         frame.insert(1, "label", self.labels)
         if self.failures:
@@ -112,10 +127,12 @@ def _parts(options: PredictOptions) -> Iterator[Predictions]:
     accelerator = join()
     models = open_models(options.models, GivenSettings.of(options))
     common_labels(models)
-    cohort = open_unlabelled(several(options.files), [model.config.preprocessing.intensity_scale for model in models])
+    inputs = [model.config.preprocessing for model in models]
+    roles = Roles(windows=options.windows, series=len(inputs[0].input_size) == 4)
+    cohort = open_unlabelled(several(options.files), [each.intensity_scale for each in inputs], roles)
     patients = None if options.group_pattern is None else _patients(options.group_pattern, cohort.names.tolist())
-    if threshold := decision_rule(models):
-        log.info("The label is %s where its probability is at least %r.", threshold.positive, threshold.value)
+    if (threshold := decision_rule(models)) or models[0].config.task != "classes":
+        log.info("%s", decision_sentence(models[0].config.task, threshold))
 
     members, size = Members(models, cohort), PART_VOLUMES if cohort.volumes else PART_IMAGES
     held = []

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from soup_hub.brewing.comparisons import stored_comparisons
-from soup_hub.data.cohort import Cohort, Labels
+from soup_hub.data.cohort import Cohort
 from soup_hub.data.inputs import EvalSet
+from soup_hub.data.label_kinds import Labels
 from soup_hub.data.leaks import Scorable
 from soup_hub.data.naming import TEST, TRAIN
 from soup_hub.data.split_data import SplitData
@@ -27,12 +28,12 @@ from soup_hub.scoring.clinical import figures_on
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.passes import Scorer
 from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
-from soup_hub.scoring.thresholds import pick_threshold
+from soup_hub.scoring.thresholds import decide, for_each, pick_cutoff, pick_like, pick_threshold, positive_scores
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import compared_candidates, find_ingredients
 from soup_hub.store.disk import write_bytes
 from soup_hub.store.files import FINAL_RUN, HELD_OUT, NO_HASHES, SAMPLES
-from soup_hub.store.results import COMPARED_NAMES, OUT_OF_FOLD, Evaluation, Threshold
+from soup_hub.store.results import COMPARED_NAMES, OUT_OF_FOLD, Cutoff, Evaluation, Threshold
 from soup_hub.store.soups import BrewSettings, Fold, SoupRecord, ThresholdCheck
 from soup_hub.tasks import task_of
 from soup_hub.tasks.task import Logits
@@ -61,7 +62,7 @@ class Pooled:
     folds: tuple[Fold, ...]
     # From all folds, for the final model. No pooled figure rests on them.
     temperature: float
-    threshold: Threshold | None
+    threshold: Cutoff | None
 
 
 def soup_record(soup: Ingredient) -> SoupRecord:
@@ -165,16 +166,14 @@ def pool_folds(
             name: tempered_by_fold(task, each, cohort.labels, cohort.groups, apart, balanced=balanced)
             for name, each in raw.items()
         }
-    final_temperature, threshold, cutoffs = temperature(np.ones(len(cohort), dtype=bool)), None, None
-    predicted = task.decide(scores["soup"])
-    if positive is not None and sensitivity is not None:
-        threshold = pick_threshold(cohort, tempered(task, raw["soup"], final_temperature), positive, sensitivity)
-        cutoffs = np.empty(len(cohort))
+    final_temperature, cutoffs = temperature(np.ones(len(cohort), dtype=bool)), None
+    if threshold := pick_cutoff(cohort, tempered(task, raw["soup"], final_temperature), positive, sensitivity):
+        cutoffs = for_each(threshold, len(cohort))
         for others in (apart != fold for fold in np.unique(apart)):
             # Under this fold's temperature: the others' own ones have seen its labels.
             known = tempered(task, raw["soup"][others], temperature(others))
-            cutoffs[~others] = pick_threshold(cohort.take(others), known, positive, sensitivity).value
-        predicted = task.decide_at(scores["soup"], cohort.label_names.index(positive), cutoffs)
+            cutoffs[~others] = for_each(pick_like(threshold, cohort.take(others), known), (~others).sum())
+    predicted = decide(task, scores["soup"], cohort.label_names, threshold, cutoffs)
     clinical = figures_on(
         cohort, scores["soup"], positive, threshold, picked_here=True, subgroups=subgroups, cutoffs=cutoffs
     )
@@ -202,10 +201,12 @@ def suit_threshold(pooled: Pooled, learned: Callable[[], NDArray]) -> tuple[Pool
     learned flatter it, so they cannot show that the aim is met. But a threshold that misses it even there is too high.
     """
     rule, clinical, cohort = pooled.threshold, pooled.evaluation.clinical, pooled.cohort
-    if rule is None or clinical is None:
+    if not isinstance(rule, Threshold) or clinical is None:
         return pooled, None
-    scores, index = learned(), cohort.label_names.index(rule.positive)
-    found = float(np.mean(scores[cohort.has(rule.positive), index] >= rule.value))
+    scores = learned()
+    found = float(
+        np.mean(positive_scores(scores, cohort.label_names, rule.positive)[cohort.has(rule.positive)] >= rule.value)
+    )
     check = ThresholdCheck(value=rule.value, sensitivity=found)
     if round(found, 9) >= rule.sensitivity:
         return pooled, check
@@ -230,8 +231,8 @@ def _figures(fold: HeldOut, scores: Scores, select_by: SelectBy) -> Fold:
         ingredients=0 if fold.soup.is_probe else len(fold.soup.chosen),
         samples=len(cohort),
         groups=cohort.group_count,
-        classes=len(np.unique(cohort.strata)),
-        accuracy=task.figure("accuracy", scores["soup"], cohort.labels),
+        classes=len(cohort.label_names) - len(cohort.missing_classes),
+        accuracy=finite(task.figure("accuracy", scores["soup"], cohort.labels)),
         score=scored["soup"],
         best_single=scored.get("best_single"),
         probe=scored.get("probe"),

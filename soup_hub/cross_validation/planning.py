@@ -23,7 +23,6 @@ from soup_hub.options.training import RunOptions, TrainOptions
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.files import FOLD_RUN
 from soup_hub.store.runs import TrainSettings
-from soup_hub.tasks import task_of
 from soup_hub.training.base_model import open_base
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
 from soup_hub.training.running import check_comparable, check_start, each_model
@@ -76,7 +75,7 @@ def make_plans(options: CrossValidateOptions, begun: Sequence[Begun] = ()) -> li
 def _plan(options: CrossValidateOptions, training: TrainOptions, begun: Begun | None) -> Plan:
     base = open_base(training)
     stored = begun.config if begun else None
-    read = read_cohort(options.dataset, options, base.origins, TRAIN, read_targets=task_of(options).read_targets)
+    read = read_cohort(options.dataset, options, base.origins, TRAIN, model=base.config)
     read = with_classes_of(base, read, stored)
     check_split_names(read.split_names, {}, (), TRAIN)
     volumes = check_samples(read, base, training)

@@ -26,6 +26,7 @@ from soup_hub.scoring.evaluator import Evaluator
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients
 from soup_hub.store.files import FOLD_RUN
+from soup_hub.store.results import aimed_sensitivity, members_of
 from soup_hub.store.soups import Candidate, SoupRecord
 from soup_hub.tasks import task_of
 
@@ -39,9 +40,7 @@ def pooled_checks(
     wanted = [Candidate(name=FOLD_RUN.format(number), digest=fold.digest) for number, fold in enumerate(stated.folds)]
     folds = find_ingredients(soup, wanted, sources)
     origins, reading, task = [folds[0].origin, soup.origin], reading_of(record, options), task_of(config)
-    data = open_data(
-        options.dataset, reading, origins, "all", config.label_names, read_targets=task.read_targets, as_stored=True
-    )
+    data = open_data(options.dataset, reading, origins, "all", config.label_names, model=config, as_stored=True)
     spec = with_real_names(record.data, data.cohort.ids, data.cohort.columns).split
     cohort = data.without_validation(spec).cohort
     if others := [name for name, digest in record.data.digests.items() if cohort.split(name).digest != digest]:
@@ -51,8 +50,10 @@ def pooled_checks(
     if refreshed := refreshed_soup(soup, record, state):
         yield statistics_check(refreshed, Evaluator(config, cohort, cohort))
 
-    positive, aim = card.clinical.positive if card.clinical else None, record.threshold
-    if positive not in (None, *cohort.label_names) or (aim and aim.positive != positive):
+    positive, aim = card.clinical.positive if card.clinical else None, record.cutoff
+    if (positive and not members_of(positive, cohort.label_names)) or (
+        record.threshold and record.threshold.positive != positive
+    ):
         raise SoupError(f"The finding of {soup.shown} does not fit its classes or its threshold.")
     held_out = list(predict_folds(folds, cohort, look_up=False))
     if any(fold.stored for fold in held_out):
@@ -62,7 +63,7 @@ def pooled_checks(
     # Folds that go by site store the column.
     column = spec.site_column or with_real_names(held_out[0].soup.data, cohort.ids, cohort.columns).split.site_column
     pooled = pool_folds(
-        held_out, cohort, record.settings, positive, aim.sensitivity if aim else None, site_column=column
+        held_out, cohort, record.settings, positive, aimed_sensitivity(aim, config.task), site_column=column
     )
     faults = []
     if record.has_caveats:
@@ -76,7 +77,7 @@ def pooled_checks(
         {"folds": tuple(fold.model_dump() for fold in pooled.folds), "temperature": pooled.temperature},
         card.samples,
     )
-    faults += ["the stored threshold is not the card's"] * (aim != (card.clinical and card.clinical.threshold))
+    faults += ["the stored threshold is not the card's"] * (aim != (card.clinical and card.clinical.cutoff))
     if card.status != pooled.evaluation.status:
         faults.append(f"the figures are {pooled.evaluation.status}, not {card.status}")
     if stated.test:

@@ -1,24 +1,21 @@
 """From the cells of the label column to classes, if there is one class a sample."""
 
 import logging
-import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from soup_hub.data.cohort import CLASSES, LabelKind, Labels
-from soup_hub.data.columns import SEVERAL, UNLABELLED, Column, choices, counts_up, distinct, label_readings
+from soup_hub.data.columns import UNLABELLED, Column, choices, label_readings
+from soup_hub.data.label_kinds import CLASSES, LabelKind, Labels
 from soup_hub.data.naming import TRAIN, fold, natural_key, tidy
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import Roles
 
 logger = logging.getLogger("soup_hub")
-
-_MOST_NUMBERS = 12  # more are measurements, unless they count up
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,9 @@ class LabelCells:
     """The label column as text, with what is known of it."""
 
     column: str | None  # None: the data has no labels
+    title: str  # the column's name as the table spells it
     values: Column
+    flags: Mapping[str, Column]  # each finding's own column, where those stand for it
     splits: Column
     from_table: bool  # and not from folders
     declared: Sequence[str]  # a ClassLabel's names, in order
@@ -40,14 +39,7 @@ class Targets(NamedTuple):
     kind: LabelKind = CLASSES  # the cohort keeps it
 
 
-ReadTargets = Callable[[LabelCells], Targets]
-
-
 def read_classes(cells: LabelCells) -> Targets:
-    if cells.column and cells.from_table:
-        _refuse_several_labels(cells.column, cells.values, declared=bool(cells.declared))
-        if not (cells.expected or cells.declared):
-            _refuse_continuous(cells.column, cells.values)
     texts, names = _class_names(cells)
     if cells.column and cells.roles.label_column is None and not cells.roles.plain_layout:
         _refuse_lookalikes(cells.column, cells.values, names)
@@ -73,55 +65,11 @@ def _class_names(cells: LabelCells) -> tuple[list[str], tuple[str, ...]]:
     return texts, tuple(sorted(set(texts) - {""}, key=natural_key))
 
 
-def _refuse_several_labels(column: str, values: Column, *, declared: bool) -> None:
-    """A class that a ClassLabel has `declared` is one class, whatever its name looks like."""
-    names = distinct(values)
-    several = [name for name in names if SEVERAL in name] or ([] if declared else _lists_among(names))
-    if several:
-        raise SoupError(
-            f"Column {column!r} does not hold one class per sample: it has {several[0].replace(SEVERAL, ' and ')!r}. "
-            "Several labels an image are not supported. Choose a --label-column with one class, such as one finding's "
-            "yes or no; if tables disagree, pass the right one as the data set."
-        )
-
-
-def _refuse_continuous(column: str, values: Column) -> None:
-    names = distinct(values)
-    numbers = [name for name in names if re.fullmatch(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", name)]
-    if 10 * len(numbers) < 9 * len(names):
-        return
-    whole = {name.removesuffix(".0") for name in numbers if name not in UNLABELLED}
-    if all(map(str.isdigit, whole)):
-        continuous = len(numbers) > _MOST_NUMBERS and not counts_up(list(whole))
-    else:
-        continuous = len(numbers) > min(_MOST_NUMBERS, max(3, len(values) / 2))
-    if continuous:
-        raise SoupError(
-            f"Column {column!r} holds {len(numbers)} different numbers ({first_few(numbers, 3)}): a continuous target, "
-            "which is not supported. Put the values in bins, or choose another --label-column."
-        )
-
-
 def _refuse_lookalikes(column: str, values: Column, names: Sequence[str]) -> None:
     spellings = {unicodedata.normalize("NFKC", name).rstrip("."): name for name in names}
     if twins := [name for name in names if name not in spellings.values()]:
         question = f"The class {twins[0]!r} is also spelt another way. Spell it alike, unless these are two."
         raise choices(question, label_readings([column], {column: values}))
-
-
-def _lists_among(names: Sequence[str]) -> list[str]:
-    """Commas and spaces also stand in single names, so there each part must be a class itself."""
-    parts = {name: [part.strip(" '\"") for part in re.split(r"[|;,]", name.strip("[]"))] for name in names}
-    uses = Counter(part for each in parts.values() for part in set(each))
-
-    def is_list(name: str) -> bool:
-        if len(parts[name]) == 1:
-            return " " in name and all(word in parts for word in name.split())
-        if "," in name:
-            return name.startswith("[") or all(part in parts for part in parts[name])
-        return any(uses[part] > 1 for part in parts[name])
-
-    return list(filter(is_list, names))
 
 
 def _one_spelling(labels: list[str], splits: list[str]) -> list[str]:

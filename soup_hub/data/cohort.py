@@ -2,73 +2,26 @@
 
 import hashlib
 import json
-from abc import ABC, abstractmethod
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from soup_hub.data.columns import group_kind, id_key
 from soup_hub.data.disk_buffer import SharedDecodings
+from soup_hub.data.label_kinds import CLASSES, LabelKind, Labels, Mask
 from soup_hub.data.naming import fold, is_placeholder, require_column, tidy
 from soup_hub.errors import SoupError, first_few
 from soup_hub.options.data import Roles
 from soup_hub.store.files import Hashes
+from soup_hub.store.results import members_of
+
+log = logging.getLogger("soup_hub")
 
 _MOST_LINKED = 3  # patients
-
-Labels = NDArray[Any]  # N rows, of any shape and type
-Mask = NDArray[np.bool_]
-
-
-class LabelKind(ABC):
-    """What the data must know about labels to match, count and cut them. Each `Task` is one."""
-
-    @abstractmethod
-    def labelled(self, labels: Labels) -> Mask:
-        """(N,) False where a sample has no label."""
-
-    @abstractmethod
-    def has(self, labels: Labels, output: int) -> Mask:
-        """(N,) whether each sample has what this label name stands for."""
-
-    @abstractmethod
-    def strata(self, labels: Labels) -> NDArray[np.int64]:
-        """(N,) kinds of sample from 0, or -1 without a label. A cut balances them; no augmentation may mix them up."""
-
-    @abstractmethod
-    def renumbered(self, labels: Labels, places: NDArray[np.int64], outputs: int) -> Labels:
-        """For a head of so many `outputs`, which has name i at `places[i]`. That may be -1 if no sample has it."""
-
-    @abstractmethod
-    def names(self, labels: Labels, label_names: Sequence[str]) -> list[str]:
-        """As a person reads them, and "" without a label. Digests hold them, so the names' order must play no part."""
-
-
-@dataclass(frozen=True)
-class Classes(LabelKind):
-    """One class a sample: (N,) indices into the label names, and -1 where there is none."""
-
-    def labelled(self, labels: Labels) -> Mask:
-        return labels >= 0
-
-    def has(self, labels: Labels, output: int) -> Mask:
-        return labels == output
-
-    def strata(self, labels: Labels) -> NDArray[np.int64]:
-        return labels
-
-    def renumbered(self, labels: Labels, places: NDArray[np.int64], outputs: int) -> Labels:
-        return np.append(places, -1)[labels]
-
-    def names(self, labels: Labels, label_names: Sequence[str]) -> list[str]:
-        return [label_names[index] if index >= 0 else "" for index in labels]
-
-
-CLASSES = Classes()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,7 +83,9 @@ class Cohort:
         return self.columns[require_column(self.columns, name)]
 
     def has(self, label_name: str) -> Mask:
-        return self.label_kind.has(self.labels, self.label_names.index(label_name))
+        """It may also be several classes that count as one."""
+        members = members_of(label_name, self.label_names)
+        return np.any([self.label_kind.has(self.labels, index) for index in members], axis=0)
 
     @property
     def labelled(self) -> Mask:
@@ -178,7 +133,10 @@ class Cohort:
         index = {tidy(name): number for number, name in enumerate(label_names)}
         missing = set(self.missing_classes)
         present = [name for name in self.label_names if name not in missing]
-        if unknown := [name for name in present if name not in index]:
+        unknown = [name for name in present if name not in index]
+        if unknown and unknown != present and not self.label_kind.exclusive:
+            log.warning("The model has no output for these findings of the data: %s.", first_few(unknown, 20))
+        elif unknown:
             raise SoupError(
                 f"The data has classes that the model lacks: {first_few(unknown, 20)}. "
                 f"The data's classes are [{first_few(present, 30)}]; the model's are [{first_few(label_names, 30)}]. "

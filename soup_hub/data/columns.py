@@ -19,6 +19,8 @@ PATIENT_WORD = r"(?:patient|pat|pt|subject|subj|sub|participant|person|case|tcga
 UNLABELLED = frozenset({"-1", "-1.0"})
 YES, NO = ("1", "1.0", "true", "yes", "y", "x"), ("0", "0.0", "false", "no", "n")
 SEVERAL = " \N{CIRCLED PLUS} "  # joins the values of a cell that has several
+EMPTY_LIST = "[]"
+NO_FINDINGS = frozenset({"no finding", "no findings", "no_finding", "none", EMPTY_LIST})
 LABEL_NAMES = ("label", "labels", "class", "label_name", "class_name", "diagnosis", "dx", "target", "category", "cls")
 PEOPLE = ("patient", "subject", "participant")
 SITE_NAMES = ("site", "centre", "center", "hospital", "institution", "scanner")
@@ -106,6 +108,11 @@ def are_answers(names: Iterable[str]) -> bool:
     return set(map(fold, names)) <= {*YES, *NO}
 
 
+def is_flag(values: Column) -> bool:
+    """Whether it holds only 1, 0, -1 and blanks, as a finding's own column does."""
+    return set() < set(values.tolist()) - {""} <= {"0", "1", "0.0", "1.0", *UNLABELLED}
+
+
 def counts_up(names: Sequence[str]) -> bool:
     """Whether their last numbers run from 0 or 1 with few gaps, as class numbers do."""
     numbers = {int(found[-1][:18]) for name in names if (found := re.findall(r"[0-9]+", name))}
@@ -131,4 +138,12 @@ def choices(question: str, readings: Mapping[Any, str]) -> SoupError:
 
 
 def label_readings(names: Sequence[str], columns: Columns) -> dict[tuple[str, ...], str]:
-    return {("--label-column", name): summary(columns[name], "classes") for name in names}
+    return {("--label-column", name): _holding(columns[name]) for name in names}
+
+
+def _holding(values: Column) -> str:
+    names = distinct(values)
+    if lists := [name for name in names if "|" in name]:
+        return f"lists of findings, such as {min(lists, key=len)}"
+    are_numbers = len(names) > 12 and all(re.fullmatch(r"[-\d.,]+", name) for name in names)
+    return summary(values, "numbers" if are_numbers else "classes")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from soup_hub.data.classes import ReadTargets, read_classes
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.copies.search import with_copies
 from soup_hub.data.listing import Listing
@@ -18,7 +17,9 @@ from soup_hub.data.split_data import SplitData
 from soup_hub.data.splits.choosing import WithoutRecord, choose_split, resumed_split
 from soup_hub.data.splits.histories import history_of
 from soup_hub.data.stored_roles import read_roles
+from soup_hub.errors import SoupError
 from soup_hub.options.data import DataOptions, ReadingOptions, Roles
+from soup_hub.store.config import ModelConfig
 
 log = logging.getLogger("soup_hub")
 
@@ -32,7 +33,7 @@ def open_data(
     wanted: str = "all",
     label_names: Sequence[str] | None = None,
     *,
-    read_targets: ReadTargets = read_classes,
+    model: ModelConfig | None = None,
     split_from: Origin | None = None,
     begun: Sequence[Origin] = (),
     without_record: WithoutRecord = "score all",
@@ -43,6 +44,7 @@ def open_data(
 
     The first of the `origins` that was trained on this data sets the roles and the cut, unless the options do.
 
+    model: the one that the data is for. It says whether a DICOM series is a sample; with its `label_names`, the task.
     split_from: the run that `options.split_from` names, which the caller opens.
     begun: a run that goes on, with the split that it has.
     without_record: what to do about a cut, if nothing shows what a model was trained on.
@@ -59,7 +61,7 @@ def open_data(
         origins,
         wanted,
         label_names,
-        read_targets=read_targets,
+        model=model,
         split_from=split_from,
         as_stored=as_stored,
     )
@@ -94,7 +96,7 @@ def read_cohort(
     wanted: str = "all",
     label_names: Sequence[str] | None = None,
     *,
-    read_targets: ReadTargets = read_classes,
+    model: ModelConfig | None = None,
     split_from: Origin | None = None,
     as_stored: bool = False,
     quiet: bool = False,
@@ -104,6 +106,8 @@ def read_cohort(
     A command that checks the files, or takes a subset, does so on this cohort and then gives it to `open_data`.
     """
     given = options.roles
+    if model:
+        given = _for_model(given, model, keeps_head=label_names is not None and label_names == model.label_names)
     if isinstance(dataset, Cohort):
         return dataset if given.group_column is None else dataset.regrouped(given.group_column)
     if split_from and not as_stored:
@@ -118,12 +122,21 @@ def read_cohort(
     @cache
     def listing(plain_layout: bool, image_column: str | None) -> Listing:
         """On demand, since a model's stored roles may ask for another listing than the user's."""
-        roles = Roles(plain_layout=plain_layout, image_column=image_column)
+        roles = Roles(plain_layout=plain_layout, image_column=image_column, series=given.series)
         return list_data(dataset, roles, options.dataset_config, check_splits)
 
-    cohort = read_roles(listing, given, origins, label_names or (), read_targets, as_stored=as_stored)
+    cohort = read_roles(listing, given, origins, label_names or (), as_stored=as_stored)
     if not quiet:
         for note in doubts(cohort):
             log.warning("%s", note)
         log.info("%s", "\n".join(describe(cohort)))
     return cohort
+
+
+def _for_model(given: Roles, model: ModelConfig, *, keeps_head: bool) -> Roles:
+    if keeps_head and given.task not in (None, model.task):
+        raise SoupError(f"The model's task is {model.task}, and the flags are for {given.task}. Leave them out.")
+    if keeps_head and given.grades not in ((), model.label_names):
+        raise SoupError(f"The model's grades are {','.join(model.label_names or ())}. Leave out --grades.")
+    series = len(model.preprocessing.input_size) == 4
+    return given.model_copy(update={"series": series, "task": model.task if keeps_head else given.task})

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from soup_hub.data.classes import ReadTargets
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.columns import LABEL_NAMES, PEOPLE, Columns, choices, different, distinct, label_readings
 from soup_hub.data.listing import Listing
@@ -34,13 +33,12 @@ def read_roles(
     given: Roles,
     origins: Sequence[Origin],
     expected: Sequence[str],
-    read_targets: ReadTargets,
     *,
     as_stored: bool,
 ) -> Cohort:
     """The samples with their labels, patients and own splits. `expected` are the models' classes."""
     recorded = [origin for origin in origins if origin.record]
-    build = partial(build_cohort, expected=expected, read_targets=read_targets)
+    build = partial(build_cohort, expected=expected)
     own = (_as_trained(origin, listing, build, given, expected, as_stored) for origin in recorded)
     cohort = next(filter(None, own), None)
     if cohort is None:
@@ -49,7 +47,7 @@ def read_roles(
         # Such roles take patients only from a column that is named for them, and would miss any other ids.
         settled = cohort.roles.group_column == "none" or cohort.grouping in PEOPLE
         cohort = replace(cohort, patients_unchecked=not settled and _has_other_ids(cohort, listing, build))
-    if given.label_column is None:
+    if given.label_column is None and not given.finding_columns:
         _refuse_two_tasks(cohort, [origin for origin in recorded if not origin.discovered])
     if given.split_map:
         stored_in = listing(cohort.roles.plain_layout, cohort.roles.image_column).splits
@@ -129,7 +127,12 @@ def _as_other_data(
     label = stored.label_column
     if label in columns and expected and not fits(columns[label], expected):
         del kept["label_column"]
-    if label and label not in columns and columns and not given.label_column:
+    if (
+        label
+        and label not in columns
+        and columns
+        and not (given.label_column or stored.finding_columns or given.finding_columns)
+    ):
         is_usual = label.startswith("folder") or find_column([label], LABEL_NAMES)
         if not is_usual and expected and all(map(str.isdigit, expected)):  # any column of 0 and 1 would fit it
             raise _gone("The model was trained", "label_column", label, columns)
@@ -144,6 +147,8 @@ def _under(given: Roles, stored: Roles) -> Roles:
     changes = given.model_dump(exclude_defaults=True)
     if given.group_column or given.group_pattern:
         changes = {"group_column": None, "group_pattern": None} | changes
+    if (given.label_column or given.finding_columns) and given.label_column != stored.label_column:
+        changes = {"label_column": None, "finding_columns": (), "task": None, "grades": ()} | changes
     return stored.model_copy(update=changes | {"split_map": stored.split_map | given.split_map})
 
 

@@ -5,17 +5,21 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.images.decoding import Depth
+from soup_hub.data.images.dicom import series_as_nifti
 from soup_hub.data.images.in_memory import as_numpy, channels_last, encode, file_of, loaded, pixels_of
+from soup_hub.data.listing.dicom_files import DicomFiles, holds_dicom
 from soup_hub.data.listing.sample_files import VOLUME_SUFFIXES, is_sample, masks_among, read_file, skip_note, walk
 from soup_hub.errors import SoupError
 from soup_hub.options.checking import Named
+from soup_hub.options.data import Roles
 from soup_hub.store.config import IntensityScale
 
 logger = logging.getLogger("soup_hub")
@@ -23,13 +27,17 @@ logger = logging.getLogger("soup_hub")
 
 @dataclass(frozen=True)
 class _Reader:
-    samples: Sequence[Any]  # paths, Pillow images, (H, W, C) arrays, and the errors of images that did not load
+    samples: Sequence[
+        Any
+    ]  # paths, DICOM series, Pillow images, (H, W, C) arrays, and the errors of images that did not load
     floats_are_shades: bool  # from 0 to 1
 
     def __call__(self, position: int) -> bytes:
         sample = self.samples[position]
         if isinstance(sample, SoupError):
             raise sample
+        if isinstance(sample, tuple):
+            return series_as_nifti(sample)
         if isinstance(sample, str):
             return read_file(sample)
         if self.floats_are_shades and isinstance(sample, np.ndarray) and sample.dtype.kind == "f":
@@ -37,16 +45,22 @@ class _Reader:
         return encode(sample)
 
 
-def open_unlabelled(given: Iterable[Any], scales: Sequence[IntensityScale] = (IntensityScale(),)) -> Cohort:
+def open_unlabelled(
+    given: Iterable[Any], scales: Sequence[IntensityScale] = (IntensityScale(),), roles: Roles | None = None
+) -> Cohort:
     """Samples in the order given, named as typed. A folder stands for its images, sorted. `scales` are the models'."""
-    stored = {depth for depth in IntensityScale.model_fields if all(getattr(scale, depth) for scale in scales)}
+    roles = roles or Roles()
+    stored = {depth for depth in get_args(Depth) if all(getattr(scale, depth) for scale in scales)}
     names, samples = [], []
     for each in given:
-        for name, sample in _in_memory(each, stored) if isinstance(each, Named) else _on_disk(os.fspath(each)):
+        for name, sample in (
+            _in_memory(each, stored) if isinstance(each, Named) else _on_disk(os.fspath(each), roles.series)
+        ):
             names.append(name)
             samples.append(sample)
     if not names:
         raise SoupError("No files were given. Name at least one image, volume or folder.")
+    volumes = sum(name.lower().endswith(VOLUME_SUFFIXES) for name in names) + sum(isinstance(e, tuple) for e in samples)
     return Cohort(
         ids=np.arange(len(names), dtype=np.uint64),  # no hashes, so nothing may be cached under them
         labels=np.full(len(names), -1, dtype=np.int64),
@@ -55,21 +69,25 @@ def open_unlabelled(given: Iterable[Any], scales: Sequence[IntensityScale] = (In
         splits=np.full(len(names), ""),
         reader=_Reader(samples, "floating" not in stored),
         positions=np.arange(len(names)),
-        volumes=2 * sum(name.lower().endswith(VOLUME_SUFFIXES) for name in names) > len(names),
+        volumes=2 * volumes > len(names),
+        roles=roles,
     )
 
 
-def _on_disk(typed: str) -> Iterator[tuple[str, str]]:
+def _on_disk(typed: str, series: bool) -> Iterator[tuple[str, str | tuple[Path, ...]]]:
+    """A DICOM series goes by the name of its first file."""
     if not os.path.isdir(typed):  # noqa: PTH112  (Path's methods raise on names that are too long)
-        yield typed, typed
+        yield typed, (Path(typed),) if series and holds_dicom(typed) else typed
         return
-    found = [parts for parts in walk(Path(typed)) if is_sample(parts[-1])]
+    dicom = DicomFiles.among(root := Path(typed), files := walk(root), series=series)
+    found = [parts for parts in files if is_sample(parts[-1]) or parts in dicom.tags]
     if masks := masks_among(found):
         logger.warning(skip_note(sorted("/".join(parts) for parts in masks), "that are masks of other images"))
     if len(found) == len(masks):
         raise SoupError(f"{typed} holds no images or NIfTI volumes.")
-    for name in ("/".join((typed.rstrip("/"), *parts)) for parts in found if parts not in masks):
-        yield name, name
+    for parts in (parts for parts in found if parts not in masks):
+        name = "/".join((typed.rstrip("/"), *parts))
+        yield name, tuple(root.joinpath(*each) for each in dicom.slices.get(parts, ())) or name
 
 
 def _in_memory(given: Named, stored: set[str]) -> list[tuple[str, Any]]:

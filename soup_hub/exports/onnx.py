@@ -16,7 +16,7 @@ from torch import nn
 from soup_hub.errors import SoupError
 from soup_hub.options.evaluation import ExportOptions
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff, cutoff_fields
 
 FILE, INPUT, OUTPUT = "model.onnx", "input", "logits"
 OPSET = 18  # the oldest that torch writes without converting, so that old runtimes can read it
@@ -27,7 +27,7 @@ class Onnx:
     files: tuple[str, ...] = (FILE,)
     warnings: tuple[str, ...] = ()
 
-    def __init__(self, config: ModelConfig, threshold: Threshold | None, options: ExportOptions) -> None:
+    def __init__(self, config: ModelConfig, threshold: Cutoff | None, options: ExportOptions) -> None:
         if options.spacing or options.patch_size:
             raise SoupError("--spacing and --patch-size are for --format wsinfer. Leave them out.")
         if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
@@ -64,7 +64,8 @@ class Onnx:
             label_names=json.dumps(config.label_names),
             preprocessing=config.preprocessing.model_dump_json(),
             **({"license": config.license} if config.license else {}),
-            **({"threshold": self._threshold.model_dump_json()} if self._threshold else {}),
+            task=config.task,
+            **{name: each.model_dump_json() for name, each in cutoff_fields(self._threshold).items() if each},
         )
         program.save(folder / FILE)
 

@@ -18,7 +18,8 @@ from torchvision import transforms
 from soup_hub.errors import SoupError
 from soup_hub.options.evaluation import ExportOptions
 from soup_hub.store.config import IntensityScale, ModelConfig, Preprocessing
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff, Limits, Threshold
+from soup_hub.tasks import task_of
 
 PROGRAM, SETTINGS = "torchscript_model.pt", "config.json"
 
@@ -26,8 +27,10 @@ PROGRAM, SETTINGS = "torchscript_model.pt", "config.json"
 class WsInfer:
     files: tuple[str, ...] = (PROGRAM, SETTINGS)
 
-    def __init__(self, config: ModelConfig, threshold: Threshold | None, options: ExportOptions) -> None:
+    def __init__(self, config: ModelConfig, threshold: Cutoff | None, options: ExportOptions) -> None:
         used = config.preprocessing
+        if not task_of(config).exclusive or isinstance(threshold, Limits):
+            raise SoupError(f"WSInfer applies a softmax, which is wrong for the task {config.task}. Use --format onnx.")
         if obstacle := _obstacle(used):
             raise SoupError(f"WSInfer gives a model square patches of 8-bit RGB, and this one {obstacle}.")
         if not (options.spacing and options.patch_size):

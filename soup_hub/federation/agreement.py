@@ -9,24 +9,29 @@ from typing import Any, Self, TypeVar, get_args
 
 import numpy as np
 
+from soup_hub.data.images.decoding import Depth
 from soup_hub.federation.exchange import Message, Messages, listed
 from soup_hub.federation.head import feature_count
 from soup_hub.federation.messages import Survey
 from soup_hub.models.blocks import changing_keys, cut_config
 from soup_hub.models.building import head_keys, parameter_keys, shapes
-from soup_hub.store.config import IntensityScale, ModelConfig
+from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import Move, TrainSettings
 from soup_hub.training.centring import can_centre
 from soup_hub.training.depth import CutLosses, choose_cut, frozen_blocks
 
 Item = TypeVar("Item")
 
-HEAD_RATE = 3e-3  # a class that no site may sum has to be learned from nothing
+_RATE_FACTOR = 1.35  # the mean of the sites' steps is shorter than each
+HEAD_RATE = 1e-2  # a class that no site may sum has to be learned from nothing
 MACHINE = {"mixed_precision", "gradient_accumulation", "processes"}  # the settings that stay each site's own
 _OWN: dict[str, Any] = {
     "samples": True,
     "depth": True,
-    "config": {"model_args": {"img_size"}, "preprocessing": {"input_size", "voxel_size", "intensity_scale"}},
+    "config": {
+        "model_args": {"img_size"},
+        "preprocessing": {"input_size": True, "voxel_size": True, "intensity_scale": {"integer", "floating"}},
+    },
     "settings": dict.fromkeys(MACHINE, True) | {"augmentation": {"left_out", "stain_jitter"}},
 }
 
@@ -45,7 +50,7 @@ class Agreement:
 
     @property
     def fits_head(self) -> bool:
-        """Whether the start gets a head from the sites' sums."""
+        """Whether the start gets a head from the sites' sums, or from their probes."""
         return self.settings.probe and feature_count(self.config) is not None
 
     @cached_property
@@ -58,6 +63,7 @@ class Agreement:
 
     def at_rate(self, rates: dict[str, float]) -> Self:
         rate = median([*rates.values()], [*rates.values()], [self.samples[site] for site in rates])
+        rate = float(f"{_RATE_FACTOR * rate:.2g}")
         return replace(self, settings=self.settings.model_copy(update={"lr": (rate,)})) if self.rate_is_open else self
 
 
@@ -71,18 +77,17 @@ def agree(messages: Messages[Survey], own: str | None) -> Agreement:
     typical = median(surveys, sizes, [each.samples for each in surveys])
 
     scales = [each.config.preprocessing.intensity_scale.model_dump() for each in surveys]
-    white = {depth: max(filter(None, (each[depth] for each in scales)), default=None) for depth in scales[0]}
-    preprocessing = typical.config.preprocessing.model_copy(update={"intensity_scale": IntensityScale(**white)})
+    white = {depth: max(filter(None, (each[depth] for each in scales)), default=None) for depth in get_args(Depth)}
+    preprocessing = typical.config.preprocessing.model_copy(
+        update={"intensity_scale": typical.config.preprocessing.intensity_scale.model_copy(update=white)}
+    )
     uncut = typical.config.model_copy(update={"preprocessing": preprocessing})
 
     moves = [each.settings.augmentation for each in surveys]
     left_out = tuple(move for move in get_args(Move) if any(move in each.left_out for each in moves))
     stain = min(each.stain_jitter for each in moves)
-    changes: dict[str, Any] = {
-        "balanced": True,
-        "head_rate": HEAD_RATE,
-        "cut": typical.cuts[_depth(surveys)],
-    }
+    changes: dict[str, Any] = {"cut": typical.cuts[_depth(surveys)]}
+    changes |= {"balanced": True, "head_rate": HEAD_RATE} if uncut.task == "classes" else {}
     changes["augmentation"] = moves[0].model_copy(update={"left_out": left_out, "stain_jitter": stain})
     if typical.settings.adapted_statistics:  # a site's batches would normalise its own classes away
         changes |= {"adapted_statistics": False, "fixed_statistics": True, "centred": can_centre(uncut)}

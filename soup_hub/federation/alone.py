@@ -6,6 +6,7 @@ from pathlib import Path
 
 from soup_hub.errors import SoupError
 from soup_hub.federation.site import Site
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.options.data import CutOptions
 from soup_hub.options.keywords import keywords_of
@@ -24,11 +25,13 @@ def against_alone(site: Site, joint: Path, brew: Callable[[BrewOptions], object]
     if test is None or not site.job.train.has_classes:
         raise SoupError("--alone needs a test split, and two classes to train on. The joint model is finished.")
     uncut = {each.name: each.default for each in keywords_of(CutOptions)}  # the cohort is read and split already
-    options = replace(site.options, dataset=cohort, output=run, cycles=None, **uncut)
+    options = replace(
+        site.options, dataset=cohort, output=run, cycles=None, batch_size=site.plan.train.batch_size, **uncut
+    )
     train_prepared([Trials(job) for job in prepare_runs(options)], options)
     if not (run / SOUP_FOLDER).exists():
         brew(BrewOptions(run, cohort, run / SOUP_FOLDER))
     task, models = task_of(cohort), [open_model(joint), open_model(run / SOUP_FOLDER)]
     ours, theirs = task.probabilities(model_logits(models, test, whole=cohort))
-    joined, alone = (task.figure("balanced_accuracy", each, test.labels) for each in (ours, theirs))
-    return Alone(joined, alone, task.difference(ours, theirs, test.labels, test.groups, "balanced-accuracy"), len(test))
+    joined, alone = (task.figure(metric_name(task.metric(None)), each, test.labels) for each in (ours, theirs))
+    return Alone(joined, alone, task.difference(ours, theirs, test.labels, test.groups, task.metric(None)), len(test))

@@ -9,7 +9,7 @@ import torch
 
 from soup_hub.federation.agreement import Agreement
 from soup_hub.federation.exchange import Message, Messages
-from soup_hub.federation.head import START_MARGIN, ClassSums, feature_count, refitted
+from soup_hub.federation.head import START_MARGIN, ClassSums, as_head, feature_count, refitted, total
 from soup_hub.federation.messages import Round, Start, Sums
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import head_keys, parameter_keys, shapes
@@ -20,6 +20,7 @@ from soup_hub.training.schedules import Stage
 Summed = TypeVar("Summed", Sums, Start)
 
 SUMS, SQUARES = "features.sums", "features.squares"  # (models, C, D) and (models, D)
+PROBE = "features.probe"  # (C, D + 1), which tasks other than classes send instead
 _ADAM_REACH = 8  # Adam moves no weight by more than this many times its rate in a step
 _GROWTH = 1000  # of what Adam does not bound: BatchNorm's statistics, and the head's bias
 
@@ -32,11 +33,18 @@ def sum_shapes(config: ModelConfig, models: int) -> dict[str, tuple[int, ...]]:
 def start_of(messages: Messages[Start], agreed: Agreement) -> State:
     """The base model as the first site has it, since machines resample and draw weights differently."""
     config, first = agreed.config, next(iter(messages))
-    sizes = sum_shapes(config, int(agreed.fits_head))
+    sizes, is_probed = sum_shapes(config, int(agreed.fits_head)), agreed.fits_head and config.task != "classes"
+    sizes = {PROBE: (config.num_classes, sizes[SUMS][2] + 1)} if is_probed else sizes
     tensors = {site: each.tensors(sizes | (shapes(config) if site == first else {})) for site, each in messages.items()}
     state = {key: tensors[first][key] for key in shapes(config)}
     types = {key: each.dtype for key, each in outline(config).model.state_dict().items()}
     messages[first].require(all(state[key].dtype == types[key] for key in state), "its weights are of another type.")
+    if is_probed:
+        for message in messages.values():
+            message.require(len(message.content.counts) == config.num_classes, "its counts do not fit the classes.")
+        counts = np.array([message.content.counts for message in messages.values()])[..., None]
+        heads = np.array([each[PROBE].double().numpy() for each in tensors.values()])
+        return {**state, **as_head(total(counts * heads) / counts.sum(axis=0).clip(min=1), config)}
     for found in _added(messages, [*tensors.values()], config):
         blank = {key: torch.zeros_like(state[key]) for key in head_keys(config)}
         state |= refitted(blank, config, found, margin=START_MARGIN)
@@ -72,9 +80,13 @@ def _snapshot(message: Message[Round], agreed: Agreement, before: State, stages:
     state, settings, samples = message.tensors(agreed.trained), agreed.settings, message.content.samples
     steps = math.ceil(samples / settings.batch_size) * sum(len(stage.epochs) for stage in stages)
     head = head_keys(agreed.config)
-    stepped = {*parameter_keys(agreed.config)} - {key for key in head if state[key].ndim == 1}
+    in_units = head if agreed.config.task == "regression" else ()  # of any size
+    stepped = {*parameter_keys(agreed.config)} - {key for key in head if state[key].ndim == 1} - {*in_units}
     for key, tensor in state.items():
-        moved, size = float((tensor - before[key]).abs().max()), float(before[key].abs().max())
+        moved, size = (
+            float((tensor - before[key]).abs().max()),
+            max(float(before[each].abs().max()) for each in (in_units if key in in_units else [key])),
+        )
         rate = max(settings.lr[0], (settings.head_rate or 0) * (key in head))
         reach = rate * steps * (_ADAM_REACH + settings.weight_decay * size) + 1e-6 * size
         limit = reach if key in stepped else _GROWTH * (1 + size) ** 2

@@ -12,6 +12,7 @@ from soup_hub.federation.messages import Scores, Votes
 from soup_hub.methods.ranking import rank_figures
 from soup_hub.metrics.intervals import Indices, Values
 from soup_hub.scoring.temperature import CHI_SQUARE
+from soup_hub.store.config import ModelConfig
 from soup_hub.store.joint import Finalist, HeadKind
 
 HEADS: dict[HeadKind, float] = {"refitted": 1, "blended": 0.5, "trained": 0}  # how far towards the head of sums
@@ -34,6 +35,11 @@ class Ranked:
     @property
     def weights(self) -> Values:
         return class_weights(self.samples)
+
+
+def counted(config: ModelConfig) -> int:
+    """How many classes the sites count their validation samples in. Other tasks count them all together."""
+    return config.num_classes if config.task == "classes" else 1
 
 
 def class_weights(samples: Indices) -> Values:

@@ -1,10 +1,19 @@
 """What a site would send, for its data-protection officer. The words are those of the messages' own definitions."""
 
-import numpy as np
-
-from soup_hub.federation.messages import LEAST_PATIENTS, Manifest, Outcome, Round, Scores, Start, Sums, Survey, Votes
+from soup_hub.federation.messages import (
+    LEAST_PATIENTS,
+    Manifest,
+    Outcome,
+    Round,
+    Scores,
+    Start,
+    Sums,
+    Survey,
+    Validated,
+    Votes,
+)
 from soup_hub.federation.plan import Plan
-from soup_hub.federation.site_data import SiteData, patients_by_class
+from soup_hub.federation.site_data import SiteData, may_be_in_head, patients_by_class
 from soup_hub.options.frozen import Record
 from soup_hub.report.description import Description
 from soup_hub.report.wording import plural
@@ -15,19 +24,28 @@ _WITH_TENSORS = (Sums, Start, Round)
 
 def describe_messages(plan: Plan, site: str, data: SiteData) -> Description:
     rounds = [number for number in range(1, plan.rounds + 1) if site in plan.members(number)]
+    has_classes = data.data.cohort.label_kind.name == "classes"
     steps: list[tuple[str, type[Record]]] = [("survey", Survey), ("start", Start)] if 1 in rounds else []
     if rounds:
         steps.append((" to ".join(f"round-{number:03d}" for number in sorted({rounds[0], rounds[-1]})), Round))
     if plan.rounds in rounds:
-        last: dict[str, type[Record]] = {"votes": Votes, "sums": Sums, "scores": Scores, "test": Outcome}
+        last: dict[str, type[Record]] = {
+            "votes": Votes,
+            "sums": Sums,
+            "scores": Scores,
+            "totals": Validated,
+            "test": Outcome,
+        }
+        del last["totals" if has_classes else "sums"]
         steps += [(f"round-{plan.rounds:03d}-{name}", kind) for name, kind in last.items()]
     listed = [f"{name} ({MANIFEST}{f', {TENSORS}' * (kind in _WITH_TENSORS)}): {_words(kind)}" for name, kind in steps]
     train = data.data.cohort.split("train")
     train = train.take(train.labelled)
-    counts = np.bincount(train.labels, minlength=len(plan.labels))
+    patients = patients_by_class(train)
+    sent = patients >= LEAST_PATIENTS if has_classes else may_be_in_head(train)
     rows = [
-        [name, f"{images:,}", f"{patients:,}", "yes" if patients >= LEAST_PATIENTS else "no"]
-        for name, images, patients in zip(plan.labels, counts, patients_by_class(train), strict=True)
+        [name, f"{train.has(name).sum():,}", f"{count:,}", "yes" if is_sent else "no"]
+        for name, count, is_sent in zip(plan.labels, patients, sent, strict=True)
     ]
     warnings = [
         "Trained weights can leak training images, and show who took part. This is neither differential privacy nor "
@@ -40,13 +58,21 @@ def describe_messages(plan: Plan, site: str, data: SiteData) -> Description:
         [
             f"The site {site} would train on {plural(len(train), 'image')} in {plural(len(rounds), 'round')}, and "
             f"write these folders to {plan.sites[site].at}. They hold no image, file name, patient id, sample hash, "
-            "path or logits. In a class with one validation or test image, a count of right answers is that image's."
+            "path or logits. In a class with one validation or test image, a count or a histogram is that image's."
         ],
         warnings,
         [
             *listed,
             f"Every manifest also holds this: {_words(Manifest)}",
-            (["Class", "Training images", "Patients", "In the sums of features"], rows),
+            (
+                [
+                    "Class",
+                    "Training images",
+                    "Patients",
+                    "In the sums of features" if has_classes else "In the first head",
+                ],
+                rows,
+            ),
         ],
     )
 

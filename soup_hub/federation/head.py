@@ -57,8 +57,7 @@ def refitted(
 
     Features are not independent, so the head of sums is far too sure. It is scaled to the `margin`, or the old head's.
     """
-    keys, known = head_keys(config), found.counts > 0
-    head = np.column_stack([state[key].double().reshape(config.num_classes, -1).numpy() for key in keys])
+    head, known = head_of(state, config), found.counts > 0
     if known.sum() > 1:
         counts = found.counts[known, None]
         means = found.sums[known] / counts
@@ -71,8 +70,17 @@ def refitted(
         wanted, reached = margin or _margin(old, means), _margin(new, means)
         if min(wanted, reached) > 0:
             head[known] += share * (new * (wanted / reached) - old)
+    return as_head(head, config)
+
+
+def head_of(state: State, config: ModelConfig) -> Values:
+    """(C, D + 1), with the bias last."""
+    return np.column_stack([state[key].double().reshape(config.num_classes, -1).numpy() for key in head_keys(config)])
+
+
+def as_head(head: Values, config: ModelConfig) -> State:
     parts = torch.from_numpy(head).float().tensor_split([-1], dim=1)
-    return {key: part.reshape(state[key].shape).clone() for key, part in zip(keys, parts, strict=True)}
+    return {key: part.reshape(shapes(config)[key]).clone() for key, part in zip(head_keys(config), parts, strict=True)}
 
 
 def _less_mean(rows: Values) -> Values:

@@ -28,7 +28,7 @@ from soup_hub.store.disk import atomic, file_digest, set_aside, sweep, write_byt
 from soup_hub.store.files import CARD, CONFIG, JOINT_INDEX, WEIGHTS
 from soup_hub.store.joint import JointRecord, dump, parse_joint
 
-_LOCAL = {"base_model", "license", "known_licenses", "base_terms", "versions"}
+_LOCAL = {"dicom", "base_model", "license", "known_licenses", "base_terms", "versions"}
 
 
 def read_joint(folder: Path) -> JointRecord | None:

@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat
 
 from soup_hub.options.frozen import Record
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.joint import JOINT_FORMAT, Counts, Total
+from soup_hub.store.joint import JOINT_FORMAT, Counts, Total, Totals
 from soup_hub.store.runs import Cut, Digest, TrainSettings
 from soup_hub.training.settings import Undecided
 
@@ -49,7 +49,8 @@ class Sums(Record):
 class Start(Sums):
     """Under the base model, for each class of at least five patients: its number of training images, and the sum of
     their features. Over those classes together, each feature's sum of squares. A learning rate. The first site in
-    sorted order adds the base model's weights."""
+    sorted order adds the base model's weights. For findings, a measurement or grades, a linear head that was fitted
+    to the features takes the place of the sums, without any finding of under five patients."""
 
     rate: Annotated[float, Field(gt=0, le=10)]
 
@@ -66,22 +67,30 @@ class Votes(Record):
 
     patients: Samples
     samples: tuple[Total, ...]
-    right: tuple[tuple[Total, ...], ...]  # by model and class
+    right: tuple[tuple[NonNegativeFloat, ...], ...]  # by model and class
     diversity: tuple[tuple[NonNegativeFloat, ...], ...]
 
 
 class Scores(Record):
     """For each finalist, its right answers in each class on validation, and its loss over all classes together."""
 
-    right: tuple[tuple[Total, ...], ...]  # by model and class
+    right: tuple[tuple[NonNegativeFloat, ...], ...]  # by model and class
     losses: tuple[tuple[NonNegativeFloat, ...], ...]  # by model and temperature
 
 
 class Outcome(Record):
     """The number of test patients. For each class: its test images, the joint model's right answers, and a total of
-    how unevenly the images fall among the patients."""
+    how unevenly the images fall among the patients. For findings, a measurement or grades, the same totals as on
+    validation."""
 
-    test: Counts | None
+    test: Counts | Totals | None
+
+
+class Validated(Record):
+    """The numbers of validation images and patients. Under the chosen model: histograms of each finding's
+    probability, or sums and a histogram of a measurement's errors, or the confusion matrix of the grades."""
+
+    totals: Totals
 
 
 Content = TypeVar("Content", bound=Record)

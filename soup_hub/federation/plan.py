@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, JsonValue, create_model, model_valid
 from soup_hub.data.naming import fold, tidy
 from soup_hub.errors import SoupError, first_few, nearest
 from soup_hub.options.recipes import DEFAULT_MODEL
+from soup_hub.options.shared import TaskOptions
 from soup_hub.options.training import RunOptions
 from soup_hub.store.plan_files import (
     Count,
@@ -28,7 +29,9 @@ _LOCAL = {"workers", "encoder"}  # they may differ between sites
 
 _Name = Annotated[str, AfterValidator(tidy), Field(min_length=1)]
 _SCHEDULE = {name: field for name, field in keyword_fields(RunOptions).items() if name in ("schedule", "gamma")}
-_Training: Any = create_model("Training", __base__=TrainingAndSplit, seed=(Whole | None, None), **_SCHEDULE)
+_Training: Any = create_model(
+    "Training", __base__=TrainingAndSplit, seed=(Whole | None, None), **_SCHEDULE, **keyword_fields(TaskOptions)
+)
 
 
 class Member(Section):
@@ -49,7 +52,7 @@ class Member(Section):
 
 class Plan(Section):
     model: Text = DEFAULT_MODEL
-    labels: Annotated[tuple[_Name, ...], Field(min_length=2), AfterValidator(distinct)]
+    labels: Annotated[tuple[_Name, ...], Field(min_length=1), AfterValidator(distinct)]
     sites: dict[Annotated[_Name, Field(max_length=64)], Member] = Field(min_length=1)
     rounds: Annotated[Count, Field(le=MOST_ROUNDS)] = ROUNDS
     train: _Training = _Training()
@@ -59,6 +62,10 @@ class Plan(Section):
         distinct(tuple(map(fold, self.sites)))
         if empty := [number for number in range(1, self.rounds + 1) if not self.members(number)]:
             raise ValueError(f"no site takes part in round {empty[0]}; check 'from', 'until' and 'rounds'")
+        if len(self.labels) < 2 and self.train.task not in ("regression", "multi-label"):
+            raise ValueError("'labels' needs two classes or more; for a measurement, add 'task: regression' to 'train'")
+        if len(self.labels) > 1 and self.train.task == "regression":
+            raise ValueError("'labels' holds the one name of the measurement")
         for name, value in _ONLY.items():
             if getattr(self.train, name) not in (None, value):
                 raise ValueError(f"in a federation, train.{name} is always {value}")

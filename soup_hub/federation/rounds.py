@@ -11,16 +11,18 @@ import torch
 from soup_hub.brewing.calibration import with_temperature
 from soup_hub.federation.agreement import Agreement, agree
 from soup_hub.federation.averaging import class_sums, soup_of, start_of
-from soup_hub.federation.choosing import HEADS, Candidate, choose, rank_rounds
+from soup_hub.federation.choosing import HEADS, Candidate, choose, counted, rank_rounds
 from soup_hub.federation.exchange import Exchange, Messages
 from soup_hub.federation.head import feature_count, refitted
-from soup_hub.federation.messages import Outcome, Round, Scores, Start, Step, Sums, Survey, Votes, digest_of
+from soup_hub.federation.messages import Outcome, Round, Scores, Start, Step, Sums, Survey, Validated, Votes, digest_of
 from soup_hub.federation.site import Site, stages_of
 from soup_hub.federation.site_folder import Weights
+from soup_hub.metrics.totals import TALLIES, fits_task, summed_totals
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.weights import as_safetensors
-from soup_hub.store.config import dump_soup_config
-from soup_hub.store.joint import Counts, JointRecord, SiteResult
+from soup_hub.store.config import ModelConfig, dump_soup_config
+from soup_hub.store.joint import Counts, JointRecord, SiteResult, Totals
+from soup_hub.store.results import Limits
 from soup_hub.store.runs import MOVES
 from soup_hub.training.depth import describe_cut
 
@@ -123,9 +125,10 @@ class _Steps:
         ranked = self._take(
             step("votes", "Ranking the rounds", Votes),
             lambda site: site.votes(soup([number]) for number in range(1, last + 1)),
-            partial(rank_rounds, rounds=last, classes=config.num_classes),
+            partial(rank_rounds, rounds=last, classes=counted(config)),
         )
-        kinds = [kind for kind, share in HEADS.items() if feature_count(config) or not share]
+        refits = config.task == "classes" and bool(feature_count(config))
+        kinds = [kind for kind, share in HEADS.items() if refits or not share]
         candidates: list[Candidate] = [(rounds, kind) for rounds in ranked.soups for kind in kinds]
 
         def refit(messages: Messages[Sums]) -> State:
@@ -137,34 +140,45 @@ class _Steps:
                     heads |= {f"{candidates.index((rounds, kind))}/{key}": tensor for key, tensor in head.items()}
             return heads
 
-        heads = self._take(
-            step("sums", "Fitting the head again", Sums),
-            lambda site: site.sums(map(soup, ranked.soups)),
-            lambda messages: self._exchange.kept(messages, partial(refit, messages)),
-        )
+        heads: list[Weights] = []
+        if config.task == "classes":
+            heads.append(
+                self._take(
+                    step("sums", "Fitting the head again", Sums),
+                    lambda site: site.sums(map(soup, ranked.soups)),
+                    lambda messages: self._exchange.kept(messages, partial(refit, messages)),
+                )
+            )
 
         def model(place: int) -> State:
-            own = {key.partition("/")[2]: each for key, each in heads.read().items() if key.startswith(f"{place}/")}
+            stored = heads[0].read() if heads else {}
+            own = {key.partition("/")[2]: each for key, each in stored.items() if key.startswith(f"{place}/")}
             return {**soup(candidates[place][0]), **own}
 
         finalists = self._take(
-            step("scores", "Choosing the model", Scores, (*digests, heads.digest)),
+            step("scores", "Choosing the model", Scores, (*digests, *(each.digest for each in heads))),
             lambda site: site.scores(map(model, range(len(candidates))), ranked),
             partial(choose, candidates=candidates, ranked=ranked),
         )
         place = [each.chosen for each in finalists].index(True)
         state = with_temperature(model(place), config, finalists[place].temperature)
         digest = digest_of(weights := as_safetensors(state))
-        config_digest = digest_of(config_file := dump_soup_config(config, None, digest))
+        limits = None
+        if config.task != "classes":
+            validating = step("totals", "Validating", Validated, (digest,))
+            limits = self._take(validating, lambda site: site.validated(state), partial(_limits, config=config))
+        config_digest = digest_of(config_file := dump_soup_config(config, limits, digest))
 
         tests = self._take(
             step("test", "Testing", Outcome, (digest, config_digest)),
             lambda site: site.outcome(state),
-            partial(_tests, classes=config.num_classes),
+            partial(_tests, config=config),
         )
         record = JointRecord(
             architecture=config.architecture,
             labels=plan.labels,
+            task=config.task,
+            limits=limits,
             digest=digest,
             config_digest=config_digest,
             start_digest=soups[0].digest,
@@ -175,17 +189,28 @@ class _Steps:
         )
         return Joint(weights, config_file, record)
 
-    def _results(self, tests: dict[str, Counts | None]) -> Iterator[SiteResult]:
+    def _results(self, tests: dict[str, Counts | Totals | None]) -> Iterator[SiteResult]:
         for name, samples in sorted(self._samples.items()):
             member, rounds = self._plan.sites[name], self._plan.rounds
             last = min(member.until or rounds, rounds)
             yield SiteResult(name=name, first=member.first, last=last, training_samples=samples, test=tests.get(name))
 
 
-def _tests(messages: Messages[Outcome], classes: int) -> dict[str, Counts | None]:
+def _limits(messages: Messages[Validated], config: ModelConfig) -> Limits | None:
+    for message in messages.values():
+        message.require(
+            fits_task(message.content.totals, config.task, config.num_classes), "its totals do not fit the task."
+        )
+    totals = summed_totals([message.content.totals for message in messages.values()])
+    return TALLIES[config.task](config.num_classes).limits(totals)
+
+
+def _tests(messages: Messages[Outcome], config: ModelConfig) -> dict[str, Counts | Totals | None]:
     for message in messages.values():
         test = message.content.test
-        message.require(test is None or len(test.samples) == classes, "its counts do not fit the classes.")
+        message.require(
+            test is None or fits_task(test, config.task, config.num_classes), "its counts do not fit the classes."
+        )
     return {name: message.content.test for name, message in messages.items()}
 
 

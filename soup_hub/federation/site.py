@@ -13,18 +13,21 @@ import torch
 from accelerate import Accelerator
 from numpy.typing import ArrayLike
 
+from soup_hub.data.cohort import Cohort
 from soup_hub.data.images.intensities import fit_preprocessing
 from soup_hub.data.inputs import EvalSet
+from soup_hub.data.label_kinds import MASKED
 from soup_hub.errors import SoupError
 from soup_hub.federation.agreement import MACHINE, Agreement
-from soup_hub.federation.averaging import SQUARES, SUMS, sum_shapes
-from soup_hub.federation.choosing import TEMPERATURES, Ranked
-from soup_hub.federation.head import ClassSums, feature_count
-from soup_hub.federation.messages import DepthTotals, Outcome, Round, Scores, Start, Sums, Survey, Votes
+from soup_hub.federation.averaging import PROBE, SQUARES, SUMS, sum_shapes
+from soup_hub.federation.choosing import TEMPERATURES, Ranked, counted
+from soup_hub.federation.head import ClassSums, feature_count, head_of
+from soup_hub.federation.messages import DepthTotals, Outcome, Round, Scores, Start, Sums, Survey, Validated, Votes
 from soup_hub.federation.plan import Plan
-from soup_hub.federation.site_data import SiteData, check_unchanged, hashes_of, may_be_summed
+from soup_hub.federation.site_data import SiteData, check_unchanged, hashes_of, may_be_in_head, may_be_summed
 from soup_hub.federation.site_folder import SiteFolder
 from soup_hub.metrics.intervals import Indices, units
+from soup_hub.metrics.totals import TALLIES
 from soup_hub.models.averaging import State
 from soup_hub.models.blocks import FeaturesAtCuts
 from soup_hub.models.building import head_keys, load_with_timm
@@ -32,10 +35,10 @@ from soup_hub.models.weights import write_soup_model
 from soup_hub.options.training import TrainOptions
 from soup_hub.processes import on_main
 from soup_hub.scoring.passes import Scorer
-from soup_hub.store.joint import Counts
+from soup_hub.store.joint import Counts, Totals
 from soup_hub.store.runs import TrainSettings
 from soup_hub.tasks import task_of
-from soup_hub.tasks.task import Logits
+from soup_hub.tasks.task import Logits, check_finite
 from soup_hub.training.loop import Diverged, Trainer
 from soup_hub.training.preparation import Job, prepare
 from soup_hub.training.schedules import Stage, stages
@@ -62,14 +65,14 @@ class Site:
         self, name: str, plan: Plan, options: TrainOptions, folder: SiteFolder, accelerator: Accelerator
     ) -> None:
         self.name, self.options = name, options
-        self._plan, self._folder, self._accelerator = plan, folder, accelerator
+        self.plan, self._folder, self._accelerator = plan, folder, accelerator
         self._joined = on_main(folder.joined)
         self._own: Job | None = None  # as the site would train alone
         self._agreed: Agreement | None = None
 
     @cached_property
     def data(self) -> SiteData:
-        return SiteData.open(self._plan, self.options, self._joined)
+        return SiteData.open(self.plan, self.options, self._joined)
 
     def follow(self, agreed: Agreement) -> None:
         """It is called again when the rate is known."""
@@ -99,10 +102,22 @@ class Site:
     def start(self) -> tuple[Start, State]:
         job, agreed = self.job, self._agreed
         assert agreed is not None
-        base = job.initial_state(job.settings.seed[0])
-        found, tensors = self.sums([base] if agreed.fits_head else [])
-        rate = on_main(Trials(job).rate) if agreed.rate_is_open else job.settings.lr[0]
+        base, trials = job.initial_state(job.settings.seed[0]), Trials(job)
+        if agreed.fits_head and job.config.task != "classes":
+            found, tensors = self._probe(trials)
+        else:
+            found, tensors = self.sums([base] if agreed.fits_head else [])
+        rate = on_main(trials.rate) if agreed.rate_is_open else job.settings.lr[0]
         return Start(counts=found.counts, rate=rate), {**tensors, **(base if self.name == min(agreed.samples) else {})}
+
+    def _probe(self, trials: Trials) -> tuple[Sums, State]:
+        train, sent = self.job.train, may_be_in_head(self.job.train)
+        head = head_of(trials.probed, self.job.config) * sent[:, None]
+        if train.label_kind.name == "multi-label":  # one that is held back starts at its share
+            task = task_of(train)
+            head[~sent, -1] = task.logits(task.usual(train.labels, len(sent)))[~sent]
+            return Sums(counts=(train.labels != MASKED).sum(axis=0).tolist()), {PROBE: torch.from_numpy(head)}
+        return Sums(counts=(sent * len(train)).tolist()), {PROBE: torch.from_numpy(head)}
 
     def check_start(self, start: State, sender: str) -> None:
         """Against this site's own copy of the base model."""
@@ -118,7 +133,7 @@ class Site:
     def round(self, number: int, state: State) -> tuple[Round, State]:
         job, trainer, agreed = self.job, self._trainer, self._agreed
         assert agreed is not None
-        trained_before = self.name in self._plan.members(number - 1)
+        trained_before = self.name in self.plan.members(number - 1)
         trainer.restore(state, self._folder.extras(number - 1) if trained_before else None)
         for stage in stages_of(job.settings, number):
             progress = trainer.run(stage)
@@ -126,11 +141,14 @@ class Site:
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise Diverged(stage, "the weights are no longer finite")
         on_main(lambda: self._folder.keep_extras(number, trainer.extras()))
-        log.info("Round %d of %d: training loss %.3f.", number, self._plan.rounds, progress.loss)
+        log.info("Round %d of %d: training loss %.3f.", number, self.plan.rounds, progress.loss)
         return Round(samples=len(job.train)), state
 
     def sums(self, models: Iterable[State]) -> tuple[Sums, State]:
         train, config = self.job.train, self.job.config
+        if config.task != "classes":  # they have no head of sums
+            empty = {key: torch.zeros(shape) for key, shape in sum_shapes(config, 0).items()}
+            return Sums(counts=(0,) * config.num_classes), empty
         rows, width, found = np.flatnonzero(may_be_summed(train)), feature_count(config) or 0, []
         for state in models:
             features = np.empty((0, width), dtype=np.float32)
@@ -147,11 +165,11 @@ class Site:
 
     def votes(self, soups: Iterable[State]) -> tuple[Votes, None]:
         validation, task, logits = self._validation.cohort, task_of(self.job.config), self._logits(soups)
-        labels = validation.labels
-        by_class = [task.diversity(logits, labels, (labels == each) * 1.0) for each in range(logits.shape[2])]
+        labels, groups = validation.labels, self._groups
+        by_class = [task.diversity(logits, labels, (groups == each) * 1.0) for each in range(counted(self.job.config))]
         return Votes(
             patients=units(len(labels), validation.groups).max() + 1,
-            samples=self._by_class(labels, 1),
+            samples=self._by_class(groups, 1),
             right=self._right(logits),
             diversity=(np.transpose(by_class) * len(labels)).round(6).tolist(),
         ), None
@@ -160,10 +178,21 @@ class Site:
         labels, task, logits = self._validation.cohort.labels, task_of(self.job.config), self._logits(finalists)
         doubt = 1 / (ranked.samples.sum() + 2)  # as in `fit_temperature`
         losses = [
-            task.losses(logits / each, labels, doubt).clip(max=_WORST_LOSS) @ ranked.weights[labels]
+            task.losses(logits / (each if task.takes_temperature else 1), labels, doubt).clip(max=_WORST_LOSS)
+            @ ranked.weights[self._groups]
             for each in TEMPERATURES
         ]
         return Scores(right=self._right(logits), losses=np.transpose(losses).round(4).tolist()), None
+
+    def validated(self, state: State) -> tuple[Validated, None]:
+        return Validated(totals=self._totals(self._validation.cohort, self._logits([state])[0])), None
+
+    def _totals(self, cohort: Cohort, logits: Logits) -> Totals:
+        task, sizes = task_of(cohort), np.bincount(units(len(cohort), cohort.groups))
+        check_finite(scores := task.probabilities(logits))
+        cells = TALLIES[task.name](scores.shape[1]).cells(scores, task.decide(scores), cohort.labels)
+        counts = {"patients": len(sizes), "samples": len(cohort), "squares": (sizes**2).sum()}
+        return Totals(**counts, by_patient=cohort.groups is not None, cells=cells.tolist())
 
     def outcome(self, state: State) -> tuple[Outcome, None]:
         """From the saved files, through plain timm."""
@@ -175,6 +204,8 @@ class Site:
             logits = self._scorer.run(
                 load_with_timm(saved).to(self._scorer.device), EvalSet(test, config.preprocessing)
             )
+        if config.task != "classes":
+            return Outcome(test=self._totals(test, logits)), None
         unit = units(len(test), test.groups)
         clusters, sizes = np.unique(np.column_stack([test.labels, unit]), axis=0, return_counts=True)
         counts = Counts(
@@ -229,13 +260,29 @@ class Site:
         assert self.job.validation is not None
         return EvalSet(self.job.validation, self.job.config.preprocessing)
 
-    def _logits(self, models: Iterable[State]) -> Logits:
-        return np.stack([self._scorer.logits(state, self._validation) for state in models])
-
-    def _right(self, logits: Logits) -> tuple[tuple[int, ...], ...]:
+    @property
+    def _groups(self) -> Indices:
+        """Of the validation samples, which are counted by class where there are classes."""
         labels = self._validation.cohort.labels
-        return tuple(self._by_class(labels, each) for each in task_of(self.job.config).correct(logits, labels))
+        return labels if self.job.config.task == "classes" else np.zeros(len(labels), dtype=np.int64)
+
+    def _logits(self, models: Iterable[State]) -> Logits:
+        """Models in a row that differ only in their heads share one pass."""
+        config, found, before = self.job.config, [], None
+        if not (self._agreed and self._agreed.fits_head):
+            return np.stack([self._scorer.logits(state, self._validation) for state in models])
+        for state in models:
+            if before is None or not all(state[key].equal(before[key]) for key in state.keys() - head_keys(config)):
+                features = self._scorer.run(FeaturesAtCuts(self._scorer.folded(state), [None]), self._validation)[:, 0]
+            head, before = head_of(state, config), state
+            found.append((features @ head[:, :-1].T + head[:, -1]).astype(np.float32))
+        return np.stack(found)
+
+    def _right(self, logits: Logits) -> tuple[tuple[float, ...], ...]:
+        correct = task_of(self.job.config).correct(logits, self._validation.cohort.labels)
+        totals = [np.bincount(self._groups, each, counted(self.job.config)) for each in correct]
+        return tuple(map(tuple, np.round(totals, 4).clip(min=0).tolist()))
 
     def _by_class(self, labels: Indices, values: ArrayLike) -> tuple[int, ...]:
-        totals = np.bincount(labels, np.broadcast_to(values, labels.shape), len(self._plan.labels))
+        totals = np.bincount(labels, np.broadcast_to(values, labels.shape), counted(self.job.config))
         return tuple(totals.astype(np.int64).tolist())

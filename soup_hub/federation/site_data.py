@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from soup_hub.data.cohort import Cohort, Mask
+from soup_hub.data.cohort import Cohort
 from soup_hub.data.inputs import Geometries
+from soup_hub.data.label_kinds import Mask
 from soup_hub.data.naming import TEST, TRAIN
 from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.data.origins import Origin
@@ -31,6 +32,8 @@ from soup_hub.training.settings import check_options
 
 log = logging.getLogger("soup_hub")
 
+# Averaging the sites is like a larger batch, so each takes more and smaller steps than `train` would.
+_DEFAULTS = {"cycles": 1, "batch_size": 16}
 _JOINED = "joined"  # among the stored hashes: every sample, in whichever split
 
 
@@ -40,7 +43,7 @@ def training_options(plan: Plan, options: FederateOptions) -> TrainOptions:
     given = {
         each.name: flags[each.name] for each in keywords_of(CutOptions) if flags[each.name] not in (each.default, ())
     }
-    keywords = {"cycles": 1} | plan.train.model_dump(exclude_none=True) | given
+    keywords = _DEFAULTS | plan.train.model_dump(exclude_none=True) | given
     model = None if plan.model == Plan.model_fields["model"].default else plan.model
     check_options(training := TrainOptions(model, options.dataset, options.output, **keywords))
     return training
@@ -56,7 +59,14 @@ class SiteData:
     def open(cls, plan: Plan, options: TrainOptions, joined: Origin | None) -> Self:
         base, begun, kept = open_base(options), [joined] if joined else [], open_split_from(options)
         cohort = read_cohort(
-            options.dataset, options, begun or base.origins, TRAIN, plan.labels, split_from=kept, as_stored=bool(begun)
+            options.dataset,
+            options,
+            begun or base.origins,
+            TRAIN,
+            plan.labels,
+            model=base.config,
+            split_from=kept,
+            as_stored=bool(begun),
         )
         if joined and joined.hashes:
             if not (known := np.isin(cohort.ids, joined.hashes.samples[_JOINED])).any():
@@ -93,8 +103,17 @@ def check_unchanged(job: Job, then: DataRecord) -> None:
 
 def patients_by_class(train: Cohort) -> Indices:
     """Patients who share an image, or a copy of one, count as one."""
-    pairs = np.unique(np.column_stack([train.labels, linked_units(train)]), axis=0)
-    return np.bincount(pairs[:, 0], minlength=len(train.label_names))
+    unit = linked_units(train)
+    return np.array([len(np.unique(unit[train.has(name)])) for name in train.label_names])
+
+
+def may_be_in_head(train: Cohort) -> Mask:
+    """(C,) for tasks other than classes: the outputs whose fitted weights rest on enough patients."""
+    unit = linked_units(train)
+    if train.label_kind.name != "multi-label":
+        return np.full(len(train.label_names), len(np.unique(unit)) >= LEAST_PATIENTS)
+    sides = [[len(np.unique(unit[column == side])) for side in (0, 1)] for column in train.labels.T]
+    return np.min(sides, axis=1) >= LEAST_PATIENTS
 
 
 def may_be_summed(train: Cohort) -> Mask:
@@ -104,6 +123,8 @@ def may_be_summed(train: Cohort) -> Mask:
 def _with_labels(cohort: Cohort, plan: Plan) -> Cohort:
     if not cohort.labelled.any():
         raise SoupError("The data has no labels. Give it a folder for each class, or name the --label-column.")
+    if cohort.roles.grades not in ((), plan.labels):
+        raise SoupError("The plan's labels give the order of the grades. Leave out --grades.")
     present = [name for name in cohort.label_names if name not in cohort.missing_classes]
     if unknown := [name for name in present if name not in plan.labels]:
         raise SoupError(

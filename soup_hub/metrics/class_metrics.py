@@ -17,14 +17,12 @@ from soup_hub.store.results import ClassMetrics, Decisions, Finding, Interval, M
 
 @dataclass(frozen=True)
 class Metric:
-    title: str
     of: Callable[[ClassRates], float]  # NaN where it is undefined
     interval: Callable[[ClassRates], Interval] | None
-    percent: bool = True  # how it is shown
 
 
-def _rate(title: str, pick: Callable[[ClassRates], Rates]) -> Metric:
-    return Metric(title, lambda rates: pick(rates).value, lambda rates: interval(pick(rates)))
+def _rate(pick: Callable[[ClassRates], Rates]) -> Metric:
+    return Metric(lambda rates: pick(rates).value, lambda rates: interval(pick(rates)))
 
 
 def _mean_area(rates: ClassRates) -> float:
@@ -38,17 +36,15 @@ def _calibration_interval(rates: ClassRates) -> Interval:
 
 
 METRICS = {
-    "accuracy": _rate("Accuracy", lambda rates: rates.accuracy),
-    "balanced_accuracy": _rate("Balanced accuracy", lambda rates: rates.recall),
-    "precision": _rate("Precision", lambda rates: rates.precision),
-    "recall": _rate("Recall", lambda rates: rates.recall),
-    "f1": _rate("F1", lambda rates: rates.f1),
-    "roc_auc": Metric("ROC-AUC", _mean_area, lambda rates: interval(rates.ordering, _mean_area(rates)), False),
-    "loss": Metric("Loss", lambda rates: rates.loss, None, False),
-    "calibration_error": Metric(
-        "Calibration error", lambda rates: rates.calibration_error.value, _calibration_interval, False
-    ),
-    "group_accuracy": _rate("Image accuracy, averaged by patient", lambda rates: rates.group_accuracy),
+    "accuracy": _rate(lambda rates: rates.accuracy),
+    "balanced_accuracy": _rate(lambda rates: rates.recall),
+    "precision": _rate(lambda rates: rates.precision),
+    "recall": _rate(lambda rates: rates.recall),
+    "f1": _rate(lambda rates: rates.f1),
+    "roc_auc": Metric(_mean_area, lambda rates: interval(rates.ordering, _mean_area(rates))),
+    "loss": Metric(lambda rates: rates.loss, None),
+    "calibration_error": Metric(lambda rates: rates.calibration_error.value, _calibration_interval),
+    "group_accuracy": _rate(lambda rates: rates.group_accuracy),
 }
 
 
@@ -75,11 +71,17 @@ def all_metrics(rates: ClassRates, label_names: Sequence[str], *, grouped: bool)
     )
 
 
-def decision_metrics(rates: ClassRates, shown: Mapping[int, str]) -> Decisions:
-    """With each of the `shown` classes against the rest."""
+def decision_metrics(rates: ClassRates, shown: Mapping[str, Sequence[int]]) -> Decisions:
+    """With each of the `shown` findings, of one class or several, against the rest."""
     findings = tuple(
-        finding(label, rates.probabilities[:, index], rates.predicted == index, rates.labels == index, rates.unit)
-        for index, label in shown.items()
+        finding(
+            label,
+            rates.probabilities[:, own].sum(axis=1),
+            np.isin(rates.predicted, own),
+            np.isin(rates.labels, own),
+            rates.unit,
+        )
+        for label, own in shown.items()
     )
     return Decisions(
         **_figures(rates, ("accuracy", "balanced_accuracy", "roc_auc")),

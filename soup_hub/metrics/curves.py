@@ -1,5 +1,7 @@
 """Areas under the ROC and precision-recall curves, of one class against the rest. A tie counts as half a pair."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import rankdata
@@ -32,16 +34,44 @@ def average_precision(scores: Values, positive: NDArray[np.bool_], unit: Indices
     from sklearn.metrics import average_precision_score  # slow to import, and most commands never get here
 
     value = min(1.0, float(average_precision_score(positive, scores)))
-    # A sample counts in the precision of each positive that scores no higher, which it raises or lowers.
+    variance = np.sum(np.bincount(unit, precision_influence(scores, positive)) ** 2)
+    trials = positive.sum() ** 2 / np.sum(np.bincount(unit[positive]) ** 2)  # Kish
+    return value, proportion(value, min(trials, value * (1 - value) / variance) if variance > 1e-18 else trials)
+
+
+def precision_influence(scores: Values, positive: NDArray[np.bool_]) -> Values:
+    """(N,): a sample counts in the precision of each positive that scores no higher, which it raises or lowers."""
     own = np.sort(scores[positive])
     called = len(scores) - np.sort(scores).searchsorted(own)
     precision = (len(own) - own.searchsorted(own)) / called
     reached = own.searchsorted(scores, "right")
     raises, lowers = (np.append(0, np.cumsum(each / called))[reached] for each in (1 - precision, precision))
-    influence = np.where(positive, precision[reached - 1] - value + raises, -lowers) / len(own)
-    variance = np.sum(np.bincount(unit, influence) ** 2)
-    trials = len(own) ** 2 / np.sum(np.bincount(unit[positive]) ** 2)  # Kish
-    return value, proportion(value, min(trials, value * (1 - value) / variance) if variance > 1e-18 else trials)
+    return np.where(positive, precision[reached - 1] - precision.mean() + raises, -lowers) / len(own)
+
+
+def sensitive_cutoff(scores: Values, positive: NDArray[np.bool_], sensitivity: float) -> float:
+    """A new positive falls below the k-th lowest of n with a chance of k / (n + 1), so that sets k."""
+    found = np.sort(scores[positive])
+    return _below(float(found[sensitive_rank(len(found), sensitivity) - 1]), scores)
+
+
+def sensitive_rank(positives: int, sensitivity: float) -> int:
+    return min(positives, max(1, math.floor(round((1 - sensitivity) * (positives + 1), 9))))
+
+
+def balanced_cutoff(scores: Values, positive: NDArray[np.bool_]) -> float:
+    """Of the highest sensitivity plus specificity (Youden)."""
+    own, others = np.sort(scores[positive]), np.sort(scores[~positive])
+    return _below(
+        float(own[np.argmax(others.searchsorted(own) / len(others) - own.searchsorted(own) / len(own))]), scores
+    )
+
+
+def _below(upper: float, scores: Values) -> float:
+    """A short number about halfway down to the next score, where rounding on other hardware moves none across it."""
+    lower = float(scores[scores < upper].max(initial=0))
+    short = (float(f"{(lower + upper) / 2:.{digits}g}") for digits in range(2, 18))
+    return next((each for each in short if abs(each - (lower + upper) / 2) < (upper - lower) / 4), upper)
 
 
 def area_within(scores: Values, labels: Indices, sites: Indices, unit: Indices) -> tuple[float, Interval] | None:

@@ -155,8 +155,11 @@ class Gain:
             max(_combined(rates, _paired_margins(rates, side)), _missed_failures(rates, side)) for side in (1, -1)
         )
         span = Interval(low=max(-1.0, value - below), high=min(1.0, value + above))
-        verdict: Verdict = "gain" if span.low > 0 else "loss" if span.high < 0 else "no demonstrated gain"
-        return Difference(metric=self.metric, value=value, interval=span, verdict=verdict)
+        return Difference(metric=self.metric, value=value, interval=span, verdict=verdict_of(span))
+
+
+def verdict_of(gain: Interval) -> Verdict:
+    return "gain" if gain.low > 0 else "loss" if gain.high < 0 else "no demonstrated gain"
 
 
 def _lowest_share(successes: Values, trials: Values) -> Values:

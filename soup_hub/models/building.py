@@ -159,3 +159,9 @@ def _with_mlp(config: ModelConfig, name: str) -> ModelConfig:
     if unwritable := [key for key, value in arguments.items() if not isinstance(value, str | int | float | list)]:
         raise SoupError(f"{config.architecture} with mlp_layer={name} cannot be stored, for its {unwritable[0]}.")
     return gated.model_copy(update={"model_args": arguments})
+
+
+def rescaled_head(state: State, config: ModelConfig, factor: float, offset: float) -> State:
+    """So that every output is multiplied by `factor`, and then has `offset` added."""
+    head = {key: state[key].double() * factor + offset * (state[key].ndim == 1) for key in head_keys(config)}
+    return {**state, **{key: tensor.float() for key, tensor in head.items()}}

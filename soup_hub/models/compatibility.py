@@ -24,6 +24,10 @@ def mismatch(config: ModelConfig, first: ModelConfig) -> Mismatch | None:
     """Why weights of `config` cannot be averaged with the first's, or None."""
     if config.architecture != first.architecture:
         return Mismatch("architecture", f"{config.architecture}, not {first.architecture}")
+    if config.task != first.task:
+        return Mismatch("labels", f"its task is {config.task}, not {first.task}")
+    if config.task == "ordinal" and config.label_names != first.label_names:
+        return Mismatch("labels", f"its grades are {first_few(config.label_names or (), 8)}")
     ours, theirs = set(first.label_names or ()), set(config.label_names or ())
     if ours != theirs:
         changes = [

@@ -19,7 +19,7 @@ from soup_hub.models.averaging import State
 from soup_hub.store.config import ModelConfig, dump_config, dump_soup_config
 from soup_hub.store.disk import file_digest, is_utf8
 from soup_hub.store.files import CONFIG, WEIGHTS
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff
 
 _LFS_POINTER = b"version https://git-lfs"
 _NUMPY_BUILDERS: list[Any] = [np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]]
@@ -151,8 +151,8 @@ def write_model(folder: Path, config: ModelConfig, state: State) -> str:
     return file_digest(folder / WEIGHTS)
 
 
-def write_soup_model(folder: Path, config: ModelConfig, state: State, threshold: Threshold | None) -> str:
+def write_soup_model(folder: Path, config: ModelConfig, state: State, cutoff: Cutoff | None) -> str:
     """As `write_model`, with a config that needs no record beside it."""
     digest = write_model(folder, config, state)
-    (folder / CONFIG).write_bytes(dump_soup_config(config, threshold, digest))
+    (folder / CONFIG).write_bytes(dump_soup_config(config, cutoff, digest))
     return digest

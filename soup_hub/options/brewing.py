@@ -10,6 +10,7 @@ from soup_hub.options.data import DataOptions, ReadingOptions, SiteOptions
 from soup_hub.options.hub import HubOptions
 from soup_hub.options.keywords import Help
 from soup_hub.options.shared import (
+    BY_TASK,
     TAU,
     BatchNormChoice,
     CheckpointOptions,
@@ -18,7 +19,6 @@ from soup_hub.options.shared import (
     ExtraMetrics,
     KeepLeaked,
     SelectBy,
-    SelectByChoice,
     Several,
     Share,
     Source,
@@ -79,7 +79,12 @@ class BrewOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOptions, Da
     dataset: Dataset = None
     output: Annotated[Source, Help("The soup's folder. An earlier soup there is replaced.")] = "soup"
     _: KW_ONLY
-    select_by: SelectByChoice = "balanced-accuracy"
+    select_by: Annotated[
+        SelectBy | None,
+        method_help(
+            "The metric that chooses and judges. Of classes, each weighs the same unless it is accuracy.", BY_TASK
+        ),
+    ] = None
     author: Annotated[Texts, _search("Add this user's matching repos.")] = ()
     collection: Annotated[Texts, _search("Add this collection's matching repos.")] = ()
     architecture: Annotated[str | None, _search("The architecture to match.", "the first SOURCE's")] = None
@@ -125,6 +130,6 @@ class CrossValidateOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOp
     keep_snapshots: Annotated[bool, _folds("Keep every snapshot of every run, and not only what verify needs.")] = False
     select_by: Annotated[
         SelectBy | None,
-        Help("The metric that chooses and judges. Under all but accuracy, classes weigh alike.", "balanced-accuracy"),
+        Help("The metric that chooses and judges. Of classes, each weighs the same unless it is accuracy.", BY_TASK),
     ] = None
     metric: ExtraMetrics = ()

@@ -1,17 +1,19 @@
 """How data is read and cut."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any
+from operator import not_
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
 from soup_hub.errors import SoupError
 from soup_hub.options.frozen import Record
 from soup_hub.options.keywords import Help, several
-from soup_hub.options.shared import Source, Texts, argument_help, data_help
+from soup_hub.options.shared import Source, TaskName, TaskOptions, Texts, Windows, argument_help, data_help
 
 _FOUND = "as the model was trained, or found from the data"
+Blank = Literal["mask", "negative"]
 _ROLES = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
 
 
@@ -35,15 +37,29 @@ class Roles(Record):
     group_pattern: str | None = None
     split_column: str | None = None
     split_map: dict[str, str] = {}
+    task: TaskName | None = Field(default=None, exclude_if=not_)  # in a record, None is classes that were found
+    grades: tuple[str, ...] = Field(default=(), exclude_if=not_)  # the lowest first
+    finding_columns: tuple[str, ...] = Field(default=(), exclude_if=not_)  # which stand for the label column
+    blank: Blank | None = Field(default=None, exclude_if=not_)
+    windows: Windows = Field(default=(), exclude_if=not_)
+    series: bool = Field(default=False, exclude_if=not_)  # a DICOM series is one sample
+    dicom: bool = Field(default=False, exclude_if=not_)  # whether the files turned out to be that
     # Both hold for what format 1 stored.
     plain_layout: bool = False  # only `metadata.*` is a table, and only a column's name gives it a role
     literal: bool = False  # only identical files are copies, and `007` is not the patient `7`
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadingOptions:
+class ReadingOptions(TaskOptions):
     image_column: Annotated[str | None, data_help("The column of images or file names.", _FOUND)] = None
-    label_column: Annotated[Texts | None, data_help("The column, or folder level, of classes.", _FOUND, once=True)] = (
+    label_column: Annotated[
+        Texts | None, data_help("The column, or folder level, of labels. Or each finding's column of 0 and 1.", _FOUND)
+    ] = None
+    grades: Annotated[
+        Annotated[str | int, Field(union_mode="left_to_right")] | Sequence[str | int] | None,
+        data_help("The grades in order, from the lowest.", "by their numbers", metavar="A,B,C"),
+    ] = None
+    blank: Annotated[Blank | None, data_help("What a blank cell says of a finding: nothing, or that it is absent.")] = (
         None
     )
     group_column: Annotated[
@@ -65,9 +81,14 @@ class ReadingOptions:
     @property
     def roles(self) -> Roles:
         """Those that were given."""
-        label, *others = several(self.label_column or [None])
-        if others:
-            raise SoupError("--label-column is given more than once, but several labels an image are not supported.")
+        labels, grades = several(self.label_column or ()), tuple(map(str, several(self.grades or ())))
+        grades = tuple(name.strip() for name in (grades if grades[1:] else "".join(grades).split(",")) if name.strip())
+        if grades and not 1 < len(grades) == len({name.casefold() for name in grades}):
+            raise SoupError("--grades lists two or more grades, each once, as in --grades none,mild,severe.")
+        implied: dict[TaskName, object] = {"multi-label": labels[1:], "ordinal": grades}
+        tasks = {name for name, given in implied.items() if given} | {*filter(None, [self.task])}
+        if len(tasks) > 1:
+            raise SoupError("--grades is for --task ordinal, and a repeated --label-column for --task multi-label.")
         group = None if self.group_column.lower() == "auto" else self.group_column
         if group and self.group_pattern:
             raise SoupError("--group-column and --group-pattern both name the patients. Use one of them.")
@@ -76,7 +97,12 @@ class ReadingOptions:
             raise SoupError("--split-map takes NAME=train, NAME=validation or NAME=test.")
         return Roles(
             image_column=self.image_column,
-            label_column=label,
+            label_column=labels[0] if len(labels) == 1 else None,
+            finding_columns=labels if labels[1:] else (),
+            task=min(tasks, default=None),
+            grades=grades,
+            blank=self.blank,
+            windows=self.windows,
             group_column=group,
             group_pattern=self.group_pattern,
             split_column=self.split_column,
@@ -124,4 +150,9 @@ class InspectOptions(CutOptions):
 
     dataset: Annotated[Any, argument_help("A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame.")]
     _: KW_ONLY
+    series: Annotated[bool, data_help("Take each DICOM series for one volume, as a 3D model does.")] = False
     output: Annotated[Source | None, Help("Write one row a sample to this local CSV file.")] = None
+
+    @property
+    def roles(self) -> Roles:
+        return super().roles.model_copy(update={"series": self.series})

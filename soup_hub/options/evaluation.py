@@ -37,7 +37,7 @@ class EvaluateOptions(ClinicalOptions, DataOptions, CheckpointOptions):
     split: Split = "test"
     select_by: Annotated[
         SelectBy | None,
-        Help("The metric of the headline and the verdict.", "the one that chose the model, or balanced-accuracy"),
+        Help("The metric of the headline and the verdict.", "the one that chose the model, or its task's"),
     ] = None
     combine: Combine = "mean"
     ingredient: Annotated[Sources, Help("A soup's local SOURCE, to compare with on new data.")] = ()
@@ -45,7 +45,7 @@ class EvaluateOptions(ClinicalOptions, DataOptions, CheckpointOptions):
     plots: Annotated[
         Source | None,
         clinical_help(
-            "Draw the confusion matrix, ROC, precision-recall and reliability in this folder.", metavar="DIR"
+            "Draw the task's plots, such as the confusion matrix and ROC curves, in this folder.", metavar="DIR"
         ),
     ] = None
     metric: ExtraMetrics = ()
@@ -54,7 +54,7 @@ class EvaluateOptions(ClinicalOptions, DataOptions, CheckpointOptions):
 
 @dataclass(frozen=True)
 class PredictOptions(CheckpointOptions):
-    """Classify files: a label and one probability per class for each."""
+    """Predict for files: a label and the probabilities, or a measurement with its interval."""
 
     models: Annotated[Sources, argument_help("A model folder, checkpoint or repo.")]
     files: Annotated[

@@ -25,7 +25,6 @@ class Help:
     panel: str | None = None
     argument: bool = False  # positional on the command line
     metavar: str | None = None
-    once: bool = False  # repeats are collected only to be refused
     required: bool = False  # its default is there only because an earlier argument has one
 
 
@@ -40,9 +39,7 @@ class Keyword:
 
     @property
     def description(self) -> str:
-        notes = ["Repeatable."] * (self.repeatable and not self.help.once) + [f"Default: {self.help.default}."] * bool(
-            self.help.default
-        )
+        notes = ["Repeatable."] * self.repeatable + [f"Default: {self.help.default}."] * bool(self.help.default)
         return " ".join([self.help.text, *notes])
 
     def checked(self, value: Any) -> Any:

@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar, runtim
 from pydantic import BeforeValidator, Field, JsonValue, PlainValidator, ValidateAs
 from pydantic_core import PydanticCustomError
 
+from soup_hub.errors import SoupError
 from soup_hub.options.checking import instance, plain, text_or_path
-from soup_hub.options.keywords import Help
+from soup_hub.options.keywords import Help, several
 
 Item = TypeVar("Item")
 Several: TypeAlias = Item | Sequence[Item]  # a repeatable option
@@ -51,7 +52,18 @@ Sources = Several[Source | Weights]
 Texts = Several[str]
 ModelArguments = Mapping[str, Annotated[JsonValue, BeforeValidator(plain)]]
 Share = Annotated[float, Field(ge=0, le=1)]
-SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1"]
+SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"]
+TaskName = Literal["classes", "multi-label", "regression", "ordinal"]
+Windows = tuple[tuple[float, Annotated[float, Field(ge=1)]], ...]  # centres and widths, in Hounsfield units
+WINDOWS = {
+    "lung": (-600, 1500),
+    "mediastinum": (50, 350),
+    "soft-tissue": (40, 400),
+    "liver": (30, 150),
+    "brain": (40, 80),
+    "subdural": (80, 200),
+    "bone": (400, 1800),
+}
 BatchNorm = Literal["auto", "average", "refresh"]
 Effort = Literal["normal", "high"]
 Rule = Literal["mean", "vote"]
@@ -122,6 +134,7 @@ BatchNormChoice = Annotated[BatchNorm, method_help("A blend's BatchNorm statisti
 SelectByChoice = Annotated[
     SelectBy, method_help("The metric that chooses and judges. Under all but accuracy, each class weighs the same.")
 ]
+BY_TASK = "balanced-accuracy; roc-auc for findings, mae for a measurement, kappa for grades"
 TAU = method_help(
     "The largest rise in error rate halfway between two models of one basin.", "0.02, or two standard errors"
 )
@@ -133,7 +146,34 @@ _Channels = Several[float] | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckpointOptions:
+class TaskOptions:
+    """What holds for the data and for a model alike."""
+
+    task: Annotated[
+        TaskName | None, data_help("What is predicted.", "as the model was trained, or found from the data")
+    ] = None
+    window: Annotated[
+        Texts,
+        data_help(f"For CT: {', '.join(WINDOWS)}, or CENTRE,WIDTH. Three make three channels.", metavar="WINDOW"),
+    ] = ()
+
+    @property
+    def windows(self) -> Windows:
+        found = tuple(map(_read_window, several(self.window)))
+        if len(found) not in (0, 1, 3):
+            raise SoupError(f"--window is given {len(found)} times. Give one, or three for three channels.")
+        return found
+
+
+def _read_window(text: str) -> tuple[float, float]:
+    numbers = re.fullmatch(r"\s*(-?\d{1,5}(?:\.\d+)?)\s*,\s*([1-9]\d{0,4}(?:\.\d+)?)\s*", text)
+    if not (found := numbers.groups() if numbers else WINDOWS.get(re.sub("[ _]", "-", text.lower()))):
+        raise SoupError(f"There is no window {text!r}. Choose from {', '.join(WINDOWS)}, or write CENTRE,WIDTH.")
+    return float(found[0]), float(found[1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointOptions(TaskOptions):
     """What a checkpoint may not say of itself."""
 
     model: Annotated[Source | None, _checkpoint("The checkpoints' timm name, or a model whose config they share.")] = (
@@ -166,11 +206,12 @@ class ClinicalOptions:
     """The clinical figures that a command reports beside its usual ones."""
 
     positive: Annotated[
-        str | None, clinical_help("Of two classes, the one that is the finding.", "both are shown", metavar="CLASS")
+        Texts | None,
+        clinical_help("The class that is the finding. Several count as one.", "each is shown", metavar="CLASS"),
     ] = None
     sensitivity: Annotated[
         Annotated[float, Field(gt=0, le=1)] | None,
-        clinical_help("Pick a threshold for this sensitivity, such as 0.95, on other samples.", metavar="P"),
+        clinical_help("Pick thresholds for this sensitivity, such as 0.95, on other samples.", metavar="P"),
     ] = None
     subgroup: Annotated[
         Texts, clinical_help("Also give figures by this column. They are never pushed.", metavar="COLUMN")

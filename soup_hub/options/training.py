@@ -11,6 +11,7 @@ from soup_hub.options.hub import HubOptions
 from soup_hub.options.keywords import Help
 from soup_hub.options.recipes import DEFAULT_MODEL, RECIPES
 from soup_hub.options.shared import (
+    BY_TASK,
     Duration,
     Effort,
     Fit,
@@ -129,7 +130,7 @@ class FitOptions:
         SelectBy | None,
         Help(
             "What @best goes by. Unless it is accuracy, the default recipe weighs all classes alike.",
-            "balanced-accuracy",
+            BY_TASK,
         ),
     ] = None
     precision: Annotated[

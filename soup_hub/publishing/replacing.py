@@ -16,6 +16,7 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.errors import SoupError, first_few
 from soup_hub.publishing.terms import NotPublishable, terms_of
 from soup_hub.store.files import StoredHashes
+from soup_hub.store.results import aimed_sensitivity
 from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
 
@@ -30,7 +31,7 @@ def user_settings(soup: SoupRecord) -> dict[str, str | float]:
     settings = {
         "license": terms.license if terms.license_given else None,
         "positive": clinical.positive if clinical else None,
-        "sensitivity": soup.threshold.sensitivity if soup.threshold else None,
+        "sensitivity": aimed_sensitivity(soup.cutoff, soup.evaluation.model.task),
     }
     return {name: value for name, value in settings.items() if value is not None}
 

@@ -10,18 +10,21 @@ from markdown_it.token import Token
 
 from soup_hub.report import caveats, class_tables, statements, tables, wording
 from soup_hub.report.card_file import MARKDOWN, load_metadata, own_block, split_card, unicode_text
+from soup_hub.report.cards import finding_in_code
 from soup_hub.report.describing import describe_soup
 from soup_hub.report.description import Block, Statement, Table, present
 from soup_hub.report.metadata import soup_metadata
 from soup_hub.report.text import one_line
 from soup_hub.report.wording import UNDEFINED
+from soup_hub.store.results import members_of
 from soup_hub.store.soups import SoupRecord
 
 # Neither a part of a name, such as F1 or cycle-003, nor the level of the intervals.
 _FIGURE = r"(?<![\w.])(?<![^\W\d]-)(?!95%)(?:(?<!%)[-+\u2212])?\d+(?:,\d{3})*(?:\.\d+)?"
 _FACT = re.compile(rf"\b(?:not? (?:\w+ )?)?(?:clean|leaked|unverified|optimistic|gain|loss|verdict(?!:))\b|{_FIGURE}")
 _THRESHOLD_IN_CODE = re.compile(r"^threshold = ([\d.e-]+)", re.MULTILINE)
-_CLASSES_IN_CODE = re.compile(r"^finding, other = (\d+, \d+)", re.MULTILINE)
+_CLASSES_IN_CODE = re.compile(r"^finding, other = (.*?)  #", re.MULTILINE)
+_LIMITS_IN_CODE = re.compile(r"^limits = (\[.*?\])", re.MULTILINE)
 Rows = list[list[str]]
 
 
@@ -45,11 +48,14 @@ def card_mismatches(card: str, record: SoupRecord, *, recipe_holds: bool = False
     today = [*describe_soup(record, card=True).blocks(), statements.prevalence(record)]
     yield from _metadata_mismatches(load_metadata(split_card(card)[0]), load_metadata(soup_metadata(record)))
     yield from min(list(missing(today)), list(missing(_earlier_card(record))), key=len)
+    if (limits := record.limits) and set(_LIMITS_IN_CODE.findall(body)) - {repr([*limits.values])}:
+        yield "the limits in its code"
     if rule := record.threshold:
-        finding = int(record.evaluation.model.classes[0].label != rule.positive)
+        names = [row.label for row in record.evaluation.model.classes]
+        members = members_of(rule.positive, names)
         if set(_THRESHOLD_IN_CODE.findall(body)) - {repr(rule.value)}:
             yield "the threshold in its code"
-        if set(_CLASSES_IN_CODE.findall(body)) - {f"{finding}, {1 - finding}"}:
+        if set(_CLASSES_IN_CODE.findall(body)) - {finding_in_code(members, len(names))}:
             yield "the finding in its code"
 
 

@@ -4,6 +4,7 @@
 """
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from soup_hub.report.markdown import render
 from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.text import Verbatim
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.results import Evaluation, Threshold
+from soup_hub.store.results import Cutoff, Evaluation, Limits, Threshold, members_of
 from soup_hub.store.runs import DataRecord, RunRecord
 from soup_hub.store.soups import SoupRecord
 from soup_hub.tasks import task_of
@@ -48,7 +49,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
         latest=Verbatim(latest),  # neither a repo's name nor a SnapshotName holds markup
         description=describe_run(record),
         task=task_phrase(config),
-        snippet=usage_snippet(config, repo, encoder=encoder),
+        snippet=usage_snippet(config, repo, encoder=encoder, dicom=record.data.roles.dicom),
         brew_command=f"soup-hub brew {repo or '.'} {flags} --output {beside}soup",
         train_command=f"soup-hub train {train} --output {beside}next-run" if encoder or start else None,
     )
@@ -65,7 +66,7 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         config=config,
         description=describe_soup(record, card=True),
         task=task_phrase(config),
-        snippet=usage_snippet(config, repo, threshold=record.threshold),
+        snippet=usage_snippet(config, repo, threshold=record.cutoff, dicom=record.data.roles.dicom),
         prevalence=statements.prevalence(record),
         verify_command=f"soup-hub verify {repo or '.'}{' FOLDER' if repo and record.cross_validation else ''}",
         dataset_flag=f"--dataset {record.data.hub_id or 'DATA'}",
@@ -109,21 +110,39 @@ def draw_evaluation(
         roc_figure,
     )
 
+    if evaluation.model.task == "regression":
+        return _draw_measurements(folder, evaluation, probabilities[:, 0], labels)
     names = ("confusion.png", "roc.png", "precision-recall.png", "reliability.png")
     confusion, roc, precision_recall, reliability = (folder / name for name in names)
     label_names, caption = [row.label for row in evaluation.model.classes], wording.split_caption(evaluation)
     found = evaluation.clinical
-    scored = Predicted(
-        probabilities, labels, label_names, found.positive if found else None, found.images if found else None
-    )
+    scored = Predicted(probabilities, labels, label_names)
+    if found and found.positive is not None:  # its classes together, against all others
+        own = members_of(found.positive, label_names)
+        others = "|".join(name for at, name in enumerate(label_names) if at not in own)
+        shares, has = probabilities[:, own].sum(axis=1), np.isin(labels, own).astype(np.int64)
+        scored = Predicted(
+            np.column_stack([1 - shares, shares]), has, [others, found.positive], found.positive, found.images
+        )
     roc_figure(roc, scored, f"ROC curves\n{caption}")
     precision_recall_figure(precision_recall, scored, f"Precision against recall\n{caption}")
     if not evaluation.model.exclusive:
         return roc.name, precision_recall.name
-    title = "Confusion matrix\n" + wording.decision_caption(evaluation, "\n")
+    title = "Confusion matrix\n" + wording.confusion_caption(evaluation)
     confusion_figure(confusion, class_tables.reported_confusion(evaluation), label_names, title)
     reliability_figure(reliability, scored, f"Reliability\n{caption}", balanced)
     return names
+
+
+def _draw_measurements(
+    folder: Path, evaluation: Evaluation, answers: np.ndarray, labels: np.ndarray
+) -> tuple[str, ...]:
+    from soup_hub.report.closeness_figures import bland_altman_figure, scatter_figure
+
+    name, caption = evaluation.model.classes[0].label, wording.split_caption(evaluation)
+    bland_altman_figure(folder / "bland-altman.png", answers, labels, name, f"Bland-Altman plot\n{caption}")
+    scatter_figure(folder / "predictions.png", answers, labels, name, f"Predictions against labels\n{caption}")
+    return "bland-altman.png", "predictions.png"
 
 
 def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
@@ -137,17 +156,31 @@ def _draw_selection(folder: Path, record: SoupRecord) -> tuple[str, ...]:
 def task_phrase(config: ModelConfig) -> str:
     kind = "3D scans" if len(config.preprocessing.input_size) == 4 else "images"
     names = f": {first_few(config.label_names, _MOST_NAMED)}" if config.label_names else ""
-    if not task_of(config).exclusive:
-        return f"scores {kind} for {config.num_classes:,} labels{names}"
-    return f"sorts {kind} into {config.num_classes:,} classes{names}"
+    return {
+        "classes": f"sorts {kind} into {config.num_classes:,} classes{names}",
+        "ordinal": f"gives {kind} one of {config.num_classes:,} grades, from the lowest{names}",
+        "multi-label": f"scores {kind} for {wording.plural(config.num_classes, 'finding')}{names}",
+        "regression": f"estimates a measurement from {kind}{names}",
+    }[config.task]
+
+
+def finding_in_code(members: Sequence[int], classes: int) -> str:
+    """The numbers of the finding's classes, and of the others. Of two classes, each is a plain number."""
+    others = [at for at in range(classes) if at not in members]
+    return f"{members[0]}, {others[0]}" if classes == 2 and len(members) == 1 else f"{[*members]}, {others}"
 
 
 def usage_snippet(
-    config: ModelConfig, repo: str | None = None, *, encoder: bool = False, threshold: Threshold | None = None
+    config: ModelConfig,
+    repo: str | None = None,
+    *,
+    encoder: bool = False,
+    threshold: Cutoff | None = None,
+    dicom: bool = False,
 ) -> str:
     """Python that prepares one file as training did, and prints its label, or an encoder's features."""
     preprocessing = config.preprocessing
-    scale = preprocessing.intensity_scale
+    scale, rule = preprocessing.intensity_scale, threshold if isinstance(threshold, Threshold) else None
     return render(
         "snippet.py.jinja",
         model=Verbatim(f'"hf-hub:{repo}"' if repo else '"local-dir:."'),
@@ -161,9 +194,14 @@ def usage_snippet(
         named=config.label_names is not None,
         encoder=encoder,
         final_function=Verbatim(task_of(config).final_function),
-        exclusive=task_of(config).exclusive,
-        threshold=threshold and Verbatim(repr(threshold.value)),
-        finding=threshold and (config.label_names or ()).index(threshold.positive),
+        task=config.task,
+        dicom=dicom or (bool(scale.windows) and len(preprocessing.input_size) == 3),
+        windows=Verbatim(repr([*scale.windows])) if scale.windows else None,
+        pair=config.num_classes == 2,
+        limits=Verbatim(repr([*threshold.values])) if isinstance(threshold, Limits) else None,
+        threshold=rule and Verbatim(repr(rule.value)),
+        finding=rule
+        and Verbatim(finding_in_code(members_of(rule.positive, config.label_names or ()), config.num_classes)),
         double=Verbatim(".double()" if threshold else ""),  # a threshold may lie closer to 1 than float32 can tell
     )
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from soup_hub.errors import first_few
 from soup_hub.report.description import Statement
 from soup_hub.report.statements import baseline, scored_on
+from soup_hub.report.task_statements import coverage, few_positives, no_better_than_guessing
 from soup_hub.report.wording import BY_IMAGE, estimate, group_noun, percent, plural, score, score_name, score_of
 from soup_hub.store.results import Evaluation, Scope
 from soup_hub.store.runs import RunRecord
@@ -16,7 +17,19 @@ _FEW = 20  # patients with the finding; a threshold that was picked on fewer oft
 
 
 def of_evaluation(evaluation: Evaluation) -> list[Statement]:
-    found = (each(evaluation) for each in (_swapped, _site, baseline, _missed_sensitivity, _few_patients))
+    found = (
+        each(evaluation)
+        for each in (
+            _swapped,
+            no_better_than_guessing,
+            _site,
+            baseline,
+            few_positives,
+            coverage,
+            _missed_sensitivity,
+            _few_patients,
+        )
+    )
     return [each for each in found if each and each.alert]
 
 
@@ -70,11 +83,13 @@ def _site(evaluation: Evaluation) -> Statement | None:
     if site.roc_auc is None:
         text += "No site has two classes, so telling the classes apart cannot be told from telling the sites apart."
     else:
-        text += f"Within sites, the model's ROC-AUC is {estimate(site, 'roc_auc', as_percent=False)}"
+        text += f"Within sites, the model's ROC-AUC is {estimate(site, 'roc_auc')}"
         if site.balanced_accuracy is not None:
             text += f" and its balanced accuracy {estimate(site, 'balanced_accuracy')}"
         text += "; a model that knows only the site gets 0.5" + " and 50%" * (site.balanced_accuracy is not None) + "."
         text += "" if site.intervals else f" There are too few {_units(evaluation)}s for an interval."
+    if evaluation.model.task in ("regression", "ordinal") and site.roc_auc is not None and metric in ("mae", "kappa"):
+        text += " That ROC-AUC is for telling high labels from low ones."
     if site.shown_beyond:
         alert = "The site predicts the label, but the model also tells the classes apart within sites."
         if (decided := site.intervals.get("balanced_accuracy")) and decided.low <= 0.5:
@@ -86,11 +101,9 @@ def _site(evaluation: Evaluation) -> Statement | None:
 
 def _swapped(evaluation: Evaluation) -> Statement | None:
     model = evaluation.model
-    value, chance, span = (
-        model.balanced_accuracy,
-        1 / len(model.classes) if model.exclusive else model.baseline.balanced_accuracy,
-        model.intervals.get("balanced_accuracy"),
-    )
+    if (value := model.balanced_accuracy) is None:
+        return None
+    chance, span = 1 / len(model.classes), model.intervals.get("balanced_accuracy")
     cause = (
         "The likely cause is swapped labels. Check that a checkpoint's --labels are in the order of its outputs, and "
         "that the data's classes are named rightly."

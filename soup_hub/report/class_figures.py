@@ -122,11 +122,14 @@ def _curves(
     """Of many classes, the weakest are named."""
     scores, truth, names = scored.probabilities, scored.labels, short_labels(scored.label_names)
     has = truth == 1 if truth.ndim == 2 else truth[:, None] == np.arange(len(names))  # scikit-learn's two forms
+    known = truth >= 0 if truth.ndim == 2 else np.ones_like(has)
     present = np.flatnonzero(has.any(axis=0)).tolist()
     drawn = [
-        index for index in present if not has[:, index].all() and scored.positive in (None, scored.label_names[index])
+        index
+        for index in present
+        if not has[known[:, index], index].all() and scored.positive in (None, scored.label_names[index])
     ]
-    curves = {index: curve(has[:, index], scores[:, index]) for index in drawn}
+    curves = {index: curve(has[known[:, index], index], scores[known[:, index], index]) for index in drawn}
     named = drawn if len(drawn) <= _MOST_CURVES else sorted(drawn, key=lambda index: curves[index][2])[:5]
     rest = [index for index in drawn if index not in named]
     missing = [name for index, name in enumerate(names) if index not in present]

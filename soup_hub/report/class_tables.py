@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from soup_hub.options.shared import TaskName
 from soup_hub.report.description import Table
-from soup_hub.report.wording import UNDEFINED, decimal, estimate, group_noun, percent
+from soup_hub.report.task_statements import DECISIONS
+from soup_hub.report.wording import TITLES, UNDEFINED, decimal, estimate, group_noun, percent
 from soup_hub.store.results import (
     Decisions,
     Evaluation,
@@ -11,9 +13,15 @@ from soup_hub.store.results import (
     Metrics,
     Rules,
 )
+from soup_hub.tasks import TASKS
 
 _FINDING = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
-_OVERALL = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy"}
+_OVERALL: dict[TaskName, tuple[str, ...]] = {
+    "classes": ("accuracy", "balanced_accuracy", "roc_auc"),
+    "ordinal": ("kappa", "within_one", "accuracy"),
+    "multi-label": ("roc_auc",),
+    "regression": ("mae", "median_mae", "rmse", "bias", "coverage"),
+}
 PREVALENCE_NOTE = (
     "PPV and NPV, the predictive values, and average precision depend on prevalence: they hold only where the finding "
     "is as common as it is here."
@@ -22,8 +30,19 @@ PREVALENCE_NOTE = (
 
 def class_rows(metrics: Metrics) -> Table:
     """One row a class, numbered as the model's outputs are."""
+    if metrics.task == "multi-label":
+        return ["No.", "Finding", "Samples with it", "Not known", "ROC-AUC", "Average precision"], [
+            [
+                str(index),
+                row.label,
+                f"{row.samples:,}",
+                f"{row.masked:,}",
+                *(estimate(row, name) for name in ("roc_auc", "average_precision")),
+            ]
+            for index, row in enumerate(metrics.classes)
+        ]
     rows = []
-    for index, row in enumerate(metrics.classes):
+    for index, row in enumerate(metrics.classes if metrics.exclusive else ()):
         figures = [percent(row.precision), percent(row.recall), percent(row.f1), decimal(row.roc_auc)]
         rows.append([str(index), row.label, f"{row.samples:,}", *(figures if row.samples else ["missing"] * 4)])
     return ["No.", "Class", "Samples", "Precision", "Recall", "F1", "ROC-AUC"], rows
@@ -36,23 +55,24 @@ def overall_rows(evaluation: Evaluation) -> Table:
         for unit, rules in _units(evaluation)
         for rule, each in by_rule(rules)
     ]
-    return ["Decided", "Right", *_OVERALL.values(), "ROC-AUC"], rows if rows[1:] else []
+    titles = [TITLES[name] for name in _OVERALL[evaluation.model.task]]
+    return ["Decided", "Right", *titles], rows if rows[1:] and evaluation.model.exclusive else []
 
 
 def finding_tables(evaluation: Evaluation) -> list[Table]:
     """One for images and one for patients. Each class is set against the rest."""
-    tables = []
-    for unit, rules in _units(evaluation):
+    tables, limits = [], evaluation.clinical.limits if evaluation.clinical else None
+    for unit, rules in _units(evaluation) if evaluation.model.task != "regression" else ():
         rows = [
             [
-                rule.capitalize(),
+                f"At {limits.values[at]!r}" if limits else rule.capitalize(),
                 finding.label,
                 f"{finding.samples:,} of {decisions.samples:,}",
                 *(estimate(finding, name) for name in _FINDING),
-                estimate(finding, "average_precision", as_percent=False),
+                estimate(finding, "average_precision"),
             ]
             for rule, decisions in by_rule(rules)
-            for finding in decisions.findings
+            for at, finding in enumerate(decisions.findings)
         ]
         tables.append((["Decision", "Finding", f"{unit} with it", *_FINDING.values(), "Average precision"], rows))
     return tables
@@ -64,7 +84,7 @@ def subgroup_tables(evaluation: Evaluation) -> list[Table]:
     for subgroup in clinical.subgroups if clinical else ():
         finding = ["sensitivity", "specificity"] if clinical and clinical.positive is not None else []
         counts = ["Images", f"{group_noun(evaluation).capitalize()}s", "Classes"]
-        titles = [*_OVERALL.values(), "ROC-AUC", *(_FINDING[name] for name in finding)]
+        titles = [*(TITLES[name] for name in _OVERALL[evaluation.model.task]), *(_FINDING[name] for name in finding)]
         _, rows = tables.setdefault(subgroup.column, ([subgroup.column, "Decision", *counts, *titles], []))
         for rule, each in by_rule(subgroup):
             sizes = [f"{each.samples:,}", f"{subgroup.groups:,}" if subgroup.groups else UNDEFINED, str(each.classes)]
@@ -76,7 +96,7 @@ def subgroup_tables(evaluation: Evaluation) -> list[Table]:
 def reported_confusion(evaluation: Evaluation) -> Matrix:
     """At the threshold where there is one, and else by the arg max."""
     clinical, names = evaluation.clinical, [row.label for row in evaluation.model.classes]
-    if clinical and clinical.images.at_threshold and clinical.positive in names:
+    if clinical and clinical.images.at_threshold and clinical.positive in names and len(names) == 2:
         return clinical.images.at_threshold.confusion(names.index(clinical.positive))
     return evaluation.model.confusion
 
@@ -97,10 +117,17 @@ def _units(evaluation: Evaluation) -> Iterator[tuple[str, Rules]]:
 
 
 def by_rule(rules: Rules) -> Iterator[tuple[str, Decisions]]:
-    yield "arg max", rules.arg_max
+    """Where a task has limits, the figures without them add nothing."""
+    task = rules.arg_max.task
+    if TASKS[task].exclusive or not rules.at_threshold:
+        yield DECISIONS[task], rules.arg_max
     if rules.at_threshold:
-        yield "threshold", rules.at_threshold
+        yield DECISIONS[task] if task == "regression" else "threshold", rules.at_threshold
+
+
+def decided_figures(decisions: Decisions) -> tuple[str, ...]:
+    return _OVERALL[decisions.task]
 
 
 def _overall(decisions: Decisions) -> list[str]:
-    return [*(estimate(decisions, name) for name in _OVERALL), estimate(decisions, "roc_auc", as_percent=False)]
+    return [estimate(decisions, name) for name in decided_figures(decisions)]

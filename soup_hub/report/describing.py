@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from soup_hub.report import caveats, class_tables, statements, tables, wording
+from soup_hub.report import caveats, class_tables, statements, tables, task_statements, wording
 from soup_hub.report.description import Block, Description, Figure, Section, Sentence, Statement, present
 from soup_hub.report.wording import decimal, plural
 from soup_hub.store.results import Evaluation, Scope
@@ -17,6 +17,7 @@ _CURVES = (
     Figure("roc.png", "ROC curves"),
     Figure("precision-recall.png", "Precision against recall"),
     Figure("reliability.png", "Reliability diagram"),
+    Figure("predictions.png", "Predictions against labels"),
 )
 _SELECTION = (Figure("diversity.png", "Score against diversity"), Figure("soup-size.png", "Score against soup size"))
 _BATCHNORM = {
@@ -86,7 +87,12 @@ def describe_dry_run(candidates: Sequence[Candidate]) -> Description:
 
 def _scored(title: str, evaluation: Evaluation, against: Sequence[Statement], probe_won: bool = False) -> Description:
     facts = (statements.headline, statements.finding, statements.weakest_class, statements.diagnoses)
-    scoped = describe_scope(title, evaluation, present(*(each(evaluation) for each in facts)))
+    covered = task_statements.coverage(evaluation)
+    scoped = describe_scope(
+        title,
+        evaluation,
+        present(*(each(evaluation) for each in facts), covered if covered and not covered.alert else None),
+    )
     return replace(
         scoped,
         warnings=[*against, *scoped.warnings] if evaluation.status == "clean" else [*scoped.warnings, *against],
@@ -102,11 +108,8 @@ def _results(evaluation: Evaluation, *notes: Block | None) -> Section:
         tables.metric_rows(evaluation),
         tables.difference_rows(evaluation),
         *notes,
-        None if baseline.alert else baseline,  # then it is a warning
-        "The decision here is the arg max, the class with the highest probability. Precision, F1 and ROC-AUC are means "
-        "over the classes present, and balanced accuracy is their mean recall."
-        if evaluation.model.exclusive
-        else None,
+        None if baseline and baseline.alert else baseline,  # then it is a warning
+        task_statements.FIGURES[evaluation.model.task],
         f"Image accuracy, averaged by {column}, counts each one equally. It is not a share of right diagnoses."
         if by_group
         else None,
@@ -125,19 +128,22 @@ def _intervals(evaluation: Evaluation, uncovered: str) -> str | None:
 
 def _classes(evaluation: Evaluation, *figures: Figure) -> Section:
     blocks: list[Block] = present(class_tables.class_rows(evaluation.model))
+    task = evaluation.model.task
     if found := evaluation.clinical:
         noun = wording.group_noun(evaluation)
         blocks += present(
-            "That table is by the arg max." if found.threshold else None,
+            f"That table is by the {task_statements.DECISIONS[task]}." if found.threshold else None,
             class_tables.overall_rows(evaluation),
             *class_tables.finding_tables(evaluation),
             statements.threshold(found.threshold, found.by_fold),
+            task_statements.how_limits_were_set(found, evaluation.model),
             f"A diagnosis comes from the mean probabilities of a {noun}'s images, by the same rule as an image."
             if class_tables.diagnosed(evaluation)
             else None,
-            class_tables.PREVALENCE_NOTE,
+            class_tables.PREVALENCE_NOTE if task != "regression" else None,
         )
-    return Section("By class, and clinical figures" if found else "By class", [*blocks, *figures])
+    title = f"By {'finding' if task == 'multi-label' else 'class'}" + ", and clinical figures" * bool(found)
+    return Section("Predictions" if task == "regression" else title, [*blocks, *figures])
 
 
 def _subgroups(evaluation: Evaluation) -> list[Section]:
@@ -255,7 +261,7 @@ def _confusion(evaluation: Evaluation) -> dict[str, bytes]:
     """The one figure that needs no probabilities, which a record does not keep."""
     from soup_hub.report.class_figures import confusion_figure  # the terminal needs no Matplotlib
 
-    names, caption = [row.label for row in evaluation.model.classes], wording.decision_caption(evaluation, "\n")
+    names, caption = [row.label for row in evaluation.model.classes], wording.confusion_caption(evaluation)
     with tempfile.TemporaryDirectory(prefix="soup_hub-") as folder:
         file = Path(folder, "confusion.png")
         confusion_figure(file, class_tables.reported_confusion(evaluation), names, f"Confusion matrix\n{caption}")

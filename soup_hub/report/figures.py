@@ -11,8 +11,9 @@ from matplotlib import font_manager, style
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
+from soup_hub.options.shared import SelectBy
 from soup_hub.report.text import one_line
 from soup_hub.report.wording import score_title
 from soup_hub.store.disk import atomic
@@ -56,15 +57,23 @@ def rate_axis(axis: Axis, *, percent: bool = True) -> None:
     axis.set_ticks([tick for tick in axis.get_ticklocs() if max(low, 0) <= tick <= min(high, 1 + 1e-9)])
 
 
+def _score_axis(axis: Axis, metric: SelectBy) -> None:
+    """An error is plotted negated, so that better is always higher."""
+    if metric == "mae":
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{-value:g}"))
+    else:
+        rate_axis(axis, percent=metric != "kappa")
+
+
 @contextmanager
-def size_canvas(path: Path, title: str, counted: str, metric: str) -> Iterator[Axes]:
+def size_canvas(path: Path, title: str, counted: str, metric: str, scored_by: SelectBy = "accuracy") -> Iterator[Axes]:
     """For scores against a soup's size. The legend takes the labels of what was plotted."""
     with canvas(path, height=4.7) as figure:
         axes = figure.subplots()
         yield axes
         axes.set(xlabel=counted, ylabel=metric, title=title)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-        rate_axis(axes.yaxis)
+        _score_axis(axes.yaxis, scored_by)
         axes.grid()
         figure.legend(loc="outside lower center", ncols=2)
 
@@ -109,7 +118,7 @@ def diversity_figure(path: Path, record: SoupRecord) -> None:
         axes.set_xticks(
             [tick for tick in axes.get_xticks() if max(0, axes.get_xlim()[0]) <= tick <= axes.get_xlim()[1]]
         )
-        rate_axis(axes.yaxis)
+        _score_axis(axes.yaxis, record.settings.select_by)
         axes.grid()
         figure.legend(loc="outside lower center", ncols=3)
 
@@ -118,7 +127,7 @@ def size_figure(path: Path, record: SoupRecord) -> None:
     """Every soup that was tried, beside the ensembles of the top 1, 2, ... candidates."""
     ensemble, shipped, plain = record.ensemble_by_size, len(record.chosen), record.batchnorm == "none"
     metric, title = _titles(record, "soup size")
-    with size_canvas(path, title, "Ingredients", metric) as axes:
+    with size_canvas(path, title, "Ingredients", metric, record.settings.select_by) as axes:
         if ensemble:
             marker = "." if len(ensemble) <= 30 else ""
             sizes = range(1, len(ensemble) + 1)

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from pandas import DataFrame
 
-from soup_hub.metrics.class_metrics import METRICS
-from soup_hub.report.class_tables import by_rule, diagnosed
+from soup_hub.report.class_tables import by_rule, decided_figures, diagnosed
 from soup_hub.report.text import encodable
-from soup_hub.store.results import COMPARED_NAMES, Decisions, Evaluation, Finding, Interval, Rules
+from soup_hub.report.wording import REPORTED
+from soup_hub.store.results import COMPARED_NAMES, ClassMetrics, Decisions, Evaluation, Finding, Interval, Rules
 from soup_hub.store.runs import RunRecord, Snapshot
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 
 Frames = Iterator[tuple[str, DataFrame]]
 
-_DECIDED = ("accuracy", "balanced_accuracy", "roc_auc")
 _FOUND = ("sensitivity", "specificity", "ppv", "npv", "average_precision")
 
 
@@ -71,13 +70,20 @@ def _figures(evaluation: Evaluation) -> Frames:
     rows: list[Any] = [
         (model, name, value, *_ends(metrics.intervals.get(name)))
         for model, metrics in models.items()
-        for name, value in ({name: getattr(metrics, name) for name in METRICS} | metrics.extra).items()
+        for name, value in ({name: getattr(metrics, name) for name in REPORTED[metrics.task]} | metrics.extra).items()
     ]
     yield "metrics", DataFrame(rows, columns=["model", "metric", "value", "low", "high"]).astype({"value": float})
 
     classes, labels = evaluation.model.classes, [row.label for row in evaluation.model.classes]
     rates = dict.fromkeys(("precision", "recall", "f1", "roc_auc"), float)
-    yield "classes", DataFrame(map(dict, classes)).astype(rates)
+    if evaluation.model.task == "multi-label":
+        rows = [
+            {"label": row.label, "samples": row.samples} | _estimates(row, ("roc_auc", "average_precision"))
+            for row in classes
+        ]
+        yield "classes", DataFrame(rows)
+    else:
+        yield "classes", DataFrame(map(dict, classes), columns=["label", "samples", *rates]).astype(rates)
 
     counts = enumerate(evaluation.model.sparse_confusion)
     rows = [(labels[true], labels[called], count) for true, row in counts for called, count in row.items()]
@@ -102,13 +108,16 @@ def _figures(evaluation: Evaluation) -> Frames:
 def _decided(rules: Rules, **keys: object) -> Iterator[dict[str, object]]:
     """A row for each rule and finding."""
     for rule, decisions in by_rule(rules):
+        overall = _estimates(decisions, decided_figures(decisions))
+        if not decisions.findings:
+            yield keys | {"decision": rule, "samples": decisions.samples} | overall
         for finding in decisions.findings:
             counts = {"samples": decisions.samples, "with_finding": finding.samples, "right": decisions.right}
-            figures = _estimates(finding, _FOUND) | _estimates(decisions, _DECIDED)
+            figures = _estimates(finding, _FOUND) | overall
             yield keys | {"decision": rule, "finding": finding.label} | counts | figures
 
 
-def _estimates(figures: Decisions | Finding, names: Iterable[str]) -> dict[str, float]:
+def _estimates(figures: Decisions | Finding | ClassMetrics, names: Iterable[str]) -> dict[str, float]:
     found = {}
     for name in names:
         found[name] = np.nan if (value := getattr(figures, name)) is None else value

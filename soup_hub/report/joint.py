@@ -13,11 +13,13 @@ from soup_hub.report.card_file import keep_additions
 from soup_hub.report.cards import task_phrase, usage_snippet
 from soup_hub.report.description import Block, Description, Section, Sentence, Statement, Table
 from soup_hub.report.frames import Frames
+from soup_hub.report.joint_totals import JointTotals
 from soup_hub.report.markdown import render
 from soup_hub.report.metadata import joint_metadata
-from soup_hub.report.wording import BY_IMAGE, UNDEFINED, change, decimal, percent, plural, span
+from soup_hub.report.task_statements import OUTPUTS
+from soup_hub.report.wording import BY_IMAGE, UNDEFINED, change, decimal, in_points, percent, plural, score, span
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.joint import Counts, JointRecord, SiteResult
+from soup_hub.store.joint import Counts, JointRecord, SiteResult, Totals
 from soup_hub.store.results import Difference, Interval
 
 _BEHIND = 0.1  # a site that scores so much less than the others, on the same classes, is named
@@ -25,7 +27,7 @@ _HEADS = {"trained": "As trained", "blended": "Half refitted", "refitted": "Refi
 
 
 class Alone(NamedTuple):
-    """Balanced accuracies on one site's test images."""
+    """The task's scores on one site's test images."""
 
     joint: float
     alone: float
@@ -33,21 +35,28 @@ class Alone(NamedTuple):
     samples: int
 
     def __str__(self) -> str:
-        gap = f"{percent(self.joint)} against {percent(self.alone)}"
-        gap += f", or {change(self.difference.value, self.difference.metric)} points"
+        metric = self.difference.metric
+        gap = f"{score(self.joint, metric)} against {score(self.alone, metric)}"
+        gap += f", or {change(self.difference.value, metric)}{' points' * in_points(metric)}"
         gap += f"; 95% interval {span(self.difference)}" if self.difference.interval else "; too few patients to tell"
         where = f"on this site's {plural(self.samples, 'test image')}"
         return f"Joining against training alone, {where}: {self.difference.verdict or 'no verdict'} ({gap})."
 
 
 def overall(record: JointRecord) -> Counts | None:
-    tests = [site.test for site in record.sites if site.test]
+    tests = [site.test for site in record.sites if isinstance(site.test, Counts)]
     return summed(tests) if tests else None
 
 
 def describe_joint(record: JointRecord) -> Description:
     counts, rounds = overall(record), len(record.round_scores)
-    by_round = [[str(number), percent(score)] for number, score in enumerate(record.round_scores, 1)]
+    title = f"Joint model of {plural(len(record.sites), 'site')} after {plural(rounds, 'round')}"
+    if record.task != "classes":
+        totals, chosen = JointTotals(record), ", ".join(map(str, record.chosen.rounds))
+        sections = [*totals.sections(), Section("The final choice", [f"The model is the mean of the rounds {chosen}."])]
+        warnings = [*_warnings(record, None), *totals.warnings()]
+        return Description(title, [totals.headline()], warnings, [totals.site_table()], sections, status="unverified")
+    by_round = [[str(number), percent(value)] for number, value in enumerate(record.round_scores, 1)]
     finalists = [
         [
             ", ".join(map(str, each.rounds)),
@@ -66,7 +75,7 @@ def describe_joint(record: JointRecord) -> Description:
         (["Round", "Balanced accuracy of its soup"], by_round),
     ]
     return Description(
-        f"Joint model of {plural(len(record.sites), 'site')} after {plural(rounds, 'round')}",
+        title,
         [_headline(record, counts)],
         list(_warnings(record, counts)),
         [_site_table(record)],
@@ -82,7 +91,7 @@ def _headline(record: JointRecord, counts: Counts | None) -> Statement:
     if counts is None:
         text = "That is on the validation images that chose it, so it is optimistic. No site has a test split."
         return Statement("the score", text, alert=f"Balanced accuracy is {percent(record.chosen.score)}.")
-    interval, score = recall_interval(counts), percent(balanced_accuracy(counts))
+    interval, value = recall_interval(counts), percent(balanced_accuracy(counts))
     doubt = f" (95% interval {_ends(interval)})" if interval else ", with too few patients for an interval"
     tested = plural(sum(bool(site.test) for site in record.sites), "site")
     patients = f" of {counts.patients:,} patients or other groups" if counts.by_patient else ""
@@ -90,7 +99,7 @@ def _headline(record: JointRecord, counts: Counts | None) -> Statement:
         f"Guessing gives {percent(1 / np.count_nonzero(counts.samples))}. Accuracy is {percent(_accuracy(counts))}. "
         f"These are the summed counts of {tested}, on {plural(sum(counts.samples), 'test image')}{patients}."
     )
-    return Statement("the score", text, alert=f"Balanced accuracy is {score}{doubt}.")
+    return Statement("the score", text, alert=f"Balanced accuracy is {value}{doubt}.")
 
 
 def _warnings(record: JointRecord, counts: Counts | None) -> Iterator[Sentence]:
@@ -110,9 +119,12 @@ def _warnings(record: JointRecord, counts: Counts | None) -> Iterator[Sentence]:
 
 def _badly_served(site: SiteResult, record: JointRecord) -> str | None:
     """Sites differ in their classes, and classes in how hard they are. So it is judged class by class."""
-    if site.test is None:
+    if not isinstance(site.test, Counts):
         return None
-    own, others = recalls(site.test), [each.test for each in record.sites if each.test and each is not site]
+    own, others = (
+        recalls(site.test),
+        [each.test for each in record.sites if isinstance(each.test, Counts) and each is not site],
+    )
     elsewhere = recalls(summed(others)) if others else np.full(len(own), np.nan)
     shared = ~np.isnan(own + elsewhere)
     images = plural(sum(site.test.samples), "test image")
@@ -133,8 +145,8 @@ def _site_table(record: JointRecord) -> Table:
     return ["Site", "Rounds", "Training images", "Test images", "Classes tested", "Balanced accuracy", "Accuracy"], rows
 
 
-def _cells(counts: Counts | None) -> list[str]:
-    if counts is None:
+def _cells(counts: Counts | Totals | None) -> list[str]:
+    if not isinstance(counts, Counts):
         return ["0", "0", UNDEFINED, UNDEFINED]
     return [
         f"{sum(counts.samples):,}",
@@ -169,8 +181,14 @@ def _ends(interval: Interval) -> str:
 
 
 def joint_frames(record: JointRecord) -> Frames:
-    def figures(counts: Counts | None) -> dict[str, float]:
-        if counts is None:
+    totals = None if record.task == "classes" else JointTotals(record)
+
+    def figures(counts: Counts | Totals | None) -> dict[str, float]:
+        if totals and isinstance(counts, Totals):
+            scores = totals.figures(counts)
+            ends = next((span.model_dump() for _, span in scores.values() if span), {})
+            return {"test_samples": counts.samples} | {name: value for name, (value, _) in scores.items()} | ends
+        if not isinstance(counts, Counts):
             return {"test_samples": 0}
         interval = recall_interval(counts)
         found = {"test_samples": sum(counts.samples), "balanced_accuracy": balanced_accuracy(counts)}
@@ -178,7 +196,7 @@ def joint_frames(record: JointRecord) -> Frames:
 
     rows = [site.model_dump(exclude={"test"}) | figures(site.test) for site in record.sites]
     yield "sites", DataFrame(rows).rename(columns={"name": "site"})
-    yield "overall", DataFrame([figures(overall(record))])
+    yield "overall", DataFrame([figures(totals.overall if totals else overall(record))])
     yield "finalists", DataFrame(map(dict, record.finalists))
 
 
@@ -186,6 +204,9 @@ def joint_card(record: JointRecord, config: ModelConfig, earlier: str = "", *, r
     """With the user's additions to the `earlier` one."""
     counts = overall(record)
     figures = {"balanced_accuracy": balanced_accuracy(counts), "accuracy": _accuracy(counts)} if counts else {}
+    if record.task != "classes":
+        totals = JointTotals(record)
+        figures = {name: value for name, (value, _) in totals.figures(totals.overall).items() if name != "median_mae"}
     card = render(
         "joint.md.jinja",
         metadata=joint_metadata(record, figures),
@@ -193,8 +214,8 @@ def joint_card(record: JointRecord, config: ModelConfig, earlier: str = "", *, r
         config=config,
         description=describe_joint(record),
         task=task_phrase(config),
-        snippet=usage_snippet(config, repo),
-        prevalence=statements.EQUAL_PREVALENCE,
+        snippet=usage_snippet(config, repo, threshold=record.limits, dicom=record.dicom),
+        prevalence=OUTPUTS.get(record.task, statements.EQUAL_PREVALENCE),
         verify_command=f"soup-hub verify {repo or '.'} PLAN",
     )
     return keep_additions(card, earlier)

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from huggingface_hub import EvalResult, ModelCardData
 
-from soup_hub.metrics.class_metrics import METRICS
 from soup_hub.report.text import Verbatim
-from soup_hub.report.wording import metric_title
+from soup_hub.report.wording import REPORTED, TITLES, metric_title
 from soup_hub.store.files import ARCHITECTURE_TAG, JOINT_TAG, RUN_TAG, SOUP_TAG
 from soup_hub.store.joint import JointRecord
 from soup_hub.store.licenses import LISTED_LICENSES, as_license_name
@@ -45,7 +44,7 @@ def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
     caveats += ", cross-validated" * (evaluation.split == OUT_OF_FOLD)
     if evaluation.site:
         caveats += ", site predicts the label" if evaluation.site.shown_beyond else ", nothing shown beyond the site"
-    values = {name: getattr(evaluation.model, name) for name in METRICS}
+    values = {name: getattr(evaluation.model, name) for name in REPORTED[evaluation.model.task]}
     data["model_name"] = f"{record.architecture} soup"
     data["eval_results"] = [
         EvalResult(
@@ -55,7 +54,7 @@ def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
             dataset_config=record.data.config_name,
             dataset_split=evaluation.split,
             metric_type=name,
-            metric_name=f"{metric_title(name, evaluation) if name in METRICS else name} ({caveats})",
+            metric_name=f"{metric_title(name, evaluation) if name in TITLES else name} ({caveats})",
             metric_value=float(value),
         )
         for name, value in (values | {k: v for k, v in evaluation.model.extra.items() if k not in values}).items()
@@ -76,7 +75,7 @@ def joint_metadata(record: JointRecord, figures: Mapping[str, float]) -> Verbati
             dataset_name="The sites' unpublished data",
             dataset_split="test",
             metric_type=name,
-            metric_name=f"{METRICS[name].title} (unverified)",
+            metric_name=f"{TITLES[name]} (unverified)",
             metric_value=float(value),
         )
         for name, value in figures.items()

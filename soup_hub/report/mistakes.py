@@ -54,10 +54,17 @@ def write_mistakes(
 ) -> None:
     """`probabilities` are (N, C) on `cohort`. `preprocessing` must hold the intensity scale of any deep images."""
     task = task_of(cohort)
-    given, own = (np.exp(-task.losses(task.logits(probabilities), each)) for each in (predicted, cohort.labels))
     called, labels = (task.names(each, cohort.label_names) for each in (predicted, cohort.labels))
-    wrong = np.flatnonzero(np.not_equal(called, labels))
-    rows = wrong[np.lexsort([own[wrong], -given[wrong]])][:SHOWN]
+    if task.exclusive:
+        given, own = (probabilities[np.arange(len(cohort)), each] for each in (predicted, cohort.labels))
+        wrong = np.flatnonzero(predicted != cohort.labels)
+        rows = wrong[
+            np.lexsort([own[wrong], -given[wrong], -abs(predicted - cohort.labels)[wrong] * (task.name == "ordinal")])
+        ][:SHOWN]
+    else:  # by the loss
+        differs = (predicted != cohort.labels) & ((cohort.labels >= 0) | (cohort.labels.ndim == 1))
+        wrong = np.flatnonzero(differs.reshape(len(cohort), -1).any(axis=1))
+        rows = wrong[np.argsort(-task.losses(task.logits(probabilities), cohort.labels)[wrong])][:SHOWN]
     mistakes = [
         {
             "picture": _encoded(_picture(cohort.take([row]), preprocessing)),
@@ -65,8 +72,8 @@ def write_mistakes(
             "group": None if cohort.groups is None else cohort.groups[row],
             "label": labels[row],
             "predicted": called[row],
-            "confidence": percent(given[row]),
-            "own": percent(own[row]),
+            "confidence": percent(given[row]) if task.exclusive else None,
+            "own": percent(own[row]) if task.exclusive else None,
         }
         for row in rows
     ]

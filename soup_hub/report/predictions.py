@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.label_kinds import Labels
 from soup_hub.errors import SoupError, first_few
 from soup_hub.report.description import Description
 from soup_hub.report.text import write_csv
 from soup_hub.report.wording import decimal, plural
 from soup_hub.store.disk import real_path
-from soup_hub.store.results import Threshold
 from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Task
 
 _PREVIEW = 10  # predictions, and classes beside them
 
@@ -28,18 +29,25 @@ def check_predictions_file(file: Path, fix: str = "Choose another --predictions 
                 raise SoupError(f"{file} holds something other than predictions. {fix}")
 
 
-def write_predictions(file: Path, cohort: Cohort, scores: NDArray, folds: NDArray | None = None) -> None:
-    """`scores` are (N, C) probabilities, and `folds` (N,) names."""
+def csv_numbers(row: NDArray, task: Task) -> list[float]:
+    """A measurement may be tiny in its units, so it keeps its digits."""
+    return [float(f"{each:.7g}") for each in row] if task.name == "regression" else row.round(6).tolist()
+
+
+def write_predictions(
+    file: Path, cohort: Cohort, scores: NDArray, decided: Labels, folds: NDArray | None = None
+) -> None:
+    """`scores` are (N, C) probabilities, and `folds` (N,) names. Findings are called as they were `decided`."""
     task, names = task_of(cohort), cohort.label_names
     columns: list[tuple[str, NDArray | list[str]]] = [
         ("file", cohort.names),
         ("label", task.names(cohort.labels, names)),
     ]
-    columns += [("predicted", task.names(task.decide(scores), names))]
+    columns += [("predicted", task.names(task.decide(scores) if task.exclusive else decided, names))]
     columns += [] if cohort.groups is None else [(cohort.group_column or "", cohort.groups)]
     columns += [] if folds is None else [("fold", folds)]
     rows = (
-        [*(str(values[row]) for _, values in columns), *scores[row].round(6).tolist()]
+        [*(str(values[row]) for _, values in columns), *csv_numbers(scores[row], task)]
         for row in np.argsort(cohort.names)
     )
     write_csv(file, [*(title for title, _ in columns), *cohort.label_names], rows)
@@ -50,7 +58,7 @@ def describe_predictions(
     rows: Iterable[tuple[str, str | None, NDArray]],
     count: int,
     failures: Mapping[str, str],
-    rule: Threshold | None,
+    decided: str,
 ) -> Description:
     """`header` is that of the CSV. A row is a file, its label if it has one, and its probabilities."""
     noun, _, *classes = header
@@ -62,10 +70,9 @@ def describe_predictions(
         for file, label, row in islice(rows, _PREVIEW)
     ]
     causes = first_few((f"{file} ({cause})" for file, cause in failures.items()), 3)
-    decided = f"{rule.positive} where its probability is at least {rule.value!r}" if rule else "the arg max"
     return Description(
         f"Predictions for {plural(count, noun)}",
-        [f"The label is {decided}."],
+        [decided],
         [f"No prediction for {plural(len(failures), noun)}: {causes}."] * bool(failures),
         [([noun, "label", *titles], first), *[f"These are the first {_PREVIEW}."] * (count > _PREVIEW)],
     )

@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 
 from soup_hub.errors import first_few
 from soup_hub.metrics.class_metrics import metric_name
+from soup_hub.report import task_statements
 from soup_hub.report.class_tables import diagnosed
 from soup_hub.report.description import Statement
 from soup_hub.report.wording import (
@@ -30,6 +31,7 @@ from soup_hub.store.results import (
     Threshold,
 )
 from soup_hub.store.soups import Folds, SoupRecord
+from soup_hub.tasks import TASKS
 
 _MOST_NAMED = 10  # classes
 EQUAL_PREVALENCE = (
@@ -95,12 +97,14 @@ def headline(evaluation: Evaluation) -> Statement:
     """How good the model is, and what that is to be set against."""
     model, metric = evaluation.model, evaluation.select_by
     others, chance = [], percent(model.baseline.balanced_accuracy)
-    if metric == "balanced-accuracy":
+    if model.task != "classes":
+        others += task_statements.beside_the_score(model, metric)
+    elif metric == "balanced-accuracy":
         others.append(f"Guessing gives {chance}.")
     else:
         others.append(f"Balanced accuracy is {estimate(model, 'balanced_accuracy')}, where guessing gives {chance}.")
-    if metric != "roc-auc" and model.roc_auc is not None:
-        others.append(f"ROC-AUC is {estimate(model, 'roc_auc', as_percent=False)}.")
+    if model.task == "classes" and metric != "roc-auc" and model.roc_auc is not None:
+        others.append(f"ROC-AUC is {estimate(model, 'roc_auc')}.")
     if evaluation.clinical and evaluation.clinical.threshold:
         others.insert(0, "That is without the threshold.")
     return Statement("the score", " ".join(others), (f"{score_name(metric)} is",), score_sentence(evaluation))
@@ -118,6 +122,8 @@ def loss_to_probe(evaluation: Evaluation) -> Statement | None:
 def weakest_class(evaluation: Evaluation) -> Statement | None:
     """A mean hides it. With a finding, or a class that is never found, another sentence tells it."""
     model, clinical = evaluation.model, evaluation.clinical
+    if model.task == "multi-label":
+        return task_statements.weakest_finding(model)
     found = [row for row in model.classes if row.recall is not None]
     if model.never_found or (clinical and clinical.positive is not None) or len({row.recall for row in found}) < 2:
         return None
@@ -174,8 +180,10 @@ def old_intervals(record: SoupRecord) -> Statement | None:
     return Statement("its old intervals", f"{text} Brew again for new ones.", ("old way",))
 
 
-def baseline(evaluation: Evaluation) -> Statement:
+def baseline(evaluation: Evaluation) -> Statement | None:
     model, constant = evaluation.model, evaluation.model.baseline
+    if not model.exclusive:
+        return None
     text = (
         "The majority-class baseline, always answering the commonest class, has an accuracy of "
         f"{percent(constant.accuracy)} and a balanced accuracy of {percent(constant.balanced_accuracy)}"
@@ -185,7 +193,9 @@ def baseline(evaluation: Evaluation) -> Statement:
     names = [row.label for row in missed[:_MOST_NAMED]]
     listed = first_few([f"{row.label} (0 of {plural(row.samples, 'sample')})" for row in missed], _MOST_NAMED)
     text += f"; this model has {percent(model.accuracy)} and {percent(model.balanced_accuracy)}."
-    rule = " by the arg max" * bool(evaluation.clinical and evaluation.clinical.threshold)
+    rule = f" by the {task_statements.DECISIONS[model.task]}" * bool(
+        evaluation.clinical and evaluation.clinical.threshold
+    )
     return Statement("the classes that are never found", text, ("never", *names), f"Never found{rule}: {listed}.")
 
 
@@ -206,7 +216,7 @@ def probe(record: SoupRecord) -> Statement | None:
 def prevalence(record: SoupRecord) -> Statement:
     topic, assumed = "what the probabilities assume", record.prevalence
     if not record.evaluation.model.exclusive:
-        return Statement(topic, "Each label has a probability of its own. Check them on your own population.")
+        return Statement(topic, task_statements.OUTPUTS[record.evaluation.model.task])
     if assumed.assumed == "unknown":
         text = (
             "It is unknown how common the probabilities take each class to be: not every ingredient has a record of "
@@ -269,6 +279,8 @@ def threshold(rule: Threshold | None, by_fold: bool) -> Statement | None:
 
 
 def temperature(record: SoupRecord) -> Statement | None:
+    if not TASKS[record.evaluation.model.task].takes_temperature:
+        return None
     if record.cross_validation:
         return _pooled_temperature(record)
     fitted = {name: value for name, value in record.rival_temperatures.items() if value != 1}

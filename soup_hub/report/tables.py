@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from soup_hub.metrics.class_metrics import METRICS
 from soup_hub.options.shared import SelectBy
 from soup_hub.report.description import Table
 from soup_hub.report.text import Link
 from soup_hub.report.wording import (
+    REPORTED,
     UNDEFINED,
     change,
     change_unit,
@@ -40,9 +40,9 @@ def metric_rows(evaluation: Evaluation, *, recall: bool = False) -> Table:
     rows = [
         [
             metric_title(name, evaluation),
-            *(estimate(metrics, name, METRICS[name].percent) for metrics in columns.values()),
+            *(estimate(metrics, name) for metrics in columns.values()),
         ]
-        for name in METRICS
+        for name in REPORTED[evaluation.model.task]
         if (name != "recall" or recall) and (name != "group_accuracy" or evaluation.model.group_accuracy is not None)
     ]
     extras = dict.fromkeys(name for metrics in columns.values() for name in metrics.extra)
@@ -65,7 +65,7 @@ def ranking_rows(candidates: Iterable[Candidate], title: str, metric: SelectBy) 
     return [title, score_title(metric), "Diversity", "Score rank", "Div. rank", "Sum", "Front", "Chosen"], [
         [
             item.name,
-            decimal(item.score),
+            score(item.score, metric) if metric == "mae" else decimal(item.score),
             decimal(item.diversity, 4),
             *map(str, (item.score_rank, item.diversity_rank)),
             str((item.score_rank or 0) + (item.diversity_rank or 0)),
@@ -156,7 +156,8 @@ def snapshot_rows(record: RunRecord) -> Table:
         "Validation loss": [decimal(each.loss) for each in snapshots],
     }
     if record.settings.objective != "contrastive":
-        columns["Validation accuracy"] = [percent(each.accuracy) for each in snapshots]
+        if record.data.roles.task in (None, "classes"):
+            columns["Validation accuracy"] = [percent(each.accuracy) for each in snapshots]
         if metric != "accuracy":  # or a class that is never found would not show
             scores = [score(each.score, metric) for each in snapshots]
             columns[f"Validation {score_name(metric)}"] = scores

@@ -31,7 +31,7 @@ def assess(
 ) -> Evaluation:
     """Each array is (N, C) probabilities on `part`. The `whole` data shows best if the site predicts the label."""
     cohort, task, fields = part.cohort, task_of(part.cohort), dict[str, Any]()
-    if select_by == "roc-auc" and not cohort.has_classes:
+    if select_by in ("roc-auc", "kappa") and task.exclusive and not cohort.has_classes:
         select_by = "balanced-accuracy"
 
     def metrics(probabilities: NDArray) -> Metrics:

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.data.cohort import Cohort, Labels
+from soup_hub.data.cohort import Cohort
+from soup_hub.data.label_kinds import Labels
 from soup_hub.data.naming import column_key, fold, is_placeholder, require_column, tidy
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import Indices, Values, units
-from soup_hub.scoring.thresholds import cutoffs_by_fold, decide, patient_folds
-from soup_hub.store.results import Clinical, Rules, Subgroup, Threshold
+from soup_hub.scoring.thresholds import cutoffs_by_fold, decide, for_each
+from soup_hub.store.results import Clinical, Cutoff, Rules, Subgroup, Threshold, cutoff_fields, members_of
 from soup_hub.tasks import task_of
-from soup_hub.tasks.task import Task
+from soup_hub.tasks.task import Shown, Task
 
 MOST_SUBGROUPS = 100
 MOST_NUMBERS = 10  # more different ones are a measurement, such as age
@@ -28,7 +29,7 @@ def figures_on(
     cohort: Cohort,
     probabilities: NDArray,
     positive: str | None,
-    threshold: Threshold | None,
+    threshold: Cutoff | None,
     *,
     picked_here: bool,
     subgroups: Sequence[str] = (),
@@ -36,7 +37,7 @@ def figures_on(
 ) -> Clinical:
     """A threshold that was `picked_here`, on these very samples, is tested fold by fold, or at given `cutoffs`."""
     if threshold and picked_here and cutoffs is None:
-        cutoffs = _cutoffs(cohort, probabilities, threshold)
+        cutoffs = cutoffs_by_fold(cohort, probabilities, threshold)
     return clinical_figures(
         task_of(cohort),
         probabilities,
@@ -52,10 +53,8 @@ def figures_on(
 
 def decisions_on(cohort: Cohort, probabilities: NDArray, clinical: Clinical) -> Labels:
     """Those that `figures_on` counted: at the threshold, where there is one."""
-    task, names, rule = task_of(cohort), cohort.label_names, clinical.threshold
-    if rule is None or not clinical.by_fold:
-        return decide(task, probabilities, names, rule)
-    return task.decide_at(probabilities, names.index(rule.positive), _cutoffs(cohort, probabilities, rule))
+    cutoffs = cutoffs_by_fold(cohort, probabilities, rule) if (rule := clinical.cutoff) and clinical.by_fold else None
+    return decide(task_of(cohort), probabilities, cohort.label_names, rule, cutoffs)
 
 
 def clinical_figures(
@@ -66,23 +65,27 @@ def clinical_figures(
     groups: ArrayLike | None = None,
     *,
     positive: str | None = None,
-    threshold: Threshold | None = None,
+    threshold: Cutoff | None = None,
     cutoffs: Values | None = None,
     columns: Mapping[str, NDArray[np.str_]] | None = None,
 ) -> Clinical:
-    """From (N, C) probabilities. `columns` hold each sample's subgroup, and `positive` is one of two classes.
+    """From (N, C) probabilities. `columns` hold each sample's subgroup.
 
-    A threshold must come from other samples. If it came from these, pass (N,) `cutoffs`: for each sample, the
+    A threshold must come from other samples. If it came from these, pass `cutoffs`: for each sample, the
     threshold that other patients give for the same aim.
     """
-    positive = threshold.positive if threshold else positive
+    positive = threshold.positive if isinstance(threshold, Threshold) else positive
     by_fold = cutoffs is not None
     if threshold is not None and not by_fold:
-        cutoffs = np.full(len(labels), threshold.value)
+        cutoffs = for_each(threshold, len(labels))
     images = _Cases(probabilities, labels, units(len(labels), groups), cutoffs)
-    shown = {index: name for index, name in enumerate(label_names) if positive in (None, name)}
+    shown = (
+        {positive: members_of(positive, label_names)}
+        if positive
+        else {name: [at] for at, name in enumerate(label_names)}
+    )
 
-    patients, mixed = (None, 0) if groups is None else _patients(images)
+    patients, mixed = (None, 0) if groups is None or not task.exclusive else _patients(images)
     subgroups = [
         Subgroup(
             column=column,
@@ -95,7 +98,7 @@ def clinical_figures(
     ]
     return Clinical(
         positive=positive,
-        threshold=threshold,
+        **cutoff_fields(threshold),
         by_fold=by_fold,
         images=Rules(**_by_rule(task, images, shown)),
         patients=None if patients is None else Rules(**_by_rule(task, patients, shown)),
@@ -158,17 +161,9 @@ def _patients(images: _Cases) -> tuple[_Cases | None, int]:
     return (None if mixed.mean() > 0.5 else pooled.take(~mixed)), int(mixed.sum())
 
 
-def _by_rule(task: Task, cases: _Cases, shown: Mapping[int, str]) -> dict[str, Any]:
-    rules = {"arg_max": task.decide(cases.probabilities)}
-    if cases.cutoffs is not None:
-        (positive,) = shown
-        rules["at_threshold"] = task.decide_at(cases.probabilities, positive, cases.cutoffs)
+def _by_rule(task: Task, cases: _Cases, shown: Shown) -> dict[str, Any]:
+    rules = {"arg_max": None} if cases.cutoffs is None else {"arg_max": None, "at_threshold": cases.cutoffs}
     return {
-        rule: task.measure_decisions(cases.probabilities, decisions, cases.labels, cases.unit, shown)
-        for rule, decisions in rules.items()
+        rule: task.measure_decisions(cases.probabilities, cases.labels, cases.unit, shown, cutoffs)
+        for rule, cutoffs in rules.items()
     }
-
-
-def _cutoffs(cohort: Cohort, probabilities: Values, aim: Threshold) -> Values:
-    scores, has = probabilities[:, cohort.label_names.index(aim.positive)], cohort.has(aim.positive)
-    return cutoffs_by_fold(scores, has, aim, patient_folds(has, cohort.groups))

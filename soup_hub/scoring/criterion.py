@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from soup_hub.data.cohort import Labels
+from soup_hub.data.label_kinds import Labels
 from soup_hub.errors import SoupError
 from soup_hub.metrics.class_metrics import metric_name
+from soup_hub.metrics.estimates import MeanGain
 from soup_hub.metrics.intervals import Gain, Values, units
 from soup_hub.options.shared import SelectBy
 from soup_hub.tasks.task import Logits, Task
@@ -18,7 +19,7 @@ _LARGE_GAIN = 0.1  # is not put down to the few patients of a small split
 
 @dataclass(frozen=True, eq=False)
 class Criterion:
-    """A metric on labelled samples. Unless it is accuracy, each class weighs the same in losses and error rates."""
+    """A metric on labelled samples. If it is `balanced`, each class weighs the same in losses and error rates."""
 
     task: Task
     labels: Labels
@@ -26,7 +27,7 @@ class Criterion:
 
     @property
     def balanced(self) -> bool:
-        return self.select_by != "accuracy"
+        return self.task.balances(self.select_by)
 
     @cached_property
     def weights(self) -> Values:
@@ -34,13 +35,15 @@ class Criterion:
         return self.task.balancing_weights(self.labels) if self.balanced else np.ones(len(self.labels))
 
     def score(self, logits: ArrayLike) -> float:
-        """What ranks ingredients and chooses among soups, from (N, C) logits."""
+        """What ranks and chooses, from (N, C) logits. Higher is better, so an error is negated."""
         value = self.task.figure(metric_name(self.select_by), self._probabilities(logits), self.labels)
         if np.isnan(value):
-            raise SoupError(
-                "ROC-AUC needs two classes, and the split that chooses holds one. Pass another --select-by."
-            )
-        return round(value, 12) if self.balanced else value  # equal means over classes must tie
+            advice = "Pass another --select-by." if self.task.exclusive else "Add data."
+            name = "Kappa" if self.select_by == "kappa" else "ROC-AUC"
+            raise SoupError(f"{name} needs two classes, and the split that chooses holds one. {advice}")
+        if self.select_by == "mae":
+            return -value
+        return value if self.select_by == "accuracy" else round(value, 12)  # equal means over classes must tie
 
     def figures(self, logits: ArrayLike) -> dict[str, float]:
         """What records hold of a model. Its accuracy and loss are not weighted."""
@@ -74,10 +77,11 @@ class Criterion:
         """
         gain = self._gain(first, second)
         by_patient = np.bincount(units(len(self.labels), groups), gain.by_unit) / len(self.labels)
-        needed = min(float(np.linalg.norm(by_patient)), max(_LARGE_GAIN, 2 * _standard_error(gain.by_unit)))
-        return round(gain.value - needed, 9) > 0
+        large = _LARGE_GAIN * (-self.score(second) if self.select_by == "mae" else 1)
+        needed = min(float(np.linalg.norm(by_patient)), max(large, 2 * _standard_error(gain.by_unit)))
+        return gain.value > needed and not np.isclose(gain.value, needed, atol=1e-8 * large, rtol=0)
 
-    def _gain(self, first: Logits, second: Logits) -> Gain:
+    def _gain(self, first: Logits, second: Logits) -> Gain | MeanGain:
         """With each sample for a unit."""
         pair = self._probabilities(first), self._probabilities(second)
         return self.task.gain(self.select_by, [pair], self.labels, np.arange(len(self.labels)))

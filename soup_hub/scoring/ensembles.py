@@ -53,7 +53,11 @@ def common_labels(models: Sequence[Ingredient]) -> tuple[str, ...]:
             raise SoupError(
                 f"{model.shown} stores no label names. Pass --labels FILE, with one a line in its head's order."
             )
-        if set(model.config.label_names) != set(names):
+        if model.config.task != models[0].config.task:
+            raise SoupError(f"{model.shown} is for the task {model.config.task}, but {models[0].shown} is not.")
+        if set(model.config.label_names) != set(names) or (
+            model.config.task == "ordinal" and model.config.label_names != names
+        ):
             raise SoupError(
                 f"{model.shown} has the labels {', '.join(model.config.label_names)}, "
                 f"but {models[0].shown} has {', '.join(names)}."
@@ -72,8 +76,10 @@ class Members:
         for model in models:
             if (stored := model.config.preprocessing) not in self._fitted:
                 fitted = self._fitted[stored] = fit_preprocessing(whole, stored)
-                if fitted != stored:
-                    whites = " and ".join(f"{each:g}" for each in fitted.intensity_scale.model_dump().values() if each)
+                new = {
+                    name: each for name, each in fitted.intensity_scale if each != getattr(stored.intensity_scale, name)
+                }
+                if whites := " and ".join(f"{each:g}" for name, each in new.items() if name != "windows"):
                     log.warning("%s was not trained on images of this depth; taking %s as white.", model.shown, whites)
         # One network at a time, so that memory does not grow with the number of models.
         self._scorer: Scorer | None = None

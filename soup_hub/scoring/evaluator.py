@@ -41,13 +41,13 @@ class Evaluator:
         batchnorm: BatchNorm = "auto",
         precision: str = "no",
         *,
-        select_by: SelectBy = "balanced-accuracy",
+        select_by: SelectBy | None = None,
     ) -> None:
         """`whole` is the data set that `samples` are a part of. It gives intensity scales and the training images."""
         preprocessing, train = fit_preprocessing(whole, config.preprocessing), whole.split("train")
         self.config, self.labels = config.model_copy(update={"preprocessing": preprocessing}), samples.labels
         self.task = task_of(config)
-        self.criterion = Criterion(self.task, self.labels, select_by)
+        self.criterion = Criterion(self.task, self.labels, self.task.metric(select_by))
         self.scorer, self.inputs = Scorer(self.config), EvalSet(samples, preprocessing)
         self.has_batchnorm = has_batchnorm(shapes(config))
         if batchnorm == "refresh" and self.has_batchnorm and len(train) < 2:

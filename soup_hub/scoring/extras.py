@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from soup_hub.data.cohort import Labels
+from soup_hub.data.label_kinds import Labels
 from soup_hub.errors import SoupError
 from soup_hub.tasks.task import Task
 
@@ -23,6 +23,8 @@ def extra_figures(
     task: Task, names: Sequence[str], probabilities: NDArray[np.float64], labels: Labels
 ) -> dict[str, float]:
     """Each module's finite scalar results, as `module` or `module.key`: a name may be a path, so it is never used."""
+    if names and labels.ndim > 1 and (labels < 0).any():
+        raise SoupError("--metric cannot leave out the cells of findings that are not known. Leave it out.")
     figures = {}
     for name, module in zip(names, load_metrics(names), strict=True):
         try:
@@ -57,12 +59,16 @@ def _inputs(task: Task, features: Any, probabilities: NDArray[np.float64]) -> di
     declared = features[0] if isinstance(features, list) else features
     inputs = {}
     for key in declared.keys() - {"references"}:
-        if hasattr(declared[key], "feature"):
+        is_list = hasattr(declared[key], "feature")
+        is_whole = getattr(declared[key], "feature", declared[key]).dtype.startswith(("int", "uint"))
+        if is_whole and task.name == "regression":
+            raise ValueError("it takes classes, and these are measurements")
+        if is_list and not is_whole:
             inputs[key] = probabilities.tolist()
-        elif declared[key].dtype.startswith(("int", "uint")):
+        elif is_whole:
             inputs[key] = task.decide(probabilities).tolist()
-        elif declared[key].dtype.startswith("float") and probabilities.shape[1] == 2:
-            inputs[key] = probabilities[:, 1].tolist()
+        elif declared[key].dtype.startswith("float") and probabilities.shape[1] <= 2:
+            inputs[key] = probabilities[:, -1].tolist()
         else:
             raise ValueError(f"it takes one {declared[key].dtype} a sample, for {probabilities.shape[1]} classes")
     return inputs

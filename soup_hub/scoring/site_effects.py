@@ -17,7 +17,7 @@ from soup_hub.tasks import task_of
 # `body_site` and `tumour_site` are places on the patient.
 _SITE = re.compile(
     r"(acquisition|imaging|study|source|data|medical|clinical|collection)?"
-    rf"({'|'.join(SITE_NAMES)}|clinic|lab|laboratory|device|source)(id|name|code|no|number)?"
+    rf"({'|'.join(SITE_NAMES)}|clinic|lab|laboratory|device|source|manufacturer)(id|name|code|no|number)?"
 )
 
 
@@ -49,7 +49,7 @@ def _sites(cohort: Cohort, column: str) -> np.ndarray:
 
 
 def _effect(cohort: Cohort, column: str) -> SiteEffect | None:
-    if column == cohort.roles.label_column:
+    if column in (cohort.roles.label_column, *map(fold, cohort.roles.finding_columns)):
         return None
     sites = _sites(cohort, column)
     rows = np.column_stack([units(len(cohort), cohort.groups), units(len(cohort), sites), cohort.strata])

@@ -1,10 +1,10 @@
-"""Temperature scaling: logits are divided by one number, which changes no decision that is made without a threshold."""
+"""Temperature scaling: logits are divided by one number, which changes no arg max."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
-from soup_hub.data.cohort import Labels
+from soup_hub.data.label_kinds import Labels
 from soup_hub.metrics.intervals import Values, units
 from soup_hub.tasks.task import Task
 
@@ -25,6 +25,8 @@ def fit_temperature(
     common classes, and are judged so. But they are also read as they are, so the temperature goes only as far as
     both the balanced and the plain loss fall.
     """
+    if not task.takes_temperature:
+        return 1.0
     logits, plain = task.logits(probabilities), np.ones(len(labels))
     weights = task.balancing_weights(labels) if balanced else plain
     best = [_lowest_loss(task, logits, labels, each) for each in (weights, plain)]

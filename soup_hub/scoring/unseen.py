@@ -16,10 +16,10 @@ from soup_hub.options.data import DataOptions
 from soup_hub.options.evaluation import EvaluateOptions
 from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.ensembles import common_labels, joint_probabilities, model_logits
-from soup_hub.scoring.thresholds import as_soup, decision_rule, pick_threshold, positive_units
+from soup_hub.scoring.thresholds import as_soup, decision_rule, pick_cutoff, positive_units
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.loading import open_split_from
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff, Threshold
 from soup_hub.tasks import task_of
 
 log = logging.getLogger("soup_hub")
@@ -42,7 +42,7 @@ def _open_for(models: Sequence[Ingredient], dataset: Any, options: DataOptions, 
         origins,
         split,
         names,
-        read_targets=task_of(models[0].config).read_targets,
+        model=models[0].config,
         split_from=open_split_from(options),
         whole_if_new=split == "test",
     )
@@ -51,7 +51,7 @@ def _open_for(models: Sequence[Ingredient], dataset: Any, options: DataOptions, 
 def chosen_by(models: Sequence[Ingredient]) -> SelectBy:
     """The metric that the models' records agree on."""
     metric, *others = {model.origin.record.settings.select_by if model.origin.record else None for model in models}
-    return "balanced-accuracy" if others or metric is None else metric
+    return task_of(models[0].config).metric(None if others else metric)
 
 
 def own_positive(models: Sequence[Ingredient]) -> str | None:
@@ -76,11 +76,13 @@ def threshold_for(
     positive: str | None,
     chose: bool,
     options: EvaluateOptions,
-) -> tuple[Threshold | None, bool]:
+) -> tuple[Cutoff | None, bool]:
     """The one that is asked for, or else the model's own; and whether it was picked on the `scored` samples."""
-    if options.sensitivity is None or positive is None:
+    if options.sensitivity is None:
         own = decision_rule(members)
-        if own and (own.positive != positive or (chose and positive_units(scored, own.positive) < 2)):
+        if isinstance(own, Threshold) and (
+            own.positive != positive or (chose and positive_units(scored, own.positive) < 2)
+        ):
             log.warning("The model's threshold, which is for %s, cannot be tested here.", own.positive)
             own = None
         return own, chose
@@ -88,17 +90,17 @@ def threshold_for(
     unseen = others & ~seen_rows(data.cohort, data.histories.values())
     learned_all = any(model.origin.record and "validation" not in model.origin.record.data.sizes for model in members)
     if data.wanted in ("validation", "all") or not (unseen if learned_all else others).any():
-        return pick_threshold(scored, scores, positive, options.sensitivity), True
+        return pick_cutoff(scored, scores, positive, options.sensitivity), True
     if not (data.cohort.splits == "validation").any():  # the data has its own test split, so nothing was cut
         data = _open_for(members, options.dataset, options, "validation")
     validation = data.part("validation", selecting=True, keep_leaked=options.keep_leaked).cohort
     related = data.cohort.ids[with_relatives(data.cohort, np.isin(data.cohort.ids, scored.ids))]
     validation = validation.take(~np.isin(validation.ids, related))
-    if not positive_units(validation, positive):
+    if not (positive_units(validation, positive) if positive else len(validation)):
         raise SoupError(
-            f"--sensitivity picks its threshold on the validation split, which has no sample of {positive} from "
-            "another patient than the scored ones. Leave it out."
+            f"--sensitivity picks its threshold on the validation split, which has no sample of "
+            f"{positive or 'a finding'} from another patient than the scored ones. Leave it out."
         )
-    return pick_threshold(
+    return pick_cutoff(
         validation, joint_scores(members, validation, data, options), positive, options.sensitivity
     ), False

@@ -14,8 +14,9 @@ import timm
 from pydantic import JsonValue
 
 from soup_hub.errors import SoupError
+from soup_hub.options.data import ReadingOptions
 from soup_hub.options.keywords import several
-from soup_hub.options.shared import CROP_MODES, CheckpointOptions, Fit, ImageSize, Source
+from soup_hub.options.shared import CROP_MODES, CheckpointOptions, Fit, ImageSize, Source, TaskName
 from soup_hub.store.config import ModelConfig, Preprocessing
 from soup_hub.store.disk import read_text
 
@@ -48,6 +49,7 @@ class GivenSettings:
     std: tuple[float, ...] | None = None
     fit: Fit | None = None
     base: bool = False  # the base model's preprocessing is right
+    task: TaskName | None = None
     template_known: bool = True  # False: the template holds only its own base model's preprocessing
     recorded: bool = False  # the template is the config of a soup of these very models, and stands for its flags
     start: Mapping[str, JsonValue] | None = None  # the constructor arguments for a model that training leaves from
@@ -61,8 +63,10 @@ class GivenSettings:
         if std and not all(std):
             raise SoupError("--std cannot be 0: pixels are divided by it. For none, pass --mean 0 --std 1.")
         model, labels, base = options.model, label_names(options.labels), options.preprocessing == "base"
-        arguments = options.model_args or {}
-        given = cls(None, None, labels, options.image_size, arguments, options.ema, mean, std, options.fit, base)
+        arguments, task = options.model_args or {}, options.task
+        if isinstance(options, ReadingOptions):  # whose other flags may imply it
+            task, labels = options.roles.task, labels or options.roles.grades or None
+        given = cls(None, None, labels, options.image_size, arguments, options.ema, mean, std, options.fit, base, task)
         if model is None or (isinstance(model, str) and timm.is_model(model) and not Path(model).exists()):
             return replace(given, model=model)
         template = open_model(model, cls(base=base))

@@ -156,18 +156,27 @@ def with_labels(described: Described, outputs: int, names: tuple[str, ...], give
     """For a head with this many outputs. One output with two names is read as a logit."""
     config, provenances, notes, conversions = described
     reading = "".join(f" ({note})" for note in notes)
-    if (outputs, len(names)) == (1, 2):
+    shared = given.template if given.template and given.template.num_classes == outputs else None
+    task = config.task if config.task != "classes" else given.task or (shared.task if shared else "classes")
+    if task == "regression" or (task == "multi-label" and outputs == 1):
+        names = names or given.labels or ("value",)
+        if outputs != len(names) or outputs > 1:
+            raise SoupError(
+                f"the model's head has {outputs} outputs, and {len(names)} are named; a measurement has one"
+            )
+    elif (outputs, len(names)) == (1, 2):
         notes += (f"its one output is read as the logit of {names[1]!r} against {names[0]!r}",)
         conversions += (with_two_logits,)
     elif outputs == 1 and given.start is None:
         raise SoupError(
             "the model's head has a single output. If that is a logit, pass --labels with two classes: "
-            f"first the one that was 0 in training, then the one that was 1{reading}"
+            f"first the one that was 0 in training, then the one that was 1. If it is a measurement, pass --task "
+            f"regression{reading}"
         )
     elif names and len(names) != outputs:
         origin = "--labels" if names == given.labels else "the file or --model"
         raise SoupError(f"the model's head has {outputs} outputs, but {origin} names {len(names)} classes{reading}")
-    labelled = dict(config) | {"num_classes": len(names) or outputs, "label_names": names or None}
+    labelled = dict(config) | {"num_classes": len(names) or outputs, "label_names": names or None, "task": task}
     return Described(ModelConfig.model_validate(labelled), provenances, notes, conversions)
 
 

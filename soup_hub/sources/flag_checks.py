@@ -28,6 +28,10 @@ def check_flags(given: GivenSettings, models: Sequence[Ingredient]) -> None:
             "copy.deepcopy(model.state_dict()) at each snapshot."
         )
     named = [model for model in models if not model.origin.discovered]
+    if others := [model for model in named if given.task not in (None, model.config.task)]:
+        raise SoupError(
+            f"{others[0].shown} is for the task {others[0].config.task}, and the flags are for {given.task}."
+        )
     instead = {model: dict(_overruled(given, model)) for model in models}
     for flag, others in _grouped(models, instead.__getitem__).items():
         reason = f"{others[0].shown} {instead[others[0]][flag]}"

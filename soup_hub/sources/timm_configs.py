@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -50,7 +51,8 @@ def describe_model(place: Location, header: Shapes, given: GivenSettings) -> Des
     labels = choose_labels(pair, config.label_names, given.labels, recorded)
     described = Described(config, {}) if ours else _of_foreign_config(place, root, config, header, given, len(labels))
     if not (ours and config.num_classes == 1):  # which a run without labels has in place of a head
-        described = with_labels(described, config.num_classes, labels, given)
+        own = replace(given, task=config.task) if ours else given
+        described = with_labels(described, config.num_classes, labels, own)
     if given.start is None:
         return described
     with parsing(CONFIG, content):

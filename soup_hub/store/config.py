@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from operator import not_
 from typing import Any, Literal, Self
 
 import timm
@@ -13,14 +14,16 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 import soup_hub.volumes  # noqa: F401  (registers the 3D architectures)
 from soup_hub.errors import SoupError
 from soup_hub.options.frozen import Record
+from soup_hub.options.shared import TaskName, Windows
 from soup_hub.store.files import CONFIG, parsing
 from soup_hub.store.migrations import check_format
-from soup_hub.store.results import Threshold
+from soup_hub.store.results import Cutoff, HasCutoff, Limits, Task, Threshold, cutoff_fields
 from soup_hub.store.runs import Digest
 
 # What a reader must not overlook, and the format that added it. A config is written in the oldest that holds it.
-_ADDED_IN = {"voxel_size": 2, "volume_fit": 3, "threshold": 3}
+_ADDED_IN = {"voxel_size": 2, "volume_fit": 3, "threshold": 3, "limits": 3, "task": 3, "windows": 3}
 _FORMAT_VERSION = max(_ADDED_IN.values())
+_PROBLEMS: dict[TaskName, str] = {"multi-label": "multi_label_classification", "regression": "regression"}
 _TIMM_FIELDS = ("input_size", "interpolation", "crop_pct", "crop_mode", "mean", "std")
 _OUR_FIELDS = ("input_size", "intensity_scale", "volume_normalization", "voxel_size", "volume_fit")
 _TIMM_DEFAULTS = {
@@ -46,6 +49,7 @@ class IntensityScale(Record):
 
     integer: PositiveFloat | None = None
     floating: PositiveFloat | None = None
+    windows: Windows = Field(default=(), exclude_if=not_, max_length=3)  # through which CT is seen
 
 
 class Preprocessing(Record):
@@ -79,15 +83,17 @@ class Preprocessing(Record):
         return self
 
 
-class ModelConfig(Record):
+class ModelConfig(HasCutoff, Record):
     architecture: str
     model_args: dict[str, JsonValue] = {}  # for the constructor; never the class count
     num_classes: NonNegativeInt = Field(le=MAX_CLASSES)  # 0 only in an encoder that training leaves from
     label_names: tuple[str, ...] | None = None
+    task: Task = "classes"
     preprocessing: Preprocessing
     license: str | None = None
     # A soup's threshold, and the weights that it was picked for. No dump holds them, so no other model inherits them.
     threshold: Threshold | None = Field(default=None, exclude=True)
+    limits: Limits | None = Field(default=None, exclude=True)
     threshold_digest: Digest | None = Field(default=None, exclude=True)
 
     @model_validator(mode="after")
@@ -102,6 +108,8 @@ class ModelConfig(Record):
             raise ValueError(
                 f"model_args are past the limit of {MAX_ARGUMENT_VALUES:,} values, none above {MAX_ARGUMENT:,}"
             )
+        if self.task == "regression" and self.num_classes > 1:
+            raise ValueError(f"a measurement has one output, not {self.num_classes}")
         names = self.label_names
         if names is not None and not len(names) == len(set(names)) == self.num_classes:
             raise ValueError(f"{self.num_classes} classes need as many distinct label names, not {len(set(names))}")
@@ -136,7 +144,10 @@ def parse_config(content: bytes, *, headless: bool = False) -> ModelConfig:
             label_names=_label_names(root, classes) if classes else None,
             preprocessing=Preprocessing.model_validate(_TIMM_DEFAULTS | stated_preprocessing(root)),
             license=pretrained.get("license"),
+            task=ours.get("task")
+            or {name: task for task, name in _PROBLEMS.items()}.get(root.get("problem_type", ""), "classes"),
             threshold=ours.get("threshold"),
+            limits=ours.get("limits"),
             threshold_digest=ours.get("threshold_digest"),
         )
 
@@ -171,7 +182,7 @@ def _label_names(root: Mapping[str, Any], classes: int) -> tuple[str, ...] | Non
     return None
 
 
-def dump_soup_config(config: ModelConfig, threshold: Threshold | None, digest: str) -> bytes:
+def dump_soup_config(config: ModelConfig, cutoff: Cutoff | None, digest: str) -> bytes:
     """With the threshold for the weights of this digest, and any input that transformers would not build for."""
     channels, *size = config.preprocessing.input_size
     own, needed = timm.get_pretrained_cfg(config.architecture), dict[str, JsonValue]()
@@ -179,7 +190,8 @@ def dump_soup_config(config: ModelConfig, threshold: Threshold | None, digest: s
         needed["in_chans"] = channels
     if own and own.fixed_input_size and tuple(size) != tuple(own.input_size[1:]):
         needed["img_size"] = size[0] if len(set(size)) == 1 else list(size)
-    decision = {"threshold": threshold.model_dump(mode="json"), "threshold_digest": digest} if threshold else {}
+    decision = {name: each.model_dump(mode="json") for name, each in cutoff_fields(cutoff).items() if each}
+    decision |= {"threshold_digest": digest} if decision else {}
     return dump_config(config.model_copy(update={"model_args": needed | config.model_args}), **decision)
 
 
@@ -192,12 +204,14 @@ def dump_config(config: ModelConfig, **added: Any) -> bytes:
     pretrained |= {"num_classes": config.num_classes} | ({"license": config.license} if config.license else {})
     pretrained["input_size"] = pretrained["input_size"][:3]  # timm refuses a volume's fourth number
     ours = {key: preprocessing[key] for key in _OUR_FIELDS if key in preprocessing} | added
+    ours |= config.model_dump(include={"task"})
+    version = max(_ADDED_IN.get(key, 1) for key in [*ours, *ours["intensity_scale"]])
     root = {
         "architecture": config.architecture,
         "num_classes": config.num_classes,
         "label_names": config.label_names,
         "model_args": config.model_args,
         "pretrained_cfg": pretrained,
-        "soup_hub": {"format_version": max(_ADDED_IN.get(key, 1) for key in ours)} | ours,
-    }
+        "soup_hub": {"format_version": version} | ours,
+    } | ({"problem_type": _PROBLEMS[config.task]} if config.task in _PROBLEMS else {})
     return json.dumps(root, indent=2).encode() + b"\n"

@@ -1,5 +1,6 @@
 """`joint.json`: how a federation's model came about, and what it scored. It holds only totals."""
 
+from operator import not_
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 from soup_hub.options.frozen import Record
 from soup_hub.store.files import JOINT_INDEX, parsing
 from soup_hub.store.migrations import check_format
+from soup_hub.store.results import Limits, Task
 from soup_hub.store.runs import BaseTerms, Digest, RepoId
 
 JOINT_FORMAT = 1  # of joint.json, and of the messages that sites exchange
@@ -32,12 +34,28 @@ class Counts(Record):
         return self
 
 
+class Totals(Record):
+    """Of images with findings, a measurement or grades. The task says what the cells are."""
+
+    patients: Annotated[Total, Field(ge=1)]
+    by_patient: bool
+    samples: Total
+    squares: Total  # as in `Counts`
+    cells: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.patients <= self.samples <= self.squares <= self.samples**2:
+            raise ValueError("the counts contradict each other")
+        return self
+
+
 class SiteResult(Record):
     name: str
     first: PositiveInt  # of its rounds
     last: PositiveInt
     training_samples: PositiveInt
-    test: Counts | None  # None: it left before the end, or has no test split
+    test: Counts | Totals | None  # None: it left before the end, or has no test split
 
 
 class Finalist(Record):
@@ -45,7 +63,7 @@ class Finalist(Record):
 
     rounds: tuple[PositiveInt, ...]
     head: HeadKind
-    score: float  # balanced accuracy
+    score: float  # balanced accuracy, or DDWA's accuracy of another task
     loss: float  # each class weighs the same
     temperature: PositiveFloat
     chosen: bool
@@ -55,6 +73,8 @@ class JointRecord(Record):
     format_version: int = JOINT_FORMAT
     architecture: str
     labels: tuple[str, ...]
+    task: Task = "classes"
+    limits: Limits | None = Field(default=None, exclude_if=not_)
     digest: Digest  # SHA-256 of model.safetensors
     config_digest: Digest
     start_digest: Digest  # of the weights that round 1 left from, which tell one federation from another
@@ -63,6 +83,7 @@ class JointRecord(Record):
     finalists: tuple[Finalist, ...]
     validation_samples: NonNegativeInt
     # The rest is what the site that wrote this knows.
+    dicom: bool = Field(default=False, exclude_if=not_)
     base_model: RepoId | None = None
     license: str | None = None
     known_licenses: tuple[str, ...] = ()

@@ -1,6 +1,8 @@
 """Measured figures, as cards, `soup.json` and `evaluate` report them. Rates run from 0 to 1."""
 
-from typing import Any, Literal, Self, get_args
+from collections.abc import Sequence
+from operator import not_
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     Field,
@@ -12,7 +14,7 @@ from pydantic import (
 )
 
 from soup_hub.options.frozen import Record
-from soup_hub.options.shared import SelectBy
+from soup_hub.options.shared import SelectBy, TaskName
 from soup_hub.store.shown import Shown
 
 Status = Literal["clean", "leaked", "unverified"]
@@ -34,15 +36,36 @@ class Interval(Record):
     high: float
 
 
+Figure = Annotated[float | None, Field(exclude_if=lambda value: value is None)]  # that only some tasks have
+Task = Annotated[TaskName, Field(exclude_if=lambda task: task == "classes")]
+
+
+class Closeness(Record):
+    """How near the answers come, where they are grades or measurements."""
+
+    task: Task = "classes"
+    kappa: Figure = None  # with quadratic weights
+    within_one: Figure = None  # grade
+    mae: Figure = None  # in grades, or in the measurement's units
+    rmse: Figure = None
+    r2: Figure = None
+    bias: Figure = None  # the mean of the predictions less the labels
+    median_mae: Figure = None  # of always guessing the scored samples' median
+
+
 class ClassMetrics(Record):
     """None where a figure is undefined, as all are for a class with no samples in the split."""
 
     label: str
     samples: int
-    precision: float | None
-    recall: float | None
-    f1: float | None
-    roc_auc: float | None
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    roc_auc: float | None = None
+    average_precision: Figure = None  # this and the rest are a finding's
+    intervals: dict[str, Interval] = Field(default={}, exclude_if=not_)
+    masked: int = Field(default=0, exclude_if=not_)  # samples for which it is not known
+    groups: int | None = Field(default=None, exclude_if=not_)  # the patients, or else the images, that have it
 
 
 class Baseline(Record):
@@ -53,23 +76,23 @@ class Baseline(Record):
     balanced_accuracy: float
 
 
-class Metrics(Record):
-    """A task without one class a sample leaves the confusion matrix empty, and states its own baseline."""
+class Metrics(Closeness):
+    """A task leaves out, or has None for, the figures that are not its own. Findings' are means over them."""
 
-    accuracy: float
-    balanced_accuracy: float
-    precision: float  # this and the next three: the mean over the classes that the split holds
-    recall: float
-    f1: float
-    roc_auc: float | None
-    loss: float
-    calibration_error: float
-    group_accuracy: float | None  # the mean over patients of each one's share of right images
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    precision: float | None = None  # this and the next three: the mean over the classes that the split holds
+    recall: float | None = None
+    f1: float | None = None
+    roc_auc: float | None = None
+    average_precision: Figure = None
+    loss: float | None = None
+    calibration_error: float | None = None
+    group_accuracy: float | None = None  # the mean over patients of each one's share of right images
     intervals: dict[str, Interval]  # by the names above; empty when there are too few groups
     classes: tuple[ClassMetrics, ...]
-    sparse_confusion: tuple[dict[int, int], ...]  # `confusion` without its zeros; either may be given
+    sparse_confusion: tuple[dict[int, int], ...] = ()  # `confusion` without its zeros; either may be given
     extra: dict[str, float] = {}  # from --metric
-    stated_baseline: Baseline | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def exclusive(self) -> bool:
@@ -84,8 +107,6 @@ class Metrics(Record):
 
     @property
     def baseline(self) -> Baseline:
-        if self.stated_baseline:
-            return self.stated_baseline
         counts = {row.label: row.samples for row in self.classes if row.samples > 0} or {"": 1}
         label = max(counts, key=counts.__getitem__)
         return Baseline(label=label, accuracy=counts[label] / sum(counts.values()), balanced_accuracy=1 / len(counts))
@@ -131,13 +152,49 @@ class Difference(Record):
 
 
 class Threshold(Record):
-    """A rule for two classes: `positive` where its probability is at least `value`, and the other one elsewhere."""
+    """`positive` where its probability is at least `value`, and elsewhere the likeliest of the other classes."""
 
-    positive: str
+    positive: str  # several classes that count as one are joined by |
     value: float = Field(ge=0, le=1)
     sensitivity: float = Field(gt=0, le=1)  # that it aims for
     positives: int  # the samples of that class that it was picked on
     groups: int | None = Field(default=None, exclude_if=lambda value: value is None)  # their patients, where known
+
+
+class Limits(Record):
+    """What held-out samples set for each output: a finding's threshold, or how far a measurement may be off."""
+
+    values: tuple[Annotated[float, Field(ge=0)], ...] = Field(min_length=1)
+    aim: float | None = Field(gt=0, le=1)  # a sensitivity or a coverage; None weighs sensitivity and specificity alike
+    groups: tuple[int, ...]  # the patients that each rests on; for a threshold, those with the finding
+
+
+Cutoff = Threshold | Limits
+
+
+class HasCutoff:
+    """For a record with a `threshold` and `limits`, of which a task uses one."""
+
+    @property
+    def cutoff(self) -> Cutoff | None:
+        return vars(self)["threshold"] or vars(self)["limits"]
+
+
+def cutoff_fields(cutoff: Cutoff | None) -> dict[str, Any]:
+    return {"threshold": None, "limits": cutoff} if isinstance(cutoff, Limits) else {"threshold": cutoff}
+
+
+def aimed_sensitivity(cutoff: Cutoff | None, task: TaskName) -> float | None:
+    """The --sensitivity that it was picked with."""
+    if isinstance(cutoff, Limits):
+        return None if task == "regression" else cutoff.aim
+    return cutoff.sensitivity if cutoff else None
+
+
+def members_of(positive: str, label_names: Sequence[str]) -> list[int]:
+    """The numbers of the classes that make up a finding. There are none unless the names hold them all."""
+    names = [positive] if positive in label_names else positive.split("|")
+    return [label_names.index(name) for name in names] if set(names) <= set(label_names) else []
 
 
 class Finding(Record):
@@ -153,17 +210,24 @@ class Finding(Record):
     intervals: dict[str, Interval]
 
 
-class Decisions(Record):
+class Decisions(Closeness):
     """The figures of one decision rule on some images, or on some patients."""
 
     samples: int
     classes: int  # that they hold
-    right: int
-    accuracy: float
-    balanced_accuracy: float
-    roc_auc: float | None
+    right: int  # in every finding; for a measurement, within the prediction interval
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    roc_auc: float | None = None
+    coverage: Figure = None  # of the prediction intervals
     intervals: dict[str, Interval]
-    findings: tuple[Finding, ...] = Field(min_length=1)  # the positive class, or else each class
+    findings: tuple[Finding, ...] = ()  # the positive class, or else each class
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.findings and self.task != "regression":
+            raise ValueError("its findings are missing")
+        return self
 
     def confusion(self, positive: int) -> Matrix:
         """[true][predicted] counts, for two classes of which number `positive` is the finding."""
@@ -185,9 +249,10 @@ class Subgroup(Rules):
     groups: int | None
 
 
-class Clinical(Record):
+class Clinical(HasCutoff, Record):
     positive: str | None
     threshold: Threshold | None
+    limits: Limits | None = Field(default=None, exclude_if=not_)
     by_fold: bool  # the threshold came from these samples, so each fold was decided by one from the other folds
     images: Rules
     patients: Rules | None  # each decided by the mean probabilities of their images

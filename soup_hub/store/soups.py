@@ -7,7 +7,7 @@ from pydantic import Field
 
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import BatchNorm, SelectBy
-from soup_hub.store.results import ComparedName, Evaluation, Status, Threshold
+from soup_hub.store.results import ComparedName, Evaluation, HasCutoff, Limits, Status, Threshold
 from soup_hub.store.runs import FORMAT_VERSION, PROBE, BaseTerms, Commit, DataRecord, Digest, ModelTrial, RepoId
 from soup_hub.store.shown import Shown
 
@@ -87,7 +87,7 @@ class Fold(Record):
     samples: int
     groups: int | None
     classes: int  # that those samples hold
-    accuracy: float
+    accuracy: float | None
     score: float | None
     best_single: float | None
     probe: float | None
@@ -114,7 +114,7 @@ class Folds(Record):
     cut_short: bool = Field(default=False, exclude_if=not_)  # a time limit ended the run behind these weights
 
 
-class SoupRecord(Shown, Record):
+class SoupRecord(HasCutoff, Shown, Record):
     format_version: int = FORMAT_VERSION
     architecture: str
     base_models: tuple[RepoId, ...] = ()  # what the chosen ingredients' runs left from, where that is on the Hub
@@ -144,6 +144,7 @@ class SoupRecord(Shown, Record):
     temperature: Temperature = 1.0  # the head's tensors were divided by it, after averaging
     rival_temperatures: dict[ComparedName, Temperature] = {}  # each one's own, by the same rule
     threshold: Threshold | None = None  # on the shipped model's probabilities; None: the arg max decides
+    limits: Limits | None = Field(default=None, exclude_if=not_)  # for several findings, or a measurement
     best_single: str  # a candidate's name; empty after a cross-validation, where each fold has its own
     batchnorm: Literal["average", "refresh", "none"]  # what was shipped; "none" if the model has no BatchNorm
     trials: tuple[Trial, ...]

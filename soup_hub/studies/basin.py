@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from soup_hub.data.roles.assigning import refuse_other_tasks
 from soup_hub.errors import SoupError
 from soup_hub.models.building import parameter_keys
 from soup_hub.models.compatibility import mismatch
@@ -102,6 +103,7 @@ def basin(options: BasinOptions) -> Basin:
     if reason := mismatch(second.config, first.config):
         raise SoupError(f"No line joins {first.shown} to {second.shown}, which has {reason}.")
     data, part = unseen_part([first, second], options.dataset, options, options.split, options.keep_leaked)
+    refuse_other_tasks(part.cohort, "basin")
     evaluator = Evaluator(first.config, part.cohort, data.cohort, options.batchnorm, select_by=options.select_by)
     distance, count = _distance(evaluator, first, second)
     if not distance:

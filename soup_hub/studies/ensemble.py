@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from soup_hub.data.roles.assigning import refuse_other_tasks
 from soup_hub.errors import SoupError
 from soup_hub.options.keywords import several, takes
 from soup_hub.options.shared import Source
@@ -93,6 +94,7 @@ def ensemble(options: EnsembleOptions) -> EnsembleCurves:
     check_flags(given, everyone)
     data, part = unseen_part(everyone, options.dataset, options, options.split, options.keep_leaked)
     sizes = several(options.sizes or DEFAULT_SIZES)
+    refuse_other_tasks(part.cohort, "ensemble")
     if len(np.unique(part.cohort.labels)) < 2:
         raise SoupError(f"ROC-AUC needs two classes, and the {part.split} split holds one. Choose another --split.")
 

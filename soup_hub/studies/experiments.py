@@ -16,7 +16,7 @@ from accelerate import Accelerator
 from soup_hub.data.cohort import Cohort, group_hashes
 from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.data.origins import Origin
-from soup_hub.data.roles.assigning import refuse_without_classes
+from soup_hub.data.roles.assigning import refuse_other_tasks, refuse_without_classes
 from soup_hub.data.splits.balancing import scramble
 from soup_hub.errors import SoupError, checked_options
 from soup_hub.methods import METHODS
@@ -149,6 +149,7 @@ def _open(
     reading = ReadingOptions(group_column=group_column, group_pattern=group_pattern, **keywords)
     cohort = read_cohort(place, reading, origins, "train")
     refuse_without_classes(cohort)
+    refuse_other_tasks(cohort, "study")
     return open_data(subset(cohort, dataset.samples, seed) if dataset.samples else cohort).cohort
 
 

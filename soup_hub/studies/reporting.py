@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from soup_hub.metrics.class_metrics import METRICS, metric_name
+from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.report.class_figures import Predicted, confusion_figure, roc_figure
 from soup_hub.report.description import Block, Description, Figure, Section, Table
 from soup_hub.report.figures import short_label
@@ -16,7 +16,17 @@ from soup_hub.report.markdown import as_report
 from soup_hub.report.statements import scored_on
 from soup_hub.report.tables import ranking_rows
 from soup_hub.report.text import write_csv
-from soup_hub.report.wording import change, change_unit, decimal, percent, plural, score_name, span, split_caption
+from soup_hub.report.wording import (
+    TITLES,
+    change,
+    change_unit,
+    decimal,
+    percent,
+    plural,
+    score_name,
+    span,
+    split_caption,
+)
 from soup_hub.scoring.assessment import least_trusted
 from soup_hub.store.files import REPORT
 from soup_hub.store.output_folder import ReportFolder, slug
@@ -72,7 +82,7 @@ def strategy_table(comparison: SoupComparison) -> Table:
         [row.strategy, *(_estimate(row, metric) for metric in shown), _range(row.members), _refreshed(row)]
         for row in comparison.rows
     ]
-    return ["Strategy", *(METRICS[name].title for name in shown), "Snapshots", "BatchNorm refreshed"], rows
+    return ["Strategy", *(TITLES[name] for name in shown), "Snapshots", "BatchNorm refreshed"], rows
 
 
 def rank_table(test: RankTest) -> Table:
@@ -236,7 +246,7 @@ def _cost_table(comparisons: Sequence[SoupComparison]) -> Table:
 
 def _estimate(row: StrategyRow, metric: str) -> str:
     spread = row.std(metric)
-    if not METRICS[metric].percent:
+    if metric in ("roc_auc", "loss", "calibration_error"):
         return decimal(row.mean(metric)) + ("" if spread is None else f" ± {spread:.3f}")
     return percent(row.mean(metric)) + ("" if spread is None else f" ± {100 * spread:.1f}")
 

@@ -1,24 +1,24 @@
 """One class a sample, under a softmax."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax, softmax
 from torch.nn import functional
 
-from soup_hub.data.classes import LabelCells, Targets, read_classes
-from soup_hub.data.cohort import Classes, Mask
-from soup_hub.errors import SoupError
+from soup_hub.data.label_kinds import Classes
 from soup_hub.metrics.class_metrics import METRICS, all_metrics, decision_metrics, metric_name, within_sites
 from soup_hub.metrics.class_rates import ClassRates, class_gain
+from soup_hub.metrics.estimates import MeanGain
 from soup_hub.metrics.intervals import Gain, Indices, Values, units
 from soup_hub.options.shared import SelectBy
 from soup_hub.store.results import Decisions, Metrics, SiteFigures
-from soup_hub.tasks.task import Objective, Task
+from soup_hub.tasks.task import Objective, Shown, Task, check_finite
 
 _NEVER = -20.0  # a probe's logit for a class that has no training sample
 # The samples that a class counts as, at a site that lacks it. Adam would turn any gradient above its epsilon into a
@@ -45,10 +45,10 @@ class CrossEntropy(Objective):
 @dataclass(frozen=True)
 class Classification(Classes, Task):
     final_function = "softmax(dim=1)"
-    exclusive = True
+    metrics: ClassVar[tuple[SelectBy, ...]] = ("balanced-accuracy", "accuracy", "roc-auc", "f1")
 
-    def read_targets(self, cells: LabelCells) -> Targets:
-        return read_classes(cells)._replace(kind=self)
+    def balances(self, metric: SelectBy) -> bool:
+        return metric != "accuracy"
 
     def probabilities(self, logits: ArrayLike) -> Values:
         # In float32, confident predictions all round to 1, and ROC-AUC counts them as ties.
@@ -60,11 +60,11 @@ class Classification(Classes, Task):
     def decide(self, probabilities: ArrayLike) -> Indices:
         return np.asarray(probabilities).argmax(axis=-1)
 
-    def takes_threshold(self, label_names: Sequence[str]) -> bool:
-        return len(label_names) == 2
-
-    def decide_at(self, probabilities: Values, output: int, cutoffs: Values | float) -> Indices:
-        return np.where(probabilities[:, output] >= cutoffs, output, 1 - output)
+    def decide_at(self, probabilities: Values, members: Sequence[int], cutoffs: Values | float) -> Indices:
+        """The likeliest of the `members` where together they reach the cutoff, and elsewhere of the other classes."""
+        own = np.isin(np.arange(probabilities.shape[1]), members)
+        called = probabilities[:, own].sum(axis=1) >= cutoffs
+        return np.where(called[:, None] == own, probabilities, -1).argmax(axis=1)
 
     def objective(
         self, labels: Indices, outputs: int, *, balanced: bool, smoothing: float = 0, federated: bool = False
@@ -108,7 +108,7 @@ class Classification(Classes, Task):
                 head[present] = np.concatenate([-rows, rows]) / 2 if len(rows) == 1 else rows
             yield head
 
-    def correct(self, logits: ArrayLike, labels: ArrayLike) -> Mask:
+    def correct(self, logits: ArrayLike, labels: ArrayLike) -> NDArray[Any]:
         return (self.decide(logits) == np.asarray(labels)) & ~np.isnan(logits).any(axis=-1)
 
     def diversity(self, logits: ArrayLike, labels: Indices, weights: Values) -> Values:
@@ -140,9 +140,16 @@ class Classification(Classes, Task):
         return all_metrics(rates, label_names, grouped=groups is not None)
 
     def measure_decisions(
-        self, probabilities: Values, decisions: Indices, labels: Indices, unit: Indices, shown: Mapping[int, str]
+        self, probabilities: Values, labels: Indices, unit: Indices, shown: Shown, cutoffs: Values | None
     ) -> Decisions:
+        decisions = self._decided(probabilities, shown, cutoffs)
         return decision_metrics(ClassRates(probabilities, decisions, labels, unit), shown)
+
+    def _decided(self, probabilities: Values, shown: Shown, cutoffs: Values | None) -> Indices:
+        if cutoffs is None:
+            return self.decide(probabilities)
+        (members,) = shown.values()
+        return self.decide_at(probabilities, members, cutoffs)
 
     def measure_sites(
         self, probabilities: Values, labels: Indices, sites: Indices, unit: Indices, metric: SelectBy
@@ -154,7 +161,9 @@ class Classification(Classes, Task):
         within = within_sites(self._rates(probabilities, labels, unit), sites)
         return SiteFigures(sites=len(counts), alone=alone, **within)
 
-    def gain(self, metric: SelectBy, pairs: Iterable[tuple[Values, Values]], labels: Indices, unit: Indices) -> Gain:
+    def gain(
+        self, metric: SelectBy, pairs: Iterable[tuple[Values, Values]], labels: Indices, unit: Indices
+    ) -> Gain | MeanGain:
         return class_gain(metric, [(self._rates(a, labels, unit), self._rates(b, labels, unit)) for a, b in pairs])
 
     def _rates(self, probabilities: Values, labels: Indices, unit: Indices) -> ClassRates:
@@ -165,13 +174,10 @@ CLASSIFICATION = Classification()
 
 
 def _check(scores: Values, truth: Indices, classes: int) -> None:
-    if not truth.size:
-        raise SoupError("There are no labelled samples to score. Choose a split that has labels.")
+    check_finite(scores)
     if truth.ndim != 1 or scores.shape != (len(truth), classes):
         raise ValueError(f"Probabilities of shape {scores.shape} do not fit {truth.shape} labels of {classes} classes.")
     if truth.min() < 0 or truth.max() >= classes:
         raise ValueError(f"Labels must lie from 0 to {classes - 1}. Leave unlabelled samples out.")
-    if not np.isfinite(scores).all():
-        raise SoupError("The model's outputs hold NaN or infinity. Check its weights and the images' intensity range.")
     if scores.min() < 0 or not np.allclose(scores.sum(axis=1), 1, atol=1e-3):
         raise ValueError("Each row must be probabilities that sum to 1, not logits.")

@@ -5,7 +5,7 @@ A model's head is one linear layer with an output for each of its C label names,
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -14,13 +14,19 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
-from soup_hub.data.classes import LabelCells, Targets
-from soup_hub.data.cohort import LabelKind, Labels
-from soup_hub.metrics.intervals import Gain, Indices, Values, units
+from soup_hub.data.label_kinds import LabelKind, Labels
+from soup_hub.errors import SoupError
+from soup_hub.metrics.class_metrics import metric_name
+from soup_hub.metrics.closeness import fields_of
+from soup_hub.metrics.curves import area_within
+from soup_hub.metrics.estimates import Estimate, MeanGain
+from soup_hub.metrics.intervals import Gain, Indices, Values, finite, units
 from soup_hub.options.shared import Rule, SelectBy
-from soup_hub.store.results import Decisions, Difference, Interval, Metrics, SiteFigures
+from soup_hub.store.results import Decisions, Difference, Interval, Limits, Metrics, SiteFigures
 
 Logits = NDArray[np.float32]
+
+Shown = Mapping[str, Sequence[int]]  # findings, and the outputs that make up each
 
 _TIE_BREAK = 1e-3  # what the mean probability weighs in a vote, in votes
 
@@ -35,6 +41,11 @@ class Objective(ABC):
         moved: dict[str, Any] = {name: each.to(device) for name, each in vars(self).items() if torch.is_tensor(each)}
         return replace(self, **moved)
 
+    @property
+    def scale(self) -> tuple[float, float] | None:
+        """The factor and the offset that turn the outputs which `loss` takes into those of a saved model."""
+        return None
+
     def wrap(self, backbone: nn.Module) -> nn.Module:
         """The network that is trained."""
         return backbone
@@ -46,13 +57,21 @@ class Objective(ABC):
 
 class Task(LabelKind):
     final_function: ClassVar[str]  # `probabilities`, as a card's snippet calls it on a tensor
-    exclusive: ClassVar[bool]  # whether each sample has just one of the label names
+    metrics: ClassVar[tuple[SelectBy, ...]]  # that may choose; the first is the default
+    takes_temperature: ClassVar[bool] = True
+
+    def metric(self, given: SelectBy | None) -> SelectBy:
+        if given not in (None, *self.metrics):
+            raise SoupError(
+                f"--select-by {given} is not for the task {self.name}. Choose from {', '.join(self.metrics)}."
+            )
+        return given or self.metrics[0]
 
     # The labels
 
     @abstractmethod
-    def read_targets(self, cells: LabelCells) -> Targets:
-        """For `open_data`: labels and their names from the cells of the label column, with this task as their kind."""
+    def balances(self, metric: SelectBy) -> bool:
+        """Whether all strata weigh the same when this metric chooses."""
 
     def balancing_weights(self, labels: Labels) -> Values:
         """(N,) with a mean of 1, under which each stratum that is present weighs the same."""
@@ -73,13 +92,13 @@ class Task(LabelKind):
     def decide(self, probabilities: ArrayLike) -> Labels:
         """Without a threshold."""
 
-    def takes_threshold(self, label_names: Sequence[str]) -> bool:
-        """Whether `decide_at` is defined for a head of these outputs."""
-        return False
+    @abstractmethod
+    def decide_at(self, probabilities: Values, members: Sequence[int], cutoffs: Values | float) -> Labels:
+        """At a threshold for these outputs together, or at limits for every output. Each sample may have its own."""
 
-    def decide_at(self, probabilities: Values, output: int, cutoffs: Values | float) -> Labels:
-        """For this output where its probability reaches the cutoff, which may be one for each sample."""
-        raise NotImplementedError
+    def fit_limits(self, probabilities: Values, labels: Labels, unit: Indices, aim: float | None) -> Limits | None:
+        """From held-out samples, if every model of this task has them. `aim` is a sensitivity."""
+        return None
 
     def combine(self, logits: ArrayLike, rule: Rule = "mean") -> Values:
         """An ensemble's (N, C) probabilities from its members' (M, N, C) logits: their mean, or shares of votes."""
@@ -120,7 +139,7 @@ class Task(LabelKind):
 
     @abstractmethod
     def correct(self, logits: ArrayLike, labels: ArrayLike) -> NDArray[Any]:
-        """(..., N) how right each answer is, from 0 to 1. One with a NaN is wrong."""
+        """(..., N) how right each answer is, up to 1. One with a NaN is wrong."""
 
     @abstractmethod
     def diversity(self, logits: ArrayLike, labels: Labels, weights: Values) -> Values:
@@ -144,18 +163,36 @@ class Task(LabelKind):
 
     @abstractmethod
     def measure_decisions(
-        self, probabilities: Values, decisions: Labels, labels: Labels, unit: Indices, shown: Mapping[int, str]
+        self, probabilities: Values, labels: Labels, unit: Indices, shown: Shown, cutoffs: Values | None
     ) -> Decisions:
-        """The clinical figures, with a finding for each output that is `shown`."""
+        """The clinical figures, at the `cutoffs` if there are any."""
 
-    @abstractmethod
     def measure_sites(
         self, probabilities: Values, labels: Labels, sites: Indices, unit: Indices, metric: SelectBy
     ) -> SiteFigures:
         """What the site alone scores, and what the model shows within sites."""
+        answers = np.array([self.usual(labels[sites == at], probabilities.shape[1]) for at in range(sites.max() + 1)])
+        (scores, sides), areas = self.two_sided(probabilities, labels), list[tuple[float, Interval]]()
+        for own, side in zip(scores.T, sides.T, strict=True):
+            known = side >= 0
+            areas += filter(None, [area_within(np.outer(own[known], [-1, 1]), side[known], sites[known], unit[known])])
+        value, low, high = np.mean([(area, span.low, span.high) for area, span in areas] or [(np.nan,) * 3], axis=0)
+        found = fields_of({"roc_auc": (value, Interval(low=low, high=high))} if areas else {}, unit)
+        alone = finite(self.figure(metric_name(metric), answers[sites], labels))
+        return SiteFigures(sites=len(answers), alone=alone or 0, **found)
+
+    def usual(self, labels: Labels, outputs: int) -> Values:
+        """For `measure_sites`: (C,) the probabilities of knowing only these labels."""
+        raise NotImplementedError
+
+    def two_sided(self, probabilities: Values, labels: Labels) -> tuple[Values, Indices]:
+        """For `measure_sites`: (N, K) scores, and whether each should be high, which is negative if not known."""
+        raise NotImplementedError
 
     @abstractmethod
-    def gain(self, metric: SelectBy, pairs: Iterable[tuple[Values, Values]], labels: Labels, unit: Indices) -> Gain:
+    def gain(
+        self, metric: SelectBy, pairs: Iterable[tuple[Values, Values]], labels: Labels, unit: Indices
+    ) -> Gain | MeanGain:
         """The score of a pair's first probabilities less that of its second, averaged over the pairs."""
 
     def difference(
@@ -168,3 +205,25 @@ class Task(LabelKind):
         if found.interval and np.array_equal(model, other):  # as in a soup of one: no patient can differ
             return found.model_copy(update={"interval": Interval(low=0, high=0)})
         return found
+
+
+def check_finite(outputs: Values) -> None:
+    if not outputs.size:
+        raise SoupError("There are no labelled samples to score. Choose a split that has labels.")
+    if not np.isfinite(outputs).all():
+        raise SoupError("The model's outputs hold NaN or infinity. Check its weights and the images' intensity range.")
+
+
+def vote_diversity(votes: NDArray[np.bool_], truth: Indices, weights: Values) -> Values:
+    """The mean of Eq. 10 over K questions of yes or no. Votes are (M, N, K), and a negative truth is not known."""
+    gaps = (votes.sum(axis=0) - len(votes) * truth) ** 2  # scaled by M they are integers, so that ties are exact
+    totals = ((votes == truth) * gaps).sum(axis=2) @ weights
+    return totals.round(6) / (len(votes) ** 2 * max(1, (truth >= 0).sum()))
+
+
+def mean_gain(
+    metric: SelectBy, pairs: Iterable[tuple[Values, Values]], error: Callable[[Values], Estimate]
+) -> MeanGain:
+    gains = [error(theirs) - error(ours) for ours, theirs in pairs]
+    value, influence = np.mean([each.value for each in gains]), np.mean([each.influence for each in gains], axis=0)
+    return MeanGain(metric, Estimate(float(value), influence, gains[0].unit))

@@ -57,7 +57,8 @@ def adapt_to_data(
         preprocessing = preprocessing.model_copy(update={"crop_mode": mode, "crop_pct": 1.0})
     elif volumes is None and mode == "center" and base.keeps_head(label_names):
         log.warning("Images are cut to their centre, as the snapshot's were. With --fit squash, all of each is seen.")
-    return config.model_copy(update={"preprocessing": fit_preprocessing(cohort, preprocessing)})
+    task = cohort.label_kind.name if label_names else "classes"
+    return config.model_copy(update={"preprocessing": fit_preprocessing(cohort, preprocessing), "task": task})
 
 
 def _grid(

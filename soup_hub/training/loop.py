@@ -17,7 +17,7 @@ from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import batchnorms
 from soup_hub.models.blocks import freeze
-from soup_hub.models.building import build, head_keys
+from soup_hub.models.building import build, head_keys, rescaled_head
 from soup_hub.progress import bar as progress_bar
 from soup_hub.scoring.passes import memory_format, mixed
 from soup_hub.store.config import ModelConfig
@@ -69,6 +69,7 @@ class Trainer:
         workers: int | None,
     ) -> None:
         self._accelerator, self._settings, self._objective = accelerator, settings, objective.to(accelerator.device)
+        self._config = config
         self._format = torch.contiguous_format if settings.cached_features else memory_format(config)
         normalise = Normaliser(config.preprocessing, accelerator.device)
         self._batches = Batches(accelerator, settings, samples, normalise, workers)
@@ -112,7 +113,7 @@ class Trainer:
 
     def restore(self, state: State, extras: dict[str, Any] | None) -> None:
         extras = extras or self._fresh
-        self._backbone.load_state_dict(state)
+        self._backbone.load_state_dict(self._standardised(state))
         self._model.load_state_dict(extras["projection"], strict=False)
         if self._centring:
             self._centring.restore(extras["level"])
@@ -131,7 +132,16 @@ class Trainer:
         if self._centring and self._latest:
             with mixed(self._accelerator.device, self._settings.mixed_precision):
                 state = self._centring.plain(state, self._backbone.eval(), self._latest)
+        if scale := self._objective.scale:
+            state = rescaled_head(state, self._config, *scale)
+            if not self._centring:  # the bias is rounded on its way, and a run that resumes will have it so
+                self._backbone.load_state_dict(self._standardised(state))
         return {key: tensor.cpu() for key, tensor in state.items()}
+
+    def _standardised(self, state: State) -> State:
+        """From the user's units to those of the loss."""
+        scale = self._objective.scale
+        return rescaled_head(state, self._config, 1 / scale[0], -scale[1] / scale[0]) if scale else state
 
     def run(self, stage: Stage, deadline: Deadline | None = None) -> Progress:
         """Raises `OutOfTime` as soon as the steps that are left, at the pace of the latest, would not fit."""

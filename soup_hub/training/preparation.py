@@ -17,7 +17,7 @@ from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError, first_few
 from soup_hub.models.averaging import State
 from soup_hub.models.blocks import cut_config, most_frozen
-from soup_hub.models.building import build, shapes
+from soup_hub.models.building import build, head_keys, rescaled_head, shapes
 from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
 from soup_hub.scoring.site_effects import predictive_site
@@ -70,7 +70,10 @@ class Job:
         return {key: state[key] for key in shapes(self.config)}
 
     def initial_state(self, seed: int) -> State:
-        return self.own_part(self.base.initial_state(self.uncut, seed))
+        """A new head gives outputs around the targets' mean."""
+        state, scale = self.own_part(self.base.initial_state(self.uncut, seed)), self.objective.scale
+        is_new = not self.base.keeps_head(self.config.label_names)
+        return rescaled_head(state, self.config, *scale) if scale and is_new else state
 
     def record(self, run_id: str, license: str | None) -> RunRecord:
         return RunRecord(
@@ -95,7 +98,12 @@ def with_classes_of(base: Base, cohort: Cohort, stored: ModelConfig | None) -> C
     """
     names = (base.config.label_names if base.snapshot else None) or ()
     lacking = [name for name in names if tidy(name) not in cohort.label_names]
-    if not lacking or len(names) - len(lacking) < len(cohort.label_names) or not cohort.has_classes:
+    if (
+        base.config.task != cohort.label_kind.name
+        or not lacking
+        or len(names) - len(lacking) < len(cohort.label_names)
+        or not cohort.has_classes
+    ):
         return cohort
     if stored and stored.num_classes != len(names):
         return cohort
@@ -175,6 +183,10 @@ def _parents(base: Base) -> list[Ingredient | BaseTerms]:
 @torch.no_grad()
 def _check_runs(config: ModelConfig, settings: TrainSettings) -> None:
     size = config.preprocessing.input_size
+    if config.task == "regression" and all(len(shapes(config)[key]) > 1 for key in head_keys(config)):
+        raise SoupError(
+            f"The head of {config.architecture} has no bias, which a measurement needs. Use another --model."
+        )
     # BatchNorm cannot train on a batch of one whose feature maps have shrunk to a point.
     alone = settings.batch_size == 1 and settings.objective == "classification" and not settings.freeze_backbone
     try:

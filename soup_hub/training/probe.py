@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from soup_hub.data.cohort import Labels
+from soup_hub.data.label_kinds import Labels
 from soup_hub.models.averaging import State
 from soup_hub.models.building import build, head_keys, shapes
 from soup_hub.models.outline import classifier_modules
@@ -118,11 +118,11 @@ def held_out_losses(task: Task, train: Labelled, validation: Labelled, outputs: 
 
 def _weights(task: Task, train: Labelled, labels: Labels, outputs: int, balanced: bool) -> NDArray[np.float64]:
     known = np.ones(len(labels), dtype=bool)
-    for output in range(outputs):
+    for output in range(outputs * task.exclusive):
         if not task.has(train.labels, output).any():  # no probe can learn it, so its samples cannot judge one
             known &= ~task.has(labels, output)
     weights = known.astype(np.float64)
-    if balanced:
+    if balanced and task.exclusive:
         weights[known] = task.balancing_weights(labels[known])
     return weights
 

@@ -29,7 +29,6 @@ from soup_hub.report.frames import Frames, run_frames
 from soup_hub.report.result import Result
 from soup_hub.sources.loading import open_split_from
 from soup_hub.store.runs import RunRecord
-from soup_hub.tasks import task_of
 from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.deadline import Deadline, OutOfTime
 from soup_hub.training.loop import Diverged
@@ -104,13 +103,13 @@ def _prepare(options: TrainOptions, base: Base, folder: RunFolder, begun: list[O
     stored = on_main(folder.stored_config)
     if not begun:
         check_start(options)
-    kept, read = open_split_from(options), task_of(options).read_targets
+    kept = open_split_from(options)
     cohort = read_cohort(
         options.dataset,
         options,
         begun or base.origins,
         "train",
-        read_targets=read,
+        model=base.config,
         split_from=kept,
         as_stored=bool(begun),
     )

@@ -18,6 +18,7 @@ from soup_hub.options.training import TrainOptions
 from soup_hub.scoring.passes import has_bfloat16
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import Cut, Flip, TrainSettings
+from soup_hub.tasks import task_of
 from soup_hub.training.base_model import Base
 from soup_hub.training.centring import can_centre
 from soup_hub.training.launcher import precision_was_chosen
@@ -143,9 +144,13 @@ def _from_recipe(
         defaults |= {"warmup_epochs": 0, "fit": fits[base.config.preprocessing.crop_mode]}
     if defaults["layer_decay"] < 1 and options.layer_decay is None:
         defaults["layer_decay"] = decay_for_depth(base.config, defaults["layer_decay"])
+    task = task_of(cohort)
+    defaults["select_by"] = defaults["select_by"] if task.name == "classes" else None
+    defaults |= {"stain_jitter": 0.0} if cohort.roles.windows else {}  # their colours are no stains
     values = defaults | given
+    values["select_by"] = task.metric(values["select_by"])
     values |= {
-        "balanced": adapts and classifies and values["select_by"] != "accuracy",
+        "balanced": adapts and classifies and task.balances(values["select_by"]),
         "cached_features": cached,
         "mirror": adapts and cohort.volumes and classifies and values["dihedral"],
         "centred": adapts

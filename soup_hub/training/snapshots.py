@@ -9,8 +9,8 @@ import numpy as np
 from accelerate import Accelerator
 
 from soup_hub.data.inputs import TrainSet
-from soup_hub.options.shared import SelectBy
 from soup_hub.processes import on_main
+from soup_hub.report import wording
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.store.runs import PROBE, RunRecord, TrainSettings
 from soup_hub.tasks import task_of
@@ -86,7 +86,7 @@ def take_snapshots(
         if job.validation is not None and logits is not None:
             criterion = Criterion(task_of(config), job.validation.labels, settings.select_by)
             figures = criterion.figures(logits)
-            _log_figures(stage.name, settings.select_by, **figures)
+            _log_figures(stage.name, criterion, **figures)
             last = stage in new and on_main(partial(_ends_legs, stage, logits, settings, folder, criterion))
             if trainer and stage.name != PROBE:
                 trainer.log({f"validation_{name}": value for name, value in figures.items()})
@@ -129,6 +129,10 @@ def new_trainer(accelerator: Accelerator, job: Job, trials: Trials, workers: int
     return trainer
 
 
-def _log_figures(name: str, select_by: SelectBy, accuracy: float, loss: float, score: float) -> None:
-    other = "" if select_by == "accuracy" else f"{select_by} {score:.1%}, "
-    log.info("%s: validation %saccuracy %.1f%%, loss %.3f", name, other, 100 * accuracy, loss)
+def _log_figures(name: str, criterion: Criterion, accuracy: float, loss: float, score: float) -> None:
+    metric = criterion.select_by
+    if criterion.task.name == "classes":
+        shown = f"{metric} {score:.1%}, " * (metric != "accuracy") + f"accuracy {accuracy:.1%}"
+    else:
+        shown = f"{wording.score_name(metric)} {wording.score(score, metric)}"
+    log.info("%s: validation %s, loss %.3f", name, shown, loss)

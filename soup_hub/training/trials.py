@@ -75,7 +75,8 @@ class Trials:
         self._train = EvalSet(job.train, job.config.preprocessing)
         self._validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
         # Classes are numbered by name, so that the data's order of labels changes nothing.
-        self._names = tuple(sorted(job.config.label_names or ()))
+        names = job.config.label_names or ()
+        self._names = names if job.config.task == "ordinal" else tuple(sorted(names))
         self._numbers = np.array([self._names.index(name) for name in job.config.label_names or ()], dtype=np.int64)
 
     @property
@@ -255,7 +256,9 @@ class Trials:
         rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self._base
         actual = self._scorer.logits(state, self._validation, rows)
         with suppress(RuntimeError):  # the features have another width
-            if np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002):
+            if np.allclose(
+                actual, self._through_head(state)[rows], rtol=0.01, atol=0.002 * (self.job.objective.scale or (1,))[0]
+            ):
                 return
         # Warped images cannot be cached. Volumes have no warp, and asking for flips would vouch that they are safe.
         uncached = ", and leave out --freeze-backbone" if self.job.train.volumes else " and --warp 1"

@@ -11,6 +11,7 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from soup_hub.data.images.dicom import Slice, is_dicom, through_windows
 from soup_hub.data.images.nifti import is_volume
 from soup_hub.errors import SoupError
 from soup_hub.store.config import IntensityScale
@@ -36,6 +37,7 @@ class Raster:
     alpha: NDArray[Any] | None = None  # (H, W, 1)
     inverted: bool = False  # zero is white
     orientation: int = 1  # as in EXIF
+    is_ct: bool = False  # then they are Hounsfield units
 
     @property
     def usual_range(self) -> tuple[float, float]:
@@ -70,6 +72,8 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 def read_image(content: bytes) -> Image.Image | Raster:
     """All of the pixels, so that a truncated file fails here."""
+    if is_dicom(content):  # whose first bytes may be a TIFF's
+        return _read_dicom(Slice(content))
     if content.startswith(_TIFF_MAGIC):
         with tifffile.TiffFile(io.BytesIO(content)) as tiff:
             if not _is_ordinary(tiff):
@@ -94,8 +98,10 @@ def upright_size(content: bytes) -> tuple[int, int]:
     return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
 
 
-def depth_of(content: bytes) -> Depth | None:
+def depth_of(content: bytes) -> Depth | Literal["ct"] | None:
     """Which intensity scale an image needs, judged from its header. None for 8 bits."""
+    if is_dicom(content):
+        return Slice(content).depth
     if content.startswith(b"\xff\xd8"):
         return None
     if content.startswith(_TIFF_MAGIC):
@@ -135,9 +141,16 @@ def _what_it_is(content: bytes) -> str:
         return "the file is empty"
     if content.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer; run `git lfs pull`"
-    if content[128:132] == b"DICM":
-        return "it is DICOM; export it as PNG or TIFF"
+    if content[:2] in (b"\x02\0", b"\x08\0"):
+        return "it looks like DICOM without the file header; save it again with one, as dcmconv does"
     return "it is a NIfTI volume or an archive, not an image" if is_volume(content) else "it is not a readable image"
+
+
+def _read_dicom(image: Slice) -> Image.Image | Raster:
+    _check_size(*image.size)
+    if (pixels := image.pixels()).dtype == np.uint8:
+        return Image.fromarray(pixels)
+    return Raster(pixels[..., None], is_ct=image.is_ct)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -195,6 +208,11 @@ def _with_alpha(pixels: NDArray[Any]) -> Raster:
 
 
 def _to_8_bits(raster: Raster, scale: IntensityScale) -> tuple[Image.Image, list[str]]:
+    if raster.is_ct:
+        if not scale.windows:
+            raise SoupError("it is CT, and the model stores no window; pass --window")
+        shown = through_windows(raster.values[..., 0], scale.windows)
+        return Image.fromarray(shown if scale.windows[1:] else shown[..., 0]), []
     depth = _depth(raster.values.dtype)
     white = getattr(scale, depth) if depth else 1 if raster.values.dtype == bool else 255
     if white is None:

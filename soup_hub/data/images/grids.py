@@ -93,6 +93,8 @@ def decode_volume(content: bytes, preprocessing: Preprocessing) -> tuple[NDArray
         raise SoupError(cause)
     notes = [] if np.isfinite(voxels).all() else ["NaN or infinite voxels are set to 0"]
     voxels = np.nan_to_num(np.ascontiguousarray(voxels), nan=0.0, posinf=0.0, neginf=0.0)
+    for centre, width in preprocessing.intensity_scale.windows:
+        voxels = voxels.clip(centre - width / 2, centre + width / 2)
     if (clipped := without_spikes(voxels)) is not voxels:
         clips = preprocessing.volume_normalization == "clipped z-score"
         result = "are clipped" if clips else "cost the scan contrast. A newly trained model would clip them"

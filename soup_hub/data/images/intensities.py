@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 
 from soup_hub.data.cohort import Cohort
+from soup_hub.data.columns import choices
 from soup_hub.data.images.decoding import (
     SCALE_TOLERANCE,
     Depth,
@@ -20,6 +21,7 @@ from soup_hub.data.images.decoding import (
 from soup_hub.data.images.scanning import decode_all, names_by_note, scan
 from soup_hub.data.naming import TRAIN
 from soup_hub.errors import SoupError, first_few
+from soup_hub.options.shared import WINDOWS, Windows
 from soup_hub.store.config import IntensityScale, Preprocessing
 
 log = logging.getLogger("soup_hub")
@@ -35,9 +37,16 @@ def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preproces
     Faulty files are left for the decoding pass.
     """
     if cohort.volumes:
-        return preprocessing
-    depths: dict[int, Depth | None] = {}
+        return _with_windows(preprocessing, cohort.roles.windows, most=1)
+    depths: dict[int, str | None] = {}
     scan(cohort, range(len(cohort)), depth_of, depths.__setitem__, "Reading headers")
+    has_ct, given = "ct" in depths.values(), cohort.roles.windows
+    if has_ct and not (given or preprocessing.intensity_scale.windows):
+        readings = {("--window", name): f"centre {centre}, width {width}" for name, (centre, width) in WINDOWS.items()}
+        raise choices("CT has more shades than a model can see. Three windows make three channels.", readings)
+    if given and not (has_ct or preprocessing.intensity_scale.windows):
+        raise SoupError("--window is for CT in DICOM files, and the data holds none. Leave it out.")
+    preprocessing = _with_windows(preprocessing, given, most=preprocessing.input_size[0])
     scale = preprocessing.intensity_scale
     for depth in get_args(Depth):
         rows = sorted(row for row, found in depths.items() if found == depth)
@@ -50,9 +59,20 @@ def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preproces
     return preprocessing.model_copy(update={"intensity_scale": scale})
 
 
+def _with_windows(preprocessing: Preprocessing, given: Windows, most: int) -> Preprocessing:
+    stored = preprocessing.intensity_scale.windows
+    if given and stored not in ((), given):
+        flags = " ".join(f"--window {centre:g},{width:g}" for centre, width in stored)
+        raise SoupError(f"The model was trained with {flags}. Leave out --window.")
+    if len(given) > most:
+        raise SoupError("This model takes one channel, so it takes one --window.")
+    scale = preprocessing.intensity_scale.model_copy(update={"windows": stored or given})
+    return preprocessing.model_copy(update={"intensity_scale": scale})
+
+
 def check_scale(cohort: Cohort, scale: IntensityScale) -> None:
     """NaN and out-of-range pixels show only when the scale is applied, which for test data would be after training."""
-    if scale == IntensityScale():
+    if not (scale.integer or scale.floating):
         return
     rows = range(len(cohort))
     notes = decode_all(cohort, rows, lambda content: decode_with_notes(content, scale)[1], "Checking intensities")

@@ -59,6 +59,8 @@ def require_nibabel() -> Any:
 def read_volume(content: bytes) -> tuple[NDArray[np.float32], Geometry]:
     """(X, Y, Z) voxels in RAS+ orientation, with the header's slope applied. NaNs are kept."""
     nibabel = require_nibabel()
+    if content[128:132] == b"DICM":
+        raise SoupError("it is one slice of a DICOM series; give the folder that holds them all")
     if not is_volume(content):
         raise SoupError("it is not a NIfTI volume" if content else "the file is empty")
     stream = gzip.GzipFile(fileobj=io.BytesIO(content)) if content.startswith(_GZIP) else io.BytesIO(content)

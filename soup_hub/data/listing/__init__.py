@@ -32,6 +32,7 @@ class Listing:
     file_names: Sequence[str]  # "" where a sample has none
     folders: Sequence[Parts] = ()  # above each file, without the split's
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each ClassLabel column, in its order
+    tags: Mapping[str, NDArray[np.str_]] = field(default_factory=dict)  # of DICOM files, by folded name
     declared: bool = True  # False where tables were merely found beside the files, and do not outrank folders
     skipped: tuple[str, ...] = ()  # sentences
     # Files that are named for splits, and the folded names of the columns that each gave. None: it was not read.

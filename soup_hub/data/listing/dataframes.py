@@ -13,9 +13,10 @@ import pandas as pd
 from PIL import Image
 
 from soup_hub.data.listing import Listing, Parts
+from soup_hub.data.listing.dicom_files import holds_dicom
 from soup_hub.data.listing.embedded import Row, image_column, list_rows
 from soup_hub.data.listing.image_folders import list_folder, peel_splits
-from soup_hub.data.listing.sample_files import is_sample
+from soup_hub.data.listing.sample_files import DICOM_SUFFIXES, is_sample
 from soup_hub.data.listing.sample_tables import FILE_COLUMNS, as_columns, cell_text, flattened, text_table
 from soup_hub.data.naming import find_column, fold, tidy
 from soup_hub.errors import SoupError, first_few
@@ -84,7 +85,7 @@ def _placed(paths: Sequence[str]) -> tuple[Path, list[Parts]]:
 def _list_paths(texts: Mapping[str, Sequence[str]], roles: Roles) -> Listing:
     """No folder is searched: the working one may be a whole home, with other files of the same names."""
     texts = {name: [os.path.expanduser(c) if is_sample(c) else c for c in texts[name]] for name in texts}  # noqa: PTH111
-    named = dict.fromkeys(cell for cells in texts.values() for cell in cells if is_sample(cell))
+    named = dict.fromkeys(cell for cells in texts.values() for cell in cells if _names_file(cell))
     there = [cell for cell in named if os.path.isfile(cell.replace("\\", "/"))]  # noqa: PTH113 (cells may be too long)
     if not there:
         found = f"files such as {first_few(named, 2)}, which are not in {Path.cwd()}" if named else "no image files"
@@ -118,3 +119,7 @@ def _list_pictures(images: Sequence[Any], texts: Mapping[str, Sequence[str]]) ->
         for row, name, split, parts in zip(kept, names, splits, files, strict=True)
     )
     return replace(list_rows(rows, len(kept)), folders=folders if any(folders) else ())
+
+
+def _names_file(cell: str) -> bool:
+    return is_sample(cell) or cell.lower().endswith(DICOM_SUFFIXES) or ("/" in cell and holds_dicom(cell))

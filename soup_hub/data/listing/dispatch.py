@@ -55,7 +55,7 @@ def _list_path(path: Path, roles: Roles, config: str | None, check_splits: Split
     if path.is_file() and not path.name.lower().endswith((*TABLE_SUFFIXES, ".txt")):
         raise SoupError(
             f"{path} is not a table or a Parquet file. Pass the folder of images; unpack an archive, "
-            "convert DICOM, and cut a whole slide into tiles."
+            "and cut a whole slide into tiles."
         )
     root, table = (path.parent, (path.name,)) if path.is_file() else (path, None)
     files = [table] if table else walk(root)

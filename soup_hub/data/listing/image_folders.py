@@ -2,19 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from soup_hub.data.cohort import hash_bytes
 from soup_hub.data.columns import SEVERAL
+from soup_hub.data.images.dicom import TAGS
 from soup_hub.data.listing import TABLE_NAME, Listing, Parts
+from soup_hub.data.listing.dicom_files import DicomFiles, holds_dicom
 from soup_hub.data.listing.joining import Cells, JoinedTables
 from soup_hub.data.listing.sample_files import (
     are_volumes,
     hash_files,
     is_sample,
     masks_among,
-    read_file,
     read_start,
     skip_note,
     stem,
@@ -37,24 +43,27 @@ def list_folder(
     `sheets` are the content of a `table` that is not on disk.
     """
     declared = [table] if table else _metadata_tables(files)
-    samples = [parts for parts in files if is_sample(parts[-1])]
-    others = [parts for parts in files if not is_sample(parts[-1]) and parts not in declared]
+    dicom = DicomFiles.among(root, files, series=roles.series)
+    samples = [parts for parts in files if is_sample(parts[-1]) or parts in dicom.tags]
+    taken = {*declared, *(parts for sample in samples for parts in dicom.files_of(sample))}
+    others = [parts for parts in files if parts not in taken]
     unknown = [parts for parts in others if not parts[-1].lower().endswith(_PAPERWORK)]
-    joined = JoinedTables(root, roles.image_column, sheets)
-    try:
-        joined.declare(declared, samples)
-    except SoupError:
-        _refuse_dicom(root, samples, others)  # the likelier cause
-        raise
+    joined = JoinedTables(root, roles.image_column, sheets, dicom)
+    joined.declare(declared, samples)
+
     skipped: dict[str, Sequence[Parts]] = {}  # by the reason
     if joined.listed:
         skipped["that no table lists"] = [parts for parts in samples if parts not in joined.cells]
         samples = list(joined.cells)
+        outside = [parts for parts in samples if not (is_sample(parts[-1]) or parts in dicom.tags)]
+        outside = [parts for parts in outside if holds_dicom(root.joinpath(*parts))]
+        dicom = replace(dicom, tags={**dicom.tags, **DicomFiles.of(root, outside, series=False).tags})
     else:
-        _refuse_dicom(root, samples, others)
         if not samples:
             held = f" It holds {first_few(map('/'.join, unknown))}; unpack or convert those." if unknown else ""
-            raise SoupError(f"{root} holds no images (PNG, JPEG, TIFF, ...), NIfTI volumes or Parquet files.{held}")
+            raise SoupError(
+                f"{root} holds no images (PNG, JPEG, TIFF, DICOM, ...), NIfTI volumes or Parquet files.{held}"
+            )
         masks = masks_among(samples, by_name=not roles.plain_layout)
         skipped["that are masks of other images"] = sorted(masks)
         samples = [parts for parts in samples if parts not in masks]
@@ -66,7 +75,7 @@ def list_folder(
         skipped["that are not images"] = sorted(set(unknown) - set(tables))
 
     base = root.resolve()
-    ids = hash_files([str(base.joinpath(*parts)) for parts in samples], root)
+    ids = _ids(base, [dicom.files_of(parts) for parts in samples])
     places = {parts: row for row, parts in enumerate(samples)}
     if not (joined.listed or roles.plain_layout):
         places = _unnest(samples, ids.tolist())
@@ -80,8 +89,12 @@ def list_folder(
         names=names,
         splits=splits,
         columns=_columns(rows),
-        reader=partial(_read_sample, base, names),
-        volumes=are_volumes(names),
+        reader=partial(_read_sample, base, kept, dicom),
+        volumes=are_volumes([name + ".nii" * (parts in dicom.slices) for name, parts in zip(names, kept, strict=True)]),
+        tags={
+            fold(name): np.array([dicom.tags.get(parts, {}).get(name, "") for parts in kept], dtype=str)
+            for name in (TAGS if not dicom.tags.keys().isdisjoint(kept) else ())
+        },
         folders=folders,
         file_names=[parts[-1] for parts in kept],
         declared=bool(declared),
@@ -94,8 +107,15 @@ def list_folder(
     )
 
 
-def _read_sample(root: Path, names: Sequence[str], position: int) -> bytes:
-    return read_file(root / names[position])
+def _ids(root: Path, samples: Sequence[Sequence[Parts]]) -> NDArray[np.uint64]:
+    """From each sample's files. A series has several."""
+    hashes = iter(hash_files([str(root.joinpath(*parts)) for files in samples for parts in files], root).tolist())
+    by_sample = (sorted(islice(hashes, len(files))) for files in samples)
+    return np.array([hash_bytes(repr(each).encode()) if each[1:] else each[0] for each in by_sample], dtype=np.uint64)
+
+
+def _read_sample(root: Path, samples: Sequence[Parts], dicom: DicomFiles, position: int) -> bytes:
+    return dicom.read(root, samples[position])
 
 
 def _metadata_tables(files: Sequence[Parts]) -> list[Parts]:
@@ -155,18 +175,6 @@ def _one_split_each(listed: Sequence[str | None]) -> list[str | None]:
         return splits
     # What no list holds out is for training.
     return [] if any(TRAIN in each for each in lists) else [split or TRAIN for split in splits]
-
-
-def _refuse_dicom(root: Path, samples: Sequence[Parts], others: Sequence[Parts]) -> None:
-    """Unless each has been exported as an image of the same name. Where there are no images, a suffix is not needed."""
-    exported = {stem(parts[-1]) for parts in samples}
-    for parts in others:
-        is_named = parts[-1].lower().endswith((".dcm", ".dicom", ".ima")) and stem(parts[-1]) not in exported
-        if is_named or (not samples and read_start(root.joinpath(*parts), 132)[128:] == b"DICM"):
-            raise SoupError(
-                f"{root} holds DICOM, such as {'/'.join(parts)}, which is not supported. Export slices as PNG or TIFF, "
-                "or volumes as NIfTI."
-            )
 
 
 def peel_splits(folders: Sequence[Parts], *, strays: bool) -> tuple[list[str], list[Parts]]:

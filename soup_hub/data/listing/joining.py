@@ -9,7 +9,8 @@ from pathlib import Path
 
 from soup_hub.data.columns import PEOPLE, SEVERAL, choices, group_kind, id_key, name_patients, names_label
 from soup_hub.data.listing import TABLE_NAME, Parts
-from soup_hub.data.listing.sample_files import read_start, stem
+from soup_hub.data.listing.dicom_files import DicomFiles
+from soup_hub.data.listing.sample_files import is_sample, read_start, stem
 from soup_hub.data.listing.sample_tables import FILE_COLUMNS, TextTable, read_tables
 from soup_hub.data.naming import find_column, fold, held_out_in, split_in, split_word
 from soup_hub.errors import SoupError, first_few
@@ -23,12 +24,17 @@ _NO_FILE = ("", "total", "totals", "sum")  # rows of units or sums
 class _FileFinder:
     """Finds the file that a cell means, though the table was written on another system."""
 
-    def __init__(self, root: Path, samples: Sequence[Parts]) -> None:
+    def __init__(self, root: Path, samples: Sequence[Parts], aliases: Mapping[Parts, Sequence[Parts]]) -> None:
         self.root, self._samples = root, set(samples)
-        self._by_name = defaultdict(list)
+        self._by_name: dict[str, dict[Parts, Parts]] = defaultdict(dict)  # each sample, and its path of that name
         for parts in samples:
-            for name in {fold(parts[-1]), fold(stem(parts[-1]))}:
-                self._by_name[name].append(parts)
+            for path in filter(None, [*aliases.get(parts, ()), parts]):
+                for name in {
+                    fold(path[-1]),
+                    fold(stem(path[-1])) if not path[-1][-1:].isdigit() or is_sample(path[-1]) else "",
+                } - {""}:
+                    self._by_name[name][parts] = path
+        self._series = {path: parts for parts, paths in aliases.items() for path in paths[2:]}
 
     def knows(self, cell: str) -> int:
         """How many files have this name."""
@@ -65,13 +71,14 @@ class _FileFinder:
             return exact
         file = self.root.joinpath(*folder, typed)
         if os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on a cell that is too long for a name)
-            return tuple(os.path.relpath(file, self.root).split("/"))
+            found = tuple(os.path.relpath(file, self.root).split("/"))
+            return self._series.get(found, found)
         # One path must end with the other: `C:\tiles\tumor\a.png` and a bare `A.PNG` both mean `tumor/a.png`.
         folders = [fold(part) for part in reversed(parts[:-1])]
         matches = [
             candidate
-            for candidate in self._by_name.get(fold(parts[-1]), [])
-            if all(a == fold(b) for a, b in zip(folders, reversed(candidate[:-1]), strict=False))
+            for candidate, path in self._by_name.get(fold(parts[-1]), {}).items()
+            if all(a == fold(b) for a, b in zip(folders, reversed(path[:-1]), strict=False))
         ]
         matches = [match for match in matches if match[: len(folder)] == folder] or matches
         if len(matches) > 1 and (split := split_in(table.name)):  # test.csv speaks of test/1.png
@@ -95,12 +102,13 @@ class _FileFinder:
 class JoinedTables:
     """What tables say of each file."""
 
-    def __init__(self, root: Path, image_column: str | None, sheets: Sequence[TextTable] = ()) -> None:
+    def __init__(self, root: Path, image_column: str | None, sheets: Sequence[TextTable], dicom: DicomFiles) -> None:
+        self._dicom = dicom
         self._sheets = list(sheets)  # of a table that is not on disk
         self.cells: dict[Parts, Cells] = {}
         self.used: dict[Parts, set[str]] = {}  # the columns that each table gave
         self.listed = False  # a declared table has a row for each file that counts
-        self._finder, self._image_column = _FileFinder(root, []), image_column
+        self._finder, self._image_column = _FileFinder(root, [], {}), image_column
         self._declared: set[str] = set()  # their columns; `patient` stands for `patient_id` too
 
     def declare(self, paths: Sequence[Parts], samples: Sequence[Parts]) -> None:
@@ -118,7 +126,7 @@ class JoinedTables:
         self._add(paths, samples, strict=False)
 
     def _add(self, paths: Sequence[Parts], samples: Sequence[Parts], *, strict: bool) -> None:
-        self._finder = _FileFinder(self._finder.root, samples if paths else [])
+        self._finder = _FileFinder(self._finder.root, samples if paths else [], self._dicom.aliases())
         of_patients = []
         for path in paths:
             sheets = self._read(path, strict=strict)
@@ -132,7 +140,8 @@ class JoinedTables:
         # They come last, since they may join on another table's column.
         samples = list(self.cells) if self.listed else samples
         for path, table, split in of_patients if samples else ():
-            self._take(path, _by_patient(table, samples, self.cells, partial=bool(split)), split)
+            known = {parts: self._dicom.keys(parts) | self.cells.get(parts, {}) for parts in samples}
+            self._take(path, _by_patient(table, samples, known, partial=bool(split)), split)
 
     def _read(self, path: Parts, *, strict: bool) -> list[TextTable]:
         try:
@@ -198,8 +207,8 @@ def _locate(table: TextTable, column: int, folder: Parts, finder: _FileFinder, *
             repeated.append(place)
         elif strict:
             raise SoupError(
-                f"{places[parts]} and {place} say different things about {row[column]}. Keep one: several labels an "
-                "image are not supported."
+                f"{places[parts]} and {place} say different things about {row[column]}. Keep one. For several "
+                "findings, write them in one cell, as in Effusion|Mass."
             )
         else:
             _merge(located[parts], cells)

@@ -24,6 +24,7 @@ MAX_FILE_BYTES = 2**30
 SETTLING_NS = 2 * 10**9
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif")
 _RARER_SUFFIXES = (".jp2", ".j2k", ".pgm", ".ppm", ".pbm", ".pnm", ".btf")
 # Listed so that they are refused by name, not passed over.

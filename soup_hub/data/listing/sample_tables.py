@@ -11,7 +11,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from soup_hub.data.columns import SEVERAL
+from soup_hub.data.columns import EMPTY_LIST
 from soup_hub.data.naming import find_column, fold, split_in, tidy
 from soup_hub.errors import SoupError
 from soup_hub.store.disk import read_text
@@ -20,11 +20,11 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", *WORKBOOK_SUFFIXES)
 FILE_COLUMNS = (
     *("file_name", "image_file_name", "nifti_file_name", "file_path", "image_path", "image_file", "image_name"),
-    *("file", "path", "image", "image_id"),
+    *("file", "path", "image", "image_id", "sop_instance_uid"),
 )
 
 _SEPARATORS = ",;\t|"
-_LONGEST_LIST = 4  # enough to show that a cell holds several values
+_LONGEST_LIST = 200  # a cell with more is too long for a column, and is never read
 _HEADER_WITHIN = 100  # rows
 _Lines = list[tuple[int, list[str]]]  # line number and cells
 
@@ -82,7 +82,7 @@ def cell_text(value: Any) -> str:
     if getattr(value, "ndim", None) in (0, 1):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return SEVERAL.join(map(cell_text, value[:_LONGEST_LIST]))
+        return "|".join(map(cell_text, value[:_LONGEST_LIST])) if len(value) else EMPTY_LIST
     if value is None or value != value or isinstance(value, bytes | dict):
         return ""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)

@@ -22,6 +22,7 @@ from soup_hub.data.columns import (
     counts_up,
     different,
     distinct,
+    is_flag,
     is_measure,
     is_origin,
     label_readings,
@@ -35,6 +36,7 @@ from soup_hub.data.naming import TRAIN, find_column, fold
 
 ONE_HOT = "one-hot"  # the column that stands for several with a 1 in each row
 
+FINDING_COLUMNS = "finding columns"  # and the one that stands for a column of 0 and 1 for each finding
 _MANY = 12  # more numbered folders than this may well be people
 _HASH = re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f-]{8,}", re.IGNORECASE)
 _CLASS_CODE = re.compile(rf"n\d{{8}}|({'|'.join(LABEL_NAMES)})[\W_]*\d+", re.IGNORECASE)  # WordNet's, or class_017
@@ -106,7 +108,17 @@ def class_folders(levels: Columns, columns: Columns, splits: Column, expected: C
 
 def fits(values: Column, expected: Collection[str]) -> bool:
     names = set(map(fold, distinct(values))) - UNLABELLED
-    return bool(names) and names <= set(map(fold, expected))
+    known = set(map(fold, expected))
+    if any("|" in name for name in names - known):  # lists of findings, of which the model may know only some
+        return not known.isdisjoint("|".join(names).split("|"))
+    return bool(names) and names <= known
+
+
+def finding_readings(columns: Columns, spelling: Mapping[str, str]) -> dict[tuple[str, ...], str]:
+    """The columns of 0 and 1 as findings. Some may be traits such as sex, so that is never taken for granted."""
+    names = [spelling.get(name, name) for name, values in columns.items() if is_flag(values)]
+    flags = tuple(word for name in names for word in ("--label-column", name))
+    return {flags: "several findings an image; leave out any column that is none"} if names[1:] else {}
 
 
 def one_hot(columns: Columns, spelling: Mapping[str, str]) -> Column | None:

@@ -233,7 +233,7 @@ def _check_classes(cohort: Cohort, was_cut: bool) -> None:
         part = cohort.split(split)
         if not len(part) and not in_use.labelled.any():
             raise SoupError(f"There are too few {_unit_name(cohort)} to cut a {split} split. Add data.")
-        missing = [name for name in part.missing_classes if in_use.has(name).any()]
+        missing = [name for name in part.missing_classes if cohort.label_kind.exclusive and in_use.has(name).any()]
         if missing and not was_cut:
             names = first_few(map(repr, missing), 20)
             raise SoupError(

@@ -1,18 +1,15 @@
 """How often the intervals of the clinical figures and of each metric's paired difference hold the true figure."""
 
-from typing import get_args
-
 import numpy as np
 from sklearn.metrics import average_precision_score, confusion_matrix
 
 from benchmarks.coverage import coverage, draw, print_table
 from soup_hub.metrics.class_metrics import metric_name
-from soup_hub.options.shared import SelectBy
 from soup_hub.scoring.clinical import clinical_figures
 from soup_hub.tasks.classification import CLASSIFICATION
 
 SPLITS = 400
-PAIRED = [metric for metric in get_args(SelectBy) if metric != "accuracy"]
+PAIRED = [metric for metric in CLASSIFICATION.metrics if metric != "accuracy"]
 
 
 def simulate(scenario, splits=SPLITS, seed=0):

@@ -54,7 +54,10 @@ def show_json(evaluation: Evaluation) -> None:
 def _as_json(evaluation: Evaluation) -> dict[str, object]:
     figures = evaluation.model_dump(mode="json")
     model = evaluation.model
-    derived = {"baseline": model.baseline.model_dump(), "never_found": [row.label for row in model.never_found]}
+    derived = {
+        "baseline": model.baseline.model_dump() if model.exclusive else None,
+        "never_found": [row.label for row in model.never_found],
+    }
     if evaluation.clinical:
         figures["clinical"]["subgroups"] = [each.model_dump(mode="json") for each in evaluation.clinical.subgroups]
     return figures.pop("model") | figures | derived | {"caveats": caveats.as_json(caveats.of_evaluation(evaluation))}

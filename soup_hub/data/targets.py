@@ -90,17 +90,49 @@ def _parts(cell: str, separators: str) -> list[str]:
 
 
 def _read_findings(cells: LabelCells) -> Targets:
-    names = distinct(cells.values)
     if cells.flags or is_flag(cells.values):
         found = _of_flags(cells.flags or {cells.title: cells.values})
     else:
-        spaced = all(part.isdigit() or part in names for name in names for part in name.split())
-        separator = next((each for each in "|;," if any(each in name for name in names)), " " if spaced else "|")
-        found = _of_lists([_parts(cell, separator) for cell in cells.values.tolist()], cells)
+        found = _of_flags(places) if (places := _by_place(cells)) else _of_lists(cells)
+    is_clear = np.any([column == 1 for name, column in found.items() if fold(name) in NO_FINDINGS], axis=0)
     found = {name: column for name, column in found.items() if fold(name) not in NO_FINDINGS}
     if not found:
         raise SoupError(f"Column {cells.column!r} names no finding. Choose another --label-column.")
-    return Targets(_without_blanks(np.column_stack([*found.values()]), cells), tuple(found), Findings())
+    labels = np.column_stack([np.where(is_clear & np.isnan(column), 0, column) for column in found.values()])
+    return Targets(_without_blanks(labels, cells), tuple(found), Findings())
+
+
+def _by_place(cells: LabelCells) -> dict[str, Column]:
+    """A column for each place of lists such as `0|1|0`. None if the lists name their findings."""
+    rows = [[part.strip() for part in re.split("[|;, ] *", cell.strip("[]"))] for cell in cells.values.tolist()]
+    lengths = {len(row) for row in rows if any(row)}
+    if not {fold(part) for row in rows for part in row} <= {*YES, *NO, *_UNCERTAIN, ""} or max(lengths, default=0) < 2:
+        return {}
+    if len(lengths) > 1 and (max(lengths) > 2 or not all(part.isdigit() for row in rows for part in row if part)):
+        raise SoupError(
+            f"Column {cells.column!r} has lists of yes and no, of different lengths. Give all the same length."
+        )
+    if len(lengths) > 1:  # the findings 0 and 1
+        return {}
+    places = np.array([row if any(row) else [""] * max(lengths) for row in rows]).T
+    return {str(number): values for number, values in enumerate(places)}
+
+
+def _separator(cells: LabelCells) -> str:
+    """A space, only if it parts words that are findings themselves."""
+    names = [name for name in distinct(cells.values) if fold(name) not in NO_FINDINGS]
+    if found := [each for each in (SEVERAL, "|", ";", ",") if any(each in name for name in names)]:
+        return found[0] if found[0] != SEVERAL else "|"
+    uses = Counter(word for name in names for word in set(name.split()))
+    if all(word.isdigit() or word in names for word in uses):
+        return " "
+    shared = [name for name in names if " " in name and any(uses[word] > 1 for word in name.split())]
+    if shared and not cells.declared and not {*map(fold, names)} <= {*map(fold, cells.expected)}:
+        raise SoupError(
+            f"In column {cells.column!r}, {shared[0]!r} may be one finding or several. Put a | between findings, "
+            "or after one that stands alone."
+        )
+    return "|"
 
 
 def _of_flags(columns: Mapping[str, Column]) -> dict[str, Labels]:
@@ -115,23 +147,19 @@ def _of_flags(columns: Mapping[str, Column]) -> dict[str, Labels]:
     return {name: np.array([meanings.get(fold(text), np.nan) for text in values]) for name, values in columns.items()}
 
 
-def _of_lists(rows: Sequence[list[str]], cells: LabelCells) -> dict[str, Labels]:
-    """As `Effusion|Mass`, or as `0|1|0` with a place for each finding."""
-    lengths, named = set(map(len, rows)) - {0}, {part for row in rows for part in row}
-    if len(lengths) == 1 and min(lengths) > 2 and is_flag(np.array([*named])):
-        places = np.array([row or [""] * min(lengths) for row in rows]).T
-        return _of_flags({str(number): values for number, values in enumerate(places)})
-    blank, spelling = (
-        np.array([is_placeholder(text) and fold(text) not in NO_FINDINGS for text in cells.values]),
-        dict[str, str](),
-    )
-    blank &= cells.values != EMPTY_LIST
-    rows = [[] if is_blank else row for row, is_blank in zip(rows, blank, strict=True)]
+def _of_lists(cells: LabelCells) -> dict[str, Labels]:
+    """As `Effusion|Mass`. A question mark after a finding masks it, and a cell that is uncertain masks all."""
+    texts, separator, spelling = [*map(fold, cells.values.tolist())], _separator(cells), dict[str, str]()
+    uncertain, empty = np.isin(texts, [*_UNCERTAIN]), np.isin(texts, [*NO_FINDINGS])
+    blank = np.array([*map(is_placeholder, texts)]) & ~empty & ~uncertain
+    rows = [_parts(cell, separator) for cell in np.where(blank | uncertain | empty, "", cells.values).tolist()]
     for name in [*map(tidy, cells.declared), *sorted({p.rstrip("?") for row in rows for p in row}, key=natural_key)]:
         spelling.setdefault(fold(name), name)
     sets = [set(map(fold, row)) for row in rows]
     return {
-        name: np.where(blank, np.nan, [1 if key in row else MASKED if f"{key}?" in row else 0 for row in sets])
+        name: np.select(
+            [blank, uncertain], [np.nan, MASKED], [1 if key in row else -(f"{key}?" in row) for row in sets]
+        )
         for key, name in spelling.items()
         if name
     }

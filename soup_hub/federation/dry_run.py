@@ -58,7 +58,7 @@ def describe_messages(plan: Plan, site: str, data: SiteData) -> Description:
         [
             f"The site {site} would train on {plural(len(train), 'image')} in {plural(len(rounds), 'round')}, and "
             f"write these folders to {plan.sites[site].at}. They hold no image, file name, patient id, sample hash, "
-            "path or logits. In a class with one validation or test image, a count or a histogram is that image's."
+            "path or logits. A count of one, in a class or in a bin of a histogram, is one image's result."
         ],
         warnings,
         [

@@ -50,6 +50,7 @@ log = logging.getLogger("soup_hub")
 
 _JOINTLY = ("depth", "pooling", "freezing", "lr")  # a site does not settle these for itself
 _WORST_LOSS = 1e6
+_RARE = -4.0  # the logit of a finding that is held back; its own share would give away how few patients have it
 
 
 def stages_of(settings: TrainSettings, number: int) -> list[Stage]:
@@ -113,9 +114,8 @@ class Site:
     def _probe(self, trials: Trials) -> tuple[Sums, State]:
         train, sent = self.job.train, may_be_in_head(self.job.train)
         head = head_of(trials.probed, self.job.config) * sent[:, None]
-        if train.label_kind.name == "multi-label":  # one that is held back starts at its share
-            task = task_of(train)
-            head[~sent, -1] = task.logits(task.usual(train.labels, len(sent)))[~sent]
+        if train.label_kind.name == "multi-label":
+            head[~sent, -1] = _RARE
             return Sums(counts=(train.labels != MASKED).sum(axis=0).tolist()), {PROBE: torch.from_numpy(head)}
         return Sums(counts=(sent * len(train)).tolist()), {PROBE: torch.from_numpy(head)}
 

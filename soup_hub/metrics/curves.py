@@ -62,9 +62,8 @@ def sensitive_rank(positives: int, sensitivity: float) -> int:
 def balanced_cutoff(scores: Values, positive: NDArray[np.bool_]) -> float:
     """Of the highest sensitivity plus specificity (Youden)."""
     own, others = np.sort(scores[positive]), np.sort(scores[~positive])
-    return _below(
-        float(own[np.argmax(others.searchsorted(own) / len(others) - own.searchsorted(own) / len(own))]), scores
-    )
+    gains = others.searchsorted(own) / len(others) - own.searchsorted(own) / len(own)
+    return _below(float(own[gains == gains.max()][0]), scores)
 
 
 def _below(upper: float, scores: Values) -> float:

@@ -43,7 +43,7 @@ def outline(config: ModelConfig) -> Outline:
 
 def constructor_key(config: ModelConfig) -> str:
     """The config as text, for a cache of what is built from it."""
-    return config.model_dump_json(exclude={"label_names", "license"})
+    return config.model_dump_json(exclude={"task", "label_names", "license"})
 
 
 def create(key: str) -> nn.Module:

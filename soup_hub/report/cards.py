@@ -137,11 +137,11 @@ def draw_evaluation(
 def _draw_measurements(
     folder: Path, evaluation: Evaluation, answers: np.ndarray, labels: np.ndarray
 ) -> tuple[str, ...]:
-    from soup_hub.report.closeness_figures import bland_altman_figure, scatter_figure
+    from soup_hub.report.closeness_figures import agreement_figure, bland_altman_figure
 
     name, caption = evaluation.model.classes[0].label, wording.split_caption(evaluation)
     bland_altman_figure(folder / "bland-altman.png", answers, labels, name, f"Bland-Altman plot\n{caption}")
-    scatter_figure(folder / "predictions.png", answers, labels, name, f"Predictions against labels\n{caption}")
+    agreement_figure(folder / "predictions.png", answers, labels, name, f"Predictions against labels\n{caption}")
     return "bland-altman.png", "predictions.png"
 
 

@@ -1,6 +1,5 @@
 """Grades: classes in an order, which the loss and the decision both use."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -19,9 +18,6 @@ from soup_hub.tasks.classification import Classification, CrossEntropy
 from soup_hub.tasks.regression import ridges
 from soup_hub.tasks.task import Shown, Task, mean_gain, vote_diversity
 
-_ORDER = float(
-    os.environ.get("ORDER", 1.0)
-)  # what the squared error of the mean grade weighs in the loss, in variances of the grades
 _LEAST_VARIANCE = 0.1  # of a probe's grades around its guess
 
 Figures = TypeVar("Figures", Metrics, Decisions)
@@ -29,7 +25,7 @@ Figures = TypeVar("Figures", Metrics, Decisions)
 
 @dataclass(frozen=True)
 class GradedCrossEntropy(CrossEntropy):
-    weight: float
+    weight: float  # of the squared error of the mean grade
 
     def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         grades = torch.arange(outputs.shape[1], dtype=outputs.dtype, device=outputs.device)
@@ -52,7 +48,7 @@ class Ordinal(Grades, Classification):
         self, labels: Indices, outputs: int, *, balanced: bool, smoothing: float = 0, federated: bool = False
     ) -> GradedCrossEntropy:
         plain = super().objective(labels, outputs, balanced=balanced, smoothing=smoothing, federated=federated)
-        return GradedCrossEntropy(plain.labels, plain.offsets, smoothing, _ORDER / max(labels.var(), _LEAST_VARIANCE))
+        return GradedCrossEntropy(plain.labels, plain.offsets, smoothing, 1 / max(labels.var(), _LEAST_VARIANCE))
 
     def probes(
         self, features: Values, labels: Indices, outputs: int, penalties: Iterable[float], *, balanced: bool

@@ -30,6 +30,9 @@ class Huber(Objective):
     def scale(self) -> tuple[float, float]:
         return self.spread, self.centre
 
+    def mean_output(self, rows: torch.Tensor) -> torch.Tensor:
+        return self.targets[rows].mean()
+
     def loss(self, outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return functional.huber_loss(outputs[:, 0], self.targets[rows])
 

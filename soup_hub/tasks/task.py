@@ -46,6 +46,10 @@ class Objective(ABC):
         """The factor and the offset that turn the outputs which `loss` takes into those of a saved model."""
         return None
 
+    def mean_output(self, rows: torch.Tensor) -> torch.Tensor | None:
+        """What the outputs of these training rows have to average, if the targets say so."""
+        return None
+
     def wrap(self, backbone: nn.Module) -> nn.Module:
         """The network that is trained."""
         return backbone
@@ -202,7 +206,7 @@ class Task(LabelKind):
         truth = np.asarray(labels)
         ours, theirs = (each.reshape(-1, *each.shape[-2:]) for each in (model, other))
         found = self.gain(metric, zip(ours, theirs, strict=True), truth, units(len(truth), groups)).difference
-        if found.interval and np.array_equal(model, other):  # as in a soup of one: no patient can differ
+        if found.interval and np.allclose(model, other, rtol=1e-5, atol=1e-6):  # as in a soup of one, but for rounding
             return found.model_copy(update={"interval": Interval(low=0, high=0)})
         return found
 

@@ -5,7 +5,7 @@ of them. A short run then spends its steps on undoing the last one. Without the 
 reach the loss. BatchNorm does the same, so this is for models that train without it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 import torch
 from accelerate import Accelerator
@@ -51,13 +51,21 @@ class Centring:
             self.level.data.copy_(stored)
 
     @torch.no_grad()
-    def plain(self, state: State, forward: Callable[[torch.Tensor], object], batches: Sequence[torch.Tensor]) -> State:
-        """With the bias that gives these batches the `level` for their mean."""
+    def plain(
+        self,
+        state: State,
+        forward: Callable[[torch.Tensor], object],
+        batches: Iterable[torch.Tensor],
+        mean: torch.Tensor | None,
+    ) -> State:
+        """With the bias that gives the outputs of these batches this `mean`, or else the `level`."""
         removed = []
         for batch in batches:
             forward(batch)
             removed.append(self._removed)
-        shift = self._accelerator.reduce(torch.stack(removed).mean(dim=0), "mean")
+        shift = self._accelerator.reduce(
+            torch.stack(removed).mean(dim=0) + (0 if mean is None else self.level - mean), "mean"
+        )
         return {**state, self._key: state[self._key] - shift}
 
     def _centred(self, head: nn.Module, inputs: object, outputs: torch.Tensor) -> torch.Tensor:

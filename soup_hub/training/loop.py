@@ -12,7 +12,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast
 
-from soup_hub.data.inputs import Normaliser, TrainSet
+from soup_hub.data.inputs import EvalSet, Normaliser, TrainSet
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import batchnorms
@@ -69,7 +69,7 @@ class Trainer:
         workers: int | None,
     ) -> None:
         self._accelerator, self._settings, self._objective = accelerator, settings, objective.to(accelerator.device)
-        self._config = config
+        self._config, self._samples = config, samples
         self._format = torch.contiguous_format if settings.cached_features else memory_format(config)
         normalise = Normaliser(config.preprocessing, accelerator.device)
         self._batches = Batches(accelerator, settings, samples, normalise, workers)
@@ -91,7 +91,7 @@ class Trainer:
         groups = parameter_groups(self._model, settings)
         centres = settings.centred and self._batches.size >= LEAST_BATCH
         self._centring = Centring(self._backbone, accelerator) if centres else None
-        self._latest = deque[torch.Tensor](maxlen=MEASURED_BATCHES * centres)  # of the stage in hand
+        self._latest = deque[Batch](maxlen=MEASURED_BATCHES * centres)  # of the stage in hand
         for parameter, peak in self._centring.peaks(settings.head_rate) if self._centring else ():
             groups = [group | {"params": [p for p in group["params"] if p is not parameter]} for group in groups]
             groups.append({"params": [parameter], "weight_decay": 0.0, "peak": peak})
@@ -130,13 +130,23 @@ class Trainer:
             broadcast(list(self._model.buffers()))
         state: State = self._backbone.state_dict()
         if self._centring and self._latest:
+            batches, rows = zip(*self._latest, strict=True)
+            if (mean := self._objective.mean_output(torch.cat(rows))) is not None:
+                batches = tuple(map(self._unaugmented, rows))  # a zoom alone can move a measurement
             with mixed(self._accelerator.device, self._settings.mixed_precision):
-                state = self._centring.plain(state, self._backbone.eval(), self._latest)
+                state = self._centring.plain(state, self._backbone.eval(), batches, mean)
         if scale := self._objective.scale:
             state = rescaled_head(state, self._config, *scale)
             if not self._centring:  # the bias is rounded on its way, and a run that resumes will have it so
                 self._backbone.load_state_dict(self._standardised(state))
         return {key: tensor.cpu() for key, tensor in state.items()}
+
+    def _unaugmented(self, rows: torch.Tensor) -> torch.Tensor:
+        assert isinstance(self._samples, TrainSet)
+        batch = EvalSet(self._samples.cohort.take(rows.cpu().numpy()), self._config.preprocessing).batch(
+            range(len(rows))
+        )
+        return batch.to(self._accelerator.device, memory_format=self._format)
 
     def _standardised(self, state: State) -> State:
         """From the user's units to those of the loss."""
@@ -200,7 +210,7 @@ class Trainer:
             with accelerator.accumulate(self._prepared):
                 with mixed(accelerator.device, settings.mixed_precision):
                     outputs = self._prepared(inputs := inputs.to(memory_format=self._format))
-                self._latest.append(inputs)
+                self._latest.append((inputs, rows))
                 loss = self._objective.loss(outputs.float(), rows)
                 accelerator.backward(loss)
                 if settings.clip_gradients and accelerator.sync_gradients:

@@ -92,10 +92,14 @@ def unsafe_moves(
     labels: NDArray[np.int64],
     patients: NDArray[np.uint64],
     in_class: NDArray[np.int64],
+    *,
+    are_classes: bool = True,
 ) -> tuple[Move, ...]:
     """Of `moves`, in the order of `Move`. `features` gives those of the samples after some moves, or none.
 
-    `in_class` is the number of patients that each sample's class has in all of the training data.
+    `in_class` is the number of patients that each sample's class has in all of the training data. Unless the
+    `labels` `are_classes`, they are strata: many, and often alike by nature, as neighbouring grades are. Small ones
+    are then not judged, and only a flip is left out for a doubt.
     """
     labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
     table = pd.DataFrame({"label": labels, "patient": patients})
@@ -112,14 +116,18 @@ def unsafe_moves(
         moved = on_main(lambda: _told_apart(views, labels, folds))
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
         hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | (plain - moved > _MARGIN))
-        judged = (fewest >= _FOLDS) | (fewest == fewest.max(initial=0))
+        judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | (fewest == fewest.max(initial=0))
         return bool(harmed[judged].any()), bool(hidden[judged].any())
+
+    harmful: list[Move] = []
 
     def is_unsafe(move: Move) -> bool:
         # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.
-        if move in ("diagonal", "shift") and {"left-right", "up-down"} & set(found):
+        sides = {"left-right", "up-down"} & set(found if are_classes or move == "diagonal" else harmful)
+        if sides and move in ("diagonal", "shift"):
             return True
         harms, hides = doubts((move,))
+        harmful.extend([move] * harms)
         # A zoom or a stain changes no side. Doubt about a pair that the probe never sees is for the flips to raise.
         return harms or (hides and move not in ("zoom", "stain") and (move != "shift" or bool((plain >= enough).all())))
 

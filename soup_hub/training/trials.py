@@ -256,9 +256,7 @@ class Trials:
         rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self._base
         actual = self._scorer.logits(state, self._validation, rows)
         with suppress(RuntimeError):  # the features have another width
-            if np.allclose(
-                actual, self._through_head(state)[rows], rtol=0.01, atol=0.002 * (self.job.objective.scale or (1,))[0]
-            ):
+            if np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002 * max(1, actual.std())):
                 return
         # Warped images cannot be cached. Volumes have no warp, and asking for flips would vouch that they are safe.
         uncached = ", and leave out --freeze-backbone" if self.job.train.volumes else " and --warp 1"
@@ -284,7 +282,9 @@ class Trials:
 
         in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
         labels = self._task.strata(self._drawn.labels)[: len(rows)]
-        unsafe = unsafe_moves(moves, features, labels, patients[rows], in_class[rows])
+        unsafe = unsafe_moves(
+            moves, features, labels, patients[rows], in_class[rows], are_classes=self._task.name == "classes"
+        )
         if unsafe:
             advice = " If direction means nothing in these samples, pass --dihedral." * (
                 "flips" in undecided and unsafe[0] in flips

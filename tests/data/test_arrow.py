@@ -78,8 +78,6 @@ def test_parquet_configs_are_never_mixed(tmp_path):
 
 
 def test_what_cannot_be_used_is_refused(tmp_path):
-    with pytest.raises(SoupError, match="one class per sample"):
-        read_quietly(dataset([0], [[1, 2]]))
     with pytest.raises(SoupError, match="Several columns hold images: left, right"):
         read_quietly(datasets.Dataset.from_dict({"left": IMAGES, "right": IMAGES}))
     with pytest.raises(SoupError, match="without streaming"):

@@ -105,7 +105,6 @@ def test_patients_are_found_wherever_they_are(hide, frame):
         (lambda frame: frame.assign(file_name="tiles/" + frame.file_name), "such as tiles/0/scan-0000.png, .* not in"),
         (lambda frame: frame.replace("0/scan-0000.png", "0/gone.png"), r"0/gone.png \(the DataFrame line 0\)"),
         (lambda frame: frame.assign(Label=1), "more than one column or index named 'label'"),
-        (lambda frame: frame.assign(label=[[0, 1]] * 60), "Several labels an image"),
         (lambda frame: frame.assign(a=[np.eye(8)] * 60, b=[np.eye(8)] * 60), "Several columns hold images: a, b"),
         (lambda frame: frame.assign(image=[np.zeros((8, 8, 8))] * 60), r"0/scan-0000.png .*: its shape is"),
     ],

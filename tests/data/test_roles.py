@@ -581,27 +581,23 @@ def test_few_ids_in_file_names_are_asked_about(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("columns", "flags", "message"),
+    ("labels", "task"),
     [
-        ({"label": ["Mass", "Effusion", "Effusion|Mass"] * 16}, {}, "Several labels an image"),
-        ({"label": ["a|b", "b|c"] * 24}, {}, "Several labels an image"),
-        ({"label": ["a", "b", "a, b"] * 16}, {}, "Several labels an image"),
-        ({"label": ["['a']", "['a', 'b']"] * 24}, {}, "Several labels an image"),
-        ({"label": np.linspace(20, 80, 48)}, {}, "a continuous target"),
-        ({"age": [20 + 2 * (n % 30) for n in ROWS]}, {"label_column": "age"}, "a continuous target"),
-        ({"tumor": LABELS}, {"label_column": ["label", "tumor"]}, "given more than once"),
+        (["Mass", "Effusion", "Effusion|Mass"] * 16, "multi-label"),
+        (["a|b", "b|c"] * 24, "multi-label"),
+        (["['a']", "['a', 'b']"] * 24, "multi-label"),
+        (np.linspace(20, 80, 48), "regression"),
     ],
 )
-def test_what_is_not_one_class_a_sample_is_refused(tmp_path, listed, columns, flags, message):
-    listed(**columns)
-    with pytest.raises(SoupError, match=message):
-        read(tmp_path, **flags)
+def test_what_is_not_one_class_a_sample_is_another_task(tmp_path, listed, labels, task):
+    listed(label=labels)
+    assert read(tmp_path).roles.task == task
 
 
 def test_findings_in_columns_are_several_labels(tmp_path):
     names = lay_out(tmp_path, lambda n, patient, label: f"img/{n}.png")
     table(tmp_path / "train.csv", path=names, mass=[0, 1] * 24, edema=[0, 0, 1] * 16, effusion=[1, 0, 0, 0] * 12)
-    with pytest.raises(SoupError, match="Several labels an image"):
+    with pytest.raises(SoupError, match="--label-column mass --label-column edema --label-column effusion"):
         read(tmp_path)
     assert read(tmp_path, label_column="edema").label_names == ("0", "1")
 
@@ -613,12 +609,9 @@ def test_unicode_is_never_garbled(tmp_path, encoding):
     assert set(read(tmp_path).label_names) == {"HER2≥2+", "HER2≤1+"}
 
 
-def test_dicom_and_small_whole_slides_are_refused_by_name(tmp_path):
+def test_exported_dicom_is_skipped_and_small_whole_slides_are_refused_by_name(tmp_path):
     root = write(tmp_path / "mixed", "a/1.png", "b/2.png", "b/2.dcm")
     assert len(read(root)) == 2
-    (root / "b/2.png").unlink()
-    with pytest.raises(SoupError, match=r"DICOM, such as b/2\.dcm"):
-        read(root)
     root = write(tmp_path / "slides", "a/1.png", "b/2.png")
     tifffile.imwrite(root / "b/3.tif", pixels(0, (32, 32, 3)), tile=(16, 16), description="Aperio Image", metadata=None)
     with pytest.raises(SoupError, match=r"b/3\.tif: it is a whole slide"):

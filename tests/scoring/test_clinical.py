@@ -6,6 +6,7 @@ from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
 
 from soup_hub import SoupError
+from soup_hub.data.cohort import Cohort
 from soup_hub.metrics.curves import average_precision
 from soup_hub.scoring.clinical import clinical_figures, pool_patients, subgroups_of
 from soup_hub.scoring.temperature import fit_temperature, tempered, tempered_by_fold
@@ -102,15 +103,20 @@ def test_a_threshold_tells_apart_probabilities_that_are_all_but_one():
     assert decide(TASK, scores, TWO, fit_threshold(scores[:, 0], np.arange(3) > 0, "ill", 1)).tolist() == [1, 0, 0]
 
 
+def patients(labels, groups):
+    rows = np.arange(len(labels))
+    return Cohort(rows, labels, TWO, rows, rows, None, rows, groups)
+
+
 def test_no_fold_has_a_say_in_its_own_threshold():
     scores, labels = of_first(0.2, 0.1, 0.6, 0.3, 0.8, 0.5), np.array([0, 1, 0, 1, 0, 1])
-    aim, folds = fit_threshold(scores[:, 0], labels == 0, "ill", 1), np.array([0, 0, 1, 1, 2, 2])
-    cutoffs = cutoffs_by_fold(scores[:, 0], labels == 0, aim, folds)
+    aim = fit_threshold(scores[:, 0], labels == 0, "ill", 1)
+    cutoffs = cutoffs_by_fold(patients(labels, np.array([0, 0, 1, 1, 2, 2])), scores, aim)
     assert cutoffs.tolist() == [0.55, 0.55, 0.15, 0.15, 0.15, 0.15]
     found = clinical_figures(TASK, scores, labels, TWO, threshold=aim, cutoffs=cutoffs)
     assert (found.by_fold, found.images.at_threshold.findings[0].sensitivity) == (True, pytest.approx(2 / 3))
     with pytest.raises(SoupError, match=r"one fold.*--sensitivity"):
-        cutoffs_by_fold(scores[:, 0], labels == 0, aim, labels)
+        cutoffs_by_fold(patients(labels, labels), scores, aim)
 
 
 def test_folds_keep_patients_whole_and_spread_the_positive_ones():
@@ -126,7 +132,7 @@ def test_labels_shuffled_by_patient_score_at_chance():
     scores = softmax(3 * (random.normal(size=(400, 2))[groups] + random.normal(size=(1600, 2))), axis=1)
     scores = tempered_by_fold(TASK, scores, labels, groups, groups % 5, balanced=True)
     rule = fit_threshold(scores[:, 0], labels == 0, "ill", 0.9)
-    cutoffs = cutoffs_by_fold(scores[:, 0], labels == 0, rule, groups % 5)
+    cutoffs = cutoffs_by_fold(patients(labels, groups), scores, rule)
     found = clinical_figures(TASK, scores, labels, TWO, groups, threshold=rule, cutoffs=cutoffs)
     for rules in (found.images, found.patients):
         for span in (each.intervals["balanced_accuracy"] for each in (rules.arg_max, rules.at_threshold)):

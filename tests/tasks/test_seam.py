@@ -10,14 +10,14 @@ import torch
 
 import soup_hub
 from soup_hub.tasks.classification import CLASSIFICATION
-from tests.tasks.several_labels import SEVERAL_LABELS
+from soup_hub.tasks.findings import MULTI_LABEL
 
 PACKAGE = Path(soup_hub.__file__).parent
 OF_TASKS = re.compile("argmax|softmax|cross_?entropy", re.IGNORECASE)
 # Each task, with labels for three outputs.
 TASKS = {
     "classes": (CLASSIFICATION, np.array([0, 1, 2, 0, 0, 1] * 2)),
-    "several labels": (SEVERAL_LABELS, np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0], [1, 1, 0]] * 3)),
+    "several labels": (MULTI_LABEL, np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0], [1, 1, 0]] * 3)),
 }
 
 

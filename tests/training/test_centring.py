@@ -26,7 +26,7 @@ def test_a_shift_of_all_features_reaches_neither_the_loss_nor_the_plain_models_o
 
     model.norm.bias.data += 3
     torch.testing.assert_close(model(batch), before)
-    plain.load_state_dict(centring.plain(model.state_dict(), model, [batch]))
+    plain.load_state_dict(centring.plain(model.state_dict(), model, [batch], None))
     torch.testing.assert_close(plain(batch), before)
 
 

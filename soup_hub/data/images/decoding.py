@@ -150,7 +150,7 @@ def _read_dicom(image: Slice) -> Image.Image | Raster:
     _check_size(*image.size)
     if (pixels := image.pixels()).dtype == np.uint8:
         return Image.fromarray(pixels)
-    return Raster(pixels[..., None], is_ct=image.is_ct)
+    return Raster(pixels[..., None], inverted=image.is_inverted, is_ct=image.is_ct)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -212,6 +212,7 @@ def _to_8_bits(raster: Raster, scale: IntensityScale) -> tuple[Image.Image, list
         if not scale.windows:
             raise SoupError("it is CT, and the model stores no window; pass --window")
         shown = through_windows(raster.values[..., 0], scale.windows)
+        shown = 255 - shown if raster.inverted else shown
         return Image.fromarray(shown if scale.windows[1:] else shown[..., 0]), []
     depth = _depth(raster.values.dtype)
     white = getattr(scale, depth) if depth else 1 if raster.values.dtype == bool else 255

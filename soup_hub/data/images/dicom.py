@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soup_hub.data.images.nifti import MAX_VOXELS, require_nibabel
+from soup_hub.data.naming import fold
 from soup_hub.errors import SoupError
 
 PATIENT, STUDY, SERIES, INSTANCE = "PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"
@@ -32,7 +33,7 @@ def _libraries() -> Any:
     return pydicom
 
 
-def read_tags(file: Path) -> Tags | None:
+def read_tags(file: Path | io.BytesIO) -> Tags | None:
     """None for an object without pixels, such as a report or a DICOMDIR. A damaged one is named when it is decoded."""
     reader = _libraries().dcmread
     try:
@@ -47,7 +48,7 @@ def read_tags(file: Path) -> Tags | None:
 
 
 class Slice:
-    """One image. `pixels` are as it is meant to be shown: larger is brighter."""
+    """One image."""
 
     def __init__(self, content: bytes) -> None:
         self._file = file = _libraries().dcmread(io.BytesIO(content))
@@ -55,14 +56,21 @@ class Slice:
             raise SoupError("it is DICOM without an image")
         if (frames := int(file.get("NumberOfFrames") or 1)) > 1:
             raise SoupError(f"it has {frames} frames; save the one to use as a file of its own, or use a 3D model")
+        for groups in (
+            *file.get("SharedFunctionalGroupsSequence", ()),
+            *file.get("PerFrameFunctionalGroupsSequence", ()),
+        ):
+            for item in (*groups.get("PixelValueTransformationSequence", ()), *groups.get("FrameVOILUTSequence", ())):
+                file.update(item)  # an enhanced file keeps its rescaling and its window there
         self.size = int(file.Columns), int(file.Rows)
+        self.is_inverted = file.PhotometricInterpretation == "MONOCHROME1"
         self._is_grey = file.PhotometricInterpretation.startswith("MONOCHROME")
         # A screenshot of a scan has the scan's modality, and no Hounsfield units.
         self.is_ct = file.get("Modality") == "CT" and self._is_grey and file.BitsStored > 8
 
     @property
     def _has_window(self) -> bool:
-        return bool(self._file.get("VOILUTSequence")) or self._file.get("WindowWidth") not in (None, "")
+        return bool(self._file.get("VOILUTSequence")) or bool(np.all(self._file.get("WindowWidth") or 0))
 
     @property
     def depth(self) -> Literal["ct", "integer", "floating"] | None:
@@ -84,7 +92,7 @@ class Slice:
         )
 
     def pixels(self) -> NDArray[Any]:
-        """(H, W) or (H, W, 3): 8 bits, unless it has a `depth`. CT is in Hounsfield units."""
+        """(H, W) or (H, W, 3): 8 bits as they are shown, or values of its `depth`. CT's are Hounsfield units."""
         from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
         file, stored = self._file, self._file.pixel_array  # pydicom turns YBR into RGB
@@ -96,8 +104,7 @@ class Slice:
             return _bytes(stored / (2**file.BitsStored - 1))
         bits, values = file.get("BitsStored", 0), apply_modality_lut(stored, file) if self._is_rescaled else stored
         ends = np.array([0, 2**bits - 1]) - file.get("PixelRepresentation", 0) * 2**bits // 2
-        low, high = np.sort(apply_modality_lut(ends, file))
-        inverted = file.PhotometricInterpretation == "MONOCHROME1"
+        low, high = np.sort(apply_modality_lut(ends, file)) if self._is_rescaled else ends
         if self._has_window and not self.is_ct:
             shown, (black, white) = apply_voi_lut(values, file), (low, high)
             if file.get("VOILUTSequence"):
@@ -105,11 +112,10 @@ class Slice:
             elif file.get("ModalityLUTSequence"):
                 black, white = 0, 2 ** file.ModalityLUTSequence[0].LUTDescriptor[2] - 1
             shades = (shown - float(black)) / (float(white) - float(black))
-            return _bytes(1 - shades if inverted else shades)
-        values = float(low) + float(high) - values if inverted else values
-        return values.astype(
-            {None: np.uint8, "integer": np.promote_types(stored.dtype, np.uint16)}.get(self.depth, np.float32)
-        )
+            return _bytes(1 - shades if self.is_inverted else shades)
+        if self.depth is None:
+            return 255 - values if self.is_inverted else values
+        return values.astype(np.promote_types(stored.dtype, np.uint16) if self.depth == "integer" else np.float32)
 
 
 def through_windows(units: NDArray[Any], windows: Sequence[tuple[float, float]]) -> NDArray[np.uint8]:
@@ -151,3 +157,9 @@ def series_as_nifti(files: Sequence[Path]) -> bytes:
         ) from error
     affine = np.diag([-1, -1, 1, 1]) @ volume.affine  # DICOM's axes point left and back, and NIfTI's right and forward
     return bytes(nibabel.Nifti1Image(volume.array, affine).to_bytes())
+
+
+def tag_columns(rows: Sequence[Tags | None]) -> dict[str, NDArray[np.str_]]:
+    """By folded name. There are none unless a sample is DICOM."""
+    names = TAGS if any(rows) else ()
+    return {fold(name): np.array([row[name] if row else "" for row in rows], dtype=str) for name in names}

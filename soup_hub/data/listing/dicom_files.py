@@ -1,5 +1,6 @@
 """Which of a folder's files are DICOM images, and which of those make up one series."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,8 +20,18 @@ from soup_hub.data.images.dicom import (
     series_as_nifti,
 )
 from soup_hub.data.listing import Parts
-from soup_hub.data.listing.sample_files import DICOM_SUFFIXES, is_sample, read_file, read_start, stem
+from soup_hub.data.listing.sample_files import (
+    DICOM_SUFFIXES,
+    is_sample,
+    masks_among,
+    read_file,
+    read_start,
+    skip_note,
+    stem,
+)
 from soup_hub.progress import bar
+
+log = logging.getLogger("soup_hub")
 
 
 @dataclass(frozen=True)
@@ -35,12 +46,15 @@ class DicomFiles:
         """Without those that have been exported as images of the same names.
         Beside more images than there are of them, files without a suffix do not count.
         """
-        images = [parts for parts in files if is_sample(parts[-1])]
-        exported = {stem(parts[-1]) for parts in images}
-        others = [parts for parts in files if not is_sample(parts[-1])]
+        images = {parts for parts in files if is_sample(parts[-1])}
+        others = [parts for parts in files if parts not in images]
         named = [parts for parts in others if parts[-1].lower().endswith(DICOM_SUFFIXES)]
-        found = [parts for parts in others if holds_dicom(root.joinpath(*parts))] if len(others) > len(images) else []
-        found = sorted({*named, *(found if len(found) > len(images) else ())})
+        images -= masks_among([*images, *named]) if named else set()
+        bare = [parts for parts in others if holds_dicom(root.joinpath(*parts))] if len(others) > len(images) else []
+        exported = {stem(parts[-1]) for parts in images}
+        found = sorted({*named, *(bare if len(bare) > len(images) else ())})
+        if twins := [parts for parts in found if stem(parts[-1]) in exported]:
+            log.warning("%s", skip_note(["/".join(parts) for parts in twins], "of DICOM, for images of the same names"))
         found = [parts for parts in found if stem(parts[-1]) not in exported]
         return cls.of(root, found, series=series)
 

@@ -1,5 +1,6 @@
 """Data sets whose rows hold the images: Parquet files and `datasets` objects. No image is decoded here."""
 
+import io
 import json
 import os
 import re
@@ -13,10 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from PIL import Image
 
 from soup_hub.data.cohort import hash_bytes
 from soup_hub.data.disk_buffer import DiskBuffer
+from soup_hub.data.images.dicom import is_dicom, read_tags, tag_columns
 from soup_hub.data.images.in_memory import as_numpy, channels_last, encode, loaded
 from soup_hub.data.images.nifti import is_volume
 from soup_hub.data.listing import Listing, SplitCheck
@@ -76,6 +79,7 @@ def list_rows(rows: Iterable[Row], count: int, reader: Callable[[int], bytes] | 
         reader=reader,
         volumes=volumes,
         file_names=[row.file_name for row in listed],
+        tags=_tags(reader, len(listed)),
     )
 
 
@@ -228,3 +232,10 @@ def _open_parquet(file: Path) -> Iterator[pq.ParquetFile]:
             yield parquet
     except (OSError, pa.ArrowException) as error:
         raise SoupError(f"{file} cannot be read as Parquet: {error} Copy or download it again.") from error
+
+
+def _tags(reader: Callable[[int], bytes], count: int) -> dict[str, NDArray[np.str_]]:
+    """If the samples are DICOM files."""
+    if not (count and is_dicom(reader(0))):
+        return {}
+    return tag_columns([read_tags(io.BytesIO(reader(row))) for row in range(count)])

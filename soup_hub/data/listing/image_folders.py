@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from soup_hub.data.cohort import hash_bytes
 from soup_hub.data.columns import SEVERAL
-from soup_hub.data.images.dicom import TAGS
+from soup_hub.data.images.dicom import tag_columns
 from soup_hub.data.listing import TABLE_NAME, Listing, Parts
 from soup_hub.data.listing.dicom_files import DicomFiles, holds_dicom
 from soup_hub.data.listing.joining import Cells, JoinedTables
@@ -45,6 +45,9 @@ def list_folder(
     declared = [table] if table else _metadata_tables(files)
     dicom = DicomFiles.among(root, files, series=roles.series)
     samples = [parts for parts in files if is_sample(parts[-1]) or parts in dicom.tags]
+    if dicom.tags:  # a table that names a0 means a0.dcm, and not its mask
+        masks = masks_among(samples) - dicom.tags.keys()
+        samples = [parts for parts in samples if parts not in masks]
     taken = {*declared, *(parts for sample in samples for parts in dicom.files_of(sample))}
     others = [parts for parts in files if parts not in taken]
     unknown = [parts for parts in others if not parts[-1].lower().endswith(_PAPERWORK)]
@@ -91,10 +94,7 @@ def list_folder(
         columns=_columns(rows),
         reader=partial(_read_sample, base, kept, dicom),
         volumes=are_volumes([name + ".nii" * (parts in dicom.slices) for name, parts in zip(names, kept, strict=True)]),
-        tags={
-            fold(name): np.array([dicom.tags.get(parts, {}).get(name, "") for parts in kept], dtype=str)
-            for name in (TAGS if not dicom.tags.keys().isdisjoint(kept) else ())
-        },
+        tags=tag_columns([dicom.tags.get(parts) for parts in kept]),
         folders=folders,
         file_names=[parts[-1] for parts in kept],
         declared=bool(declared),

@@ -207,8 +207,8 @@ def _locate(table: TextTable, column: int, folder: Parts, finder: _FileFinder, *
             repeated.append(place)
         elif strict:
             raise SoupError(
-                f"{places[parts]} and {place} say different things about {row[column]}. Keep one. For several "
-                "findings, write them in one cell, as in Effusion|Mass."
+                f"{places[parts]} and {place} say different things about {row[column]}. Keep one. If an image "
+                "has a row for each finding or box, call the table labels.csv, and pass its folder."
             )
         else:
             _merge(located[parts], cells)

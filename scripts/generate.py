@@ -18,6 +18,7 @@ from pydantic import JsonValue
 import soup_hub
 from soup_hub.cli import app
 from soup_hub.options.keywords import Keyword, keywords_of
+from soup_hub.options.recording import RecordOptions
 from soup_hub.options.shared import ImageSize
 
 ROOT = Path(__file__).parents[1]
@@ -111,7 +112,7 @@ def reference() -> str:
     commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
     functions = {name: getattr(soup_hub, name.replace("-", "_")) for name in commands}
     index = [[f"[`{name}`](#{name})", inspect.getdoc(each.options)] for name, each in functions.items()]
-    sections = [section(name, function, commands[name]) for name, function in functions.items()]
+    sections = [*(section(name, function, commands[name]) for name, function in functions.items()), python_only()]
     return "\n".join([f"<!-- {NOTICE} -->\n", INTRODUCTION, table(["Command", "What it does"], index), *sections])
 
 
@@ -135,6 +136,21 @@ def section(name: str, function: Any, command: Any) -> str:
     for panel, group in groupby(sorted(rows, key=lambda each: each[0]), key=lambda each: each[0]):
         parts += [f"**{panel}**\n"] * bool(panel)
         parts.append(table(["Flag", "Keyword", "Type", "Default", "Meaning"], [cells for _, cells in group]))
+    return "\n".join(parts)
+
+
+def python_only() -> str:
+    parts = []
+    for name in ("Recorder", "CyclicalLR", "split", "load"):
+        public = getattr(soup_hub, name)
+        options = RecordOptions if name == "Recorder" else getattr(public, "options", None)
+        names = [each.replace(annotation=each.empty) for each in inspect.signature(public).parameters.values()]
+        call = f"({names[0]}, ...)" if hasattr(public, "options") else str(inspect.Signature(names))
+        parts += [f"## {name}\n", f"{inspect.getdoc(public).partition('Args:')[0].strip()}\n"]
+        parts.append(f"```python\nsoup_hub.{name}{call}\n```\n")
+        if options:
+            rows = [[f"`{each.name}`", in_words(each.hint), each.description] for each in keywords_of(options)]
+            parts.append(table(["Keyword", "Type", "Meaning"], rows))
     return "\n".join(parts)
 
 

@@ -8,8 +8,11 @@ from soup_hub.errors import SoupError
 # Imported on first use: torch takes seconds to load, and `soup-hub --help` needs none of it.
 # Editors and type checkers read `__init__.pyi` instead, which `make generated` writes from these.
 _HOMES = {
+    "CyclicalLR": "integrations.scheduler",
+    "Recorder": "integrations.recorder",
     "basin": "studies.basin",
     "brew": "commands.brew",
+    "compare": "commands.compare",
     "cross_validate": "commands.cross_validate",
     "demo": "commands.demo",
     "ensemble": "studies.ensemble",
@@ -17,8 +20,10 @@ _HOMES = {
     "export": "commands.export",
     "federate": "commands.federate",
     "inspect": "commands.inspect",
+    "load": "commands.load",
     "predict": "commands.predict",
     "push": "commands.push",
+    "split": "integrations.datasets",
     "study": "studies.study",
     "train": "commands.train",
     "verify": "commands.verify",

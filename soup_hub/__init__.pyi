@@ -6,6 +6,8 @@ from datetime import timedelta
 from os import PathLike
 from typing import Any, Literal
 
+from torch.nn.modules.module import Module
+
 from soup_hub.brewing.writing import Soup
 from soup_hub.commands.cross_validate import CrossValidation
 from soup_hub.commands.demo import Demo
@@ -15,7 +17,11 @@ from soup_hub.commands.inspect import Inspection
 from soup_hub.commands.predict import Predictions
 from soup_hub.commands.verify import Verification
 from soup_hub.errors import SoupError
+from soup_hub.integrations.datasets import Splits
+from soup_hub.integrations.recorder import Recorder
+from soup_hub.integrations.scheduler import CyclicalLR
 from soup_hub.options.shared import Array, PillowImage, TorchModule, Tracker
+from soup_hub.report.comparison import Comparison
 from soup_hub.store.results import Evaluation
 from soup_hub.studies.basin import Basin
 from soup_hub.studies.ensemble import EnsembleCurves
@@ -23,9 +29,12 @@ from soup_hub.studies.study import Study
 from soup_hub.training.running import Run
 
 __all__ = [
+    "CyclicalLR",
+    "Recorder",
     "SoupError",
     "basin",
     "brew",
+    "compare",
     "cross_validate",
     "demo",
     "ensemble",
@@ -33,8 +42,10 @@ __all__ = [
     "export",
     "federate",
     "inspect",
+    "load",
     "predict",
     "push",
+    "split",
     "study",
     "train",
     "verify",
@@ -57,6 +68,7 @@ def basin(
     preprocessing: Literal["base"] | None = None,
     model_args: Mapping[str, Any] | None = None,
     ema: bool = False,
+    lora_alpha: float | None = None,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
     grades: str | int | Iterable[str | int] | None = None,
@@ -91,7 +103,7 @@ def basin(
         task: What is predicted. Default: as the model was trained, or found from the data.
         window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
             channels. Repeatable.
-        model: The checkpoints' timm name, or a model whose config they share.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
         fit: How their images were brought to that size. Default: squash.
@@ -100,6 +112,7 @@ def basin(
         preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
         label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
             as the model was trained, or found from the data.
@@ -146,6 +159,7 @@ def brew(
     preprocessing: Literal["base"] | None = None,
     model_args: Mapping[str, Any] | None = None,
     ema: bool = False,
+    lora_alpha: float | None = None,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
     grades: str | int | Iterable[str | int] | None = None,
@@ -175,6 +189,7 @@ def brew(
     forget: Literal["license", "positive", "sensitivity", "data"]
     | Iterable[Literal["license", "positive", "sensitivity", "data"]] = (),
     select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] | None = None,
+    adapter_only: bool = False,
     author: str | Iterable[str] = (),
     collection: str | Iterable[str] = (),
     architecture: str | None = None,
@@ -195,7 +210,7 @@ def brew(
         task: What is predicted. Default: as the model was trained, or found from the data.
         window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
             channels. Repeatable.
-        model: The checkpoints' timm name, or a model whose config they share.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
         fit: How their images were brought to that size. Default: squash.
@@ -204,6 +219,7 @@ def brew(
         preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
         label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
             as the model was trained, or found from the data.
@@ -236,6 +252,7 @@ def brew(
         forget: Drop the replaced soup's license, positive or sensitivity. With data, its data may differ. Repeatable.
         select_by: The metric that chooses and judges. Of classes, each weighs the same unless it is accuracy. Default:
             balanced-accuracy; roc-auc for findings, mae for a measurement, kappa for grades.
+        adapter_only: Write a soup of LoRA adapters as one exact adapter, with none of the base model's weights.
         author: Add this user's matching repos. Repeatable.
         collection: Add this collection's matching repos. Repeatable.
         architecture: The architecture to match. Default: the first SOURCE's.
@@ -244,6 +261,79 @@ def brew(
         unseen: No ingredient without a training record was trained on this data, so it may be cut.
         keep_leaked: Also score samples that a model has seen, and mark the figures leaked.
         metric: Also compute this `evaluate` module. Repeatable.
+    """
+
+def compare(
+    models: str
+    | PathLike[str]
+    | TorchModule
+    | Mapping[str, Any]
+    | Iterable[str | PathLike[str] | TorchModule | Mapping[str, Any]],
+    dataset: Any,
+    *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
+    model: str | PathLike[str] | None = None,
+    labels: str | PathLike[str] | Iterable[str | int] | None = None,
+    image_size: int | tuple[int, int] | str | None = None,
+    fit: Literal["squash", "pad", "crop"] | None = None,
+    mean: float | Iterable[float] | None = None,
+    std: float | Iterable[float] | None = None,
+    preprocessing: Literal["base"] | None = None,
+    model_args: Mapping[str, Any] | None = None,
+    ema: bool = False,
+    lora_alpha: float | None = None,
+    image_column: str | None = None,
+    label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
+    group_column: str = "auto",
+    group_pattern: str | None = None,
+    split_column: str | None = None,
+    split_map: Mapping[str, str] | None = None,
+    dataset_config: str | None = None,
+    split_seed: int | None = None,
+    split_from: str | PathLike[str] | None = None,
+    split: str = "test",
+    select_by: Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"] | None = None,
+    predictions: str | PathLike[str] | None = None,
+) -> Comparison:
+    """Score several models on the samples that none of them has seen, and tell which is better.
+
+    Returns each model's figures, the difference of each pair, and each sample's answers.
+
+    Args:
+        models: Two or more models, of any architectures, or cross-validations. Repeatable.
+        dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
+        labels: A text file with one class name a line, in the head's order. In Python, also a list.
+        image_size: The image size that the checkpoints were trained at.
+        fit: How their images were brought to that size. Default: squash.
+        mean: What the checkpoints' training subtracted from pixels of 0 to 1. Repeatable.
+        std: What their training then divided pixels by. Repeatable.
+        preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
+        model_args: Arguments for timm's constructor.
+        ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
+        image_column: The column of images or file names. Default: as the model was trained, or found from the data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
+        group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
+        group_pattern: Take the patient from the file name: the first group, or the whole match.
+        split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
+            from the data.
+        split_map: The role of a split with another name, as in CRC_VAL=test.
+        dataset_config: The Hub data set's configuration, or a subfolder.
+        split_seed: The seed for cutting missing splits. Default: as the models were trained, or 0.
+        split_from: Keep this run's or soup's split, and place only the new samples.
+        split: The split to score, or all.
+        select_by: The metric of the differences. Default: the one that chose the models, or their task's.
+        predictions: Write each model's answer for each sample to this local CSV file.
     """
 
 def cross_validate(
@@ -275,6 +365,8 @@ def cross_validate(
     depth: int | Literal["full"] | None = None,
     freeze_blocks: int | None = None,
     freeze_backbone: bool = False,
+    lora: int | None = None,
+    grad_checkpointing: bool = False,
     pretrained: bool = True,
     model_args: Mapping[str, Any] | None = None,
     encoder: str | PathLike[str] | None = None,
@@ -362,6 +454,8 @@ def cross_validate(
         depth: The blocks of a transformer that are kept. Default: as few as the data needs.
         freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.
         freeze_backbone: Train the head alone.
+        lora: Train a LoRA adapter of this rank, and the head. Snapshots hold only those.
+        grad_checkpointing: Compute each block's activations twice, to keep far fewer of them in memory.
         pretrained: Start from the model's published weights.
         model_args: Arguments for timm's constructor.
         encoder: Start from an encoder's checkpoint or a pretraining run.
@@ -446,6 +540,7 @@ def ensemble(
     preprocessing: Literal["base"] | None = None,
     model_args: Mapping[str, Any] | None = None,
     ema: bool = False,
+    lora_alpha: float | None = None,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
     grades: str | int | Iterable[str | int] | None = None,
@@ -487,7 +582,7 @@ def ensemble(
         task: What is predicted. Default: as the model was trained, or found from the data.
         window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
             channels. Repeatable.
-        model: The checkpoints' timm name, or a model whose config they share.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
         fit: How their images were brought to that size. Default: squash.
@@ -496,6 +591,7 @@ def ensemble(
         preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
         label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
             as the model was trained, or found from the data.
@@ -541,6 +637,7 @@ def evaluate(
     preprocessing: Literal["base"] | None = None,
     model_args: Mapping[str, Any] | None = None,
     ema: bool = False,
+    lora_alpha: float | None = None,
     image_column: str | None = None,
     label_column: str | Iterable[str] | None = None,
     grades: str | int | Iterable[str | int] | None = None,
@@ -579,7 +676,7 @@ def evaluate(
         task: What is predicted. Default: as the model was trained, or found from the data.
         window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
             channels. Repeatable.
-        model: The checkpoints' timm name, or a model whose config they share.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
         fit: How their images were brought to that size. Default: squash.
@@ -588,6 +685,7 @@ def evaluate(
         preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
         image_column: The column of images or file names. Default: as the model was trained, or found from the data.
         label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
             as the model was trained, or found from the data.
@@ -631,6 +729,7 @@ def export(
     preprocessing: Literal["base"] | None = None,
     model_args: Mapping[str, Any] | None = None,
     ema: bool = False,
+    lora_alpha: float | None = None,
     spacing: float | None = None,
     patch_size: int | None = None,
 ) -> Export:
@@ -645,7 +744,7 @@ def export(
         task: What is predicted. Default: as the model was trained, or found from the data.
         window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
             channels. Repeatable.
-        model: The checkpoints' timm name, or a model whose config they share.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
         fit: How their images were brought to that size. Default: squash.
@@ -654,6 +753,7 @@ def export(
         preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
         spacing: Microns a pixel in the training tiles.
         patch_size: The training tiles' side as they were cut, before any resizing.
     """
@@ -784,6 +884,43 @@ def inspect(
         output: Write one row a sample to this local CSV file.
     """
 
+def load(
+    source: str | PathLike[str],
+    *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
+    model: str | PathLike[str] | None = None,
+    labels: str | PathLike[str] | Iterable[str | int] | None = None,
+    image_size: int | tuple[int, int] | str | None = None,
+    fit: Literal["squash", "pad", "crop"] | None = None,
+    mean: float | Iterable[float] | None = None,
+    std: float | Iterable[float] | None = None,
+    preprocessing: Literal["base"] | None = None,
+    model_args: Mapping[str, Any] | None = None,
+    ema: bool = False,
+    lora_alpha: float | None = None,
+) -> Module:
+    """Load any model that soup_hub reads as a plain timm model. An adapter is merged into its base model.
+
+    Returns it in evaluation mode, with its labels and preprocessing in `pretrained_cfg`.
+
+    Args:
+        source: A model folder, checkpoint, adapter or repo.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
+        labels: A text file with one class name a line, in the head's order. In Python, also a list.
+        image_size: The image size that the checkpoints were trained at.
+        fit: How their images were brought to that size. Default: squash.
+        mean: What the checkpoints' training subtracted from pixels of 0 to 1. Repeatable.
+        std: What their training then divided pixels by. Repeatable.
+        preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
+        model_args: Arguments for timm's constructor.
+        ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
+    """
+
 def predict(
     models: str
     | PathLike[str]
@@ -803,8 +940,10 @@ def predict(
     preprocessing: Literal["base"] | None = None,
     model_args: Mapping[str, Any] | None = None,
     ema: bool = False,
+    lora_alpha: float | None = None,
     combine: Literal["mean", "vote"] = "mean",
     group_pattern: str | None = None,
+    explain: str | PathLike[str] | None = None,
 ) -> Predictions:
     """Predict for files: a label and the probabilities, or a measurement with its interval.
 
@@ -818,7 +957,7 @@ def predict(
         task: What is predicted. Default: as the model was trained, or found from the data.
         window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
             channels. Repeatable.
-        model: The checkpoints' timm name, or a model whose config they share.
+        model: The checkpoints' timm name, a model whose config they share, or an adapter's base model.
         labels: A text file with one class name a line, in the head's order. In Python, also a list.
         image_size: The image size that the checkpoints were trained at.
         fit: How their images were brought to that size. Default: squash.
@@ -827,8 +966,10 @@ def predict(
         preprocessing: base: what is neither stored nor given is the base model's size, crop and normalisation.
         model_args: Arguments for timm's constructor.
         ema: Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.
+        lora_alpha: The lora_alpha of unmerged peft state dicts. Default: from the adapter_config.json beside them.
         combine: For several models: mean probability, or majority vote.
         group_pattern: Give one diagnosis a patient, who is found in the file names as by train.
+        explain: Draw each image under a heat map of its answer, in this local folder.
     """
 
 def push(
@@ -851,6 +992,57 @@ def push(
         share_hashes: Also push the sample hashes, as a team needs. A reader can then test whether an image was used.
         license: The card's licence, which is also stored in the folder. Default: the folder's.
         name_sites: Name a federation's sites on the pushed card. Otherwise they get numbers.
+    """
+
+def split(
+    dataset: Any,
+    *,
+    task: Literal["classes", "multi-label", "regression", "ordinal"] | None = None,
+    window: str | Iterable[str] = (),
+    image_column: str | None = None,
+    label_column: str | Iterable[str] | None = None,
+    grades: str | int | Iterable[str | int] | None = None,
+    blank: Literal["mask", "negative"] | None = None,
+    group_column: str = "auto",
+    group_pattern: str | None = None,
+    split_column: str | None = None,
+    split_map: Mapping[str, str] | None = None,
+    dataset_config: str | None = None,
+    split_seed: int | None = None,
+    split_from: str | PathLike[str] | None = None,
+    stratify: str | Iterable[str] = (),
+    site_column: str | None = None,
+    test_sites: str | Iterable[str] = (),
+    folds: int | None = None,
+    fold: int = 0,
+) -> Splits:
+    """Split data as train does, with each patient and each set of copies in one split, for a loop of your own.
+
+    Returns the labels, and a PyTorch data set for each split.
+
+    Args:
+        dataset: A folder, a table, Parquet, a Hub data set or a DataFrame.
+        task: What is predicted. Default: as the model was trained, or found from the data.
+        window: For CT: lung, mediastinum, soft-tissue, liver, brain, subdural, bone, or CENTRE,WIDTH. Three make three
+            channels. Repeatable.
+        image_column: The column of images or file names. Default: as the model was trained, or found from the data.
+        label_column: The column, or folder level, of labels. Or each finding's column of 0 and 1. Repeatable. Default:
+            as the model was trained, or found from the data.
+        grades: The grades in order, from the lowest. Repeatable. Default: by their numbers.
+        blank: What a blank cell says of a finding: nothing, or that it is absent.
+        group_column: The column, or folder level, of patients, who stay in one split. none: split by image.
+        group_pattern: Take the patient from the file name: the first group, or the whole match.
+        split_column: The column of the data's own splits. none: cut anew. Default: as the model was trained, or found
+            from the data.
+        split_map: The role of a split with another name, as in CRC_VAL=test.
+        dataset_config: The Hub data set's configuration, or a subfolder.
+        split_seed: The seed for cutting missing splits. Default: as the models were trained, or 0.
+        split_from: Keep this run's or soup's split, and place only the new samples.
+        stratify: Also balance this column over the splits. Repeatable.
+        site_column: The column of sites. Default: site.
+        test_sites: Hold out this whole site for test. Repeatable.
+        folds: Cut this many cross-validation folds.
+        fold: The fold that is the test split, from 0.
     """
 
 def study(
@@ -900,6 +1092,8 @@ def train(
     depth: int | Literal["full"] | None = None,
     freeze_blocks: int | None = None,
     freeze_backbone: bool = False,
+    lora: int | None = None,
+    grad_checkpointing: bool = False,
     pretrained: bool = True,
     model_args: Mapping[str, Any] | None = None,
     encoder: str | PathLike[str] | None = None,
@@ -976,6 +1170,8 @@ def train(
         depth: The blocks of a transformer that are kept. Default: as few as the data needs.
         freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.
         freeze_backbone: Train the head alone.
+        lora: Train a LoRA adapter of this rank, and the head. Snapshots hold only those.
+        grad_checkpointing: Compute each block's activations twice, to keep far fewer of them in memory.
         pretrained: Start from the model's published weights.
         model_args: Arguments for timm's constructor.
         encoder: Start from an encoder's checkpoint or a pretraining run.
@@ -1040,6 +1236,7 @@ def verify(
     split_map: Mapping[str, str] | None = None,
     dataset_config: str | None = None,
     dataset: Any = None,
+    model: str | PathLike[str] | None = None,
 ) -> Verification:
     """Rebuild a soup from its recipe and compare. With a data set, also recompute its figures.
 
@@ -1063,4 +1260,5 @@ def verify(
         split_map: The role of a split with another name, as in CRC_VAL=test.
         dataset_config: The Hub data set's configuration, or a subfolder.
         dataset: A folder, a table, Parquet or a Hub data set. In Python, also a DataFrame or a `datasets` object.
+        model: The base model of adapters that do not name theirs.
     """

@@ -33,9 +33,14 @@ def join(**settings: Any) -> Accelerator:
 
 def on_each(work: Callable[[], Result]) -> list[Result]:
     """Run `work` in every process, however long it takes. Each gets all the results, or the first error."""
-    state = PartialState()
-    if state.num_processes == 1:
+    return [work()] if PartialState().num_processes == 1 else on_each_of_group(work)
+
+
+def on_each_of_group(work: Callable[[], Result]) -> list[Result]:
+    """As `on_each`, among the processes that any library has started."""
+    if not (distributed.is_available() and distributed.is_initialized()):
         return [work()]
+    _patient_group(distributed.group.WORLD)
     try:
         result = work()
         content = pickle.dumps(result)
@@ -46,7 +51,7 @@ def on_each(work: Callable[[], Result]) -> list[Result]:
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
-    return [result if rank == state.process_index else pickle.loads(each) for rank, each in enumerate(outcomes)]
+    return [result if rank == distributed.get_rank() else pickle.loads(each) for rank, each in enumerate(outcomes)]
 
 
 def on_main(work: Callable[[], Result]) -> Result:
@@ -71,4 +76,4 @@ def _portable(error: BaseException) -> BaseException:
     try:
         return pickle.loads(pickle.dumps(error))
     except Exception:
-        return SoupError(f"Process {PartialState().process_index} failed with {type(error).__name__}: {error}")
+        return SoupError(f"Process {distributed.get_rank()} failed with {type(error).__name__}: {error}")

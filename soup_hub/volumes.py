@@ -59,6 +59,7 @@ class DenseNet3d(nn.Module):
         super().__init__()
         self.in_chans = in_chans
         self.drop_rate = drop_rate
+        self.feature_info: list[dict[str, Any]] = []
         channels, kernel = 2 * growth_rate, 3 if small_stem else 7
         self.features = _named(
             conv0=(nn.Conv3d if small_stem else WideConv3d)(
@@ -72,12 +73,17 @@ class DenseNet3d(nn.Module):
             layers = {f"denselayer{i + 1}": DenseLayer(channels + i * growth_rate, growth_rate) for i in range(depth)}
             self.features.add_module(f"denseblock{stage}", _named(**layers))
             channels += depth * growth_rate
+            reduction = 2 ** (stage + (not small_stem))
+            self.feature_info.append(
+                {"module": f"features.denseblock{stage}", "num_chs": channels, "reduction": reduction}
+            )
             if stage < len(block_config):
                 self.features.add_module(f"transition{stage}", _transition(channels))
                 channels //= 2
         self.features.add_module("norm5", nn.BatchNorm3d(channels))
         self.features.add_module("relu5", nn.ReLU(inplace=True))
         self.num_features = self.head_hidden_size = channels
+        self.feature_info[-1]["module"] = "features.relu5"
         for module in self.features.modules():
             if isinstance(module, nn.Conv3d):
                 nn.init.kaiming_normal_(module.weight)

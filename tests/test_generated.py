@@ -33,7 +33,7 @@ def test_it_is_current(file):
 def test_the_reference_has_every_keyword_of_every_function():
     sections = dict(re.findall(r"(?ms)^## (\S+)(.*?)(?=^## |\Z)", REFERENCE.read_text(encoding="utf-8")))
     for name in filter(str.islower, soup_hub.__all__):
-        listed = re.findall(r"(?m)^\| `.*?` \| `(\w+)` \|", sections[name.replace("_", "-")])
+        listed = re.findall(r"(?m)^\| (?:`[-A-Z].*?` \| )?`([a-z_]+)` \|", sections[name.replace("_", "-")])
         assert sorted(listed) == sorted(inspect.signature(getattr(soup_hub, name)).parameters)
 
 

@@ -27,6 +27,7 @@ from soup_hub.scoring.thresholds import pick_cutoff, positive_units
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.results import Cutoff, members_of
+from soup_hub.store.runs import OwnLoop
 from soup_hub.store.soups import Prevalence, SoupRecord
 from soup_hub.tasks import task_of
 
@@ -127,5 +128,7 @@ def assumed_by(model: Ingredient) -> str:
     if isinstance(record, SoupRecord):
         return record.prevalence.assumed if record.digest == model.digest else "unknown"
     if record is None or all(snapshot.digest != model.digest for snapshot in record.snapshots):
+        return "unknown"
+    if isinstance(record.settings, OwnLoop):
         return "unknown"
     return "equal" if record.settings.balanced else "training"

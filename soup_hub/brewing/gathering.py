@@ -12,7 +12,8 @@ from soup_hub.errors import SoupError, first_few
 from soup_hub.hub import repos
 from soup_hub.hub.destination import Destination
 from soup_hub.hub.repos import discover
-from soup_hub.models.building import shapes
+from soup_hub.models.adapters import beyond_plain_lora
+from soup_hub.models.building import head_keys, shapes
 from soup_hub.models.compatibility import Mismatch, mismatch
 from soup_hub.options.brewing import BrewOptions
 from soup_hub.options.keywords import several
@@ -149,7 +150,20 @@ def gather(options: BrewOptions, label_names: Sequence[str] = (), publishing: De
             gathered = gathered.without([ingredient], reason)
         elif kept.setdefault(ingredient.digest, ingredient) is not ingredient:
             gathered = gathered.without([ingredient], Duplicate(kept[ingredient.digest]))
+    for ingredient in gathered.ingredients if options.adapter_only else ():
+        if obstacle := _against_one_adapter(ingredient):
+            raise SoupError(f"{ingredient.shown} {obstacle}. Leave out --adapter-only, for a merged model.")
     return gathered
+
+
+def _against_one_adapter(ingredient: Ingredient) -> str | None:
+    if ingredient.adapter is None:
+        return "is a whole model, and not an adapter's folder or repo"
+    keys, config = ingredient.adapter.header, ingredient.config
+    if other := beyond_plain_lora(keys, config):
+        what = "is a DoRA adapter" if "lora_magnitude" in other else f"also trains {other}"
+        return f"{what}, so no adapter of A, B and the head is exactly its soup"
+    return None if set(head_keys(config)) <= keys.keys() else "has its base model's head, which the soup would copy"
 
 
 def _objection(

@@ -80,7 +80,8 @@ def _give_recorded_scores(logits: Logits, item: Ingredient, validation: Evaluato
     record, figures = item.origin.record, validation.criterion.figures(logits)
     measured = figures["accuracy"], figures["loss"]
     return isinstance(record, RunRecord) and any(
-        np.allclose(measured, np.array([snapshot.accuracy, snapshot.loss], dtype=float), rtol=1e-9, atol=1e-9)
+        snapshot.loss is None  # it was recorded without labels, and only `confirm` can check it
+        or np.allclose(measured, np.array([snapshot.accuracy, snapshot.loss], dtype=float), rtol=1e-9, atol=1e-9)
         for snapshot in record.snapshots
         if snapshot.digest == item.digest
     )
@@ -113,7 +114,12 @@ def _without_unusable(scored: Scored, item: Ingredient, error: Unusable) -> Scor
 
 def _stored(ingredient: Ingredient, validation: Evaluator) -> Logits | None:
     logits, record, config = ingredient.stored_logits, ingredient.origin.record, validation.config
-    if logits is None or record is None or record.data.digests.get("validation") != validation.inputs.cohort.digest:
+    cohort = validation.inputs.cohort
+    if (
+        logits is None
+        or record is None
+        or record.data.digests.get("validation") not in (cohort.digest, cohort.unlabelled().digest)
+    ):
         return None
     if logits.shape != (len(validation.labels), config.num_classes) or not np.isfinite(logits).all():
         return None

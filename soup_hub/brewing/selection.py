@@ -15,6 +15,7 @@ from soup_hub.errors import SoupError
 from soup_hub.methods import METHODS
 from soup_hub.methods.pool import Pool
 from soup_hub.methods.ranking import Ranking, best_blend, best_single, rank, ranks_of, top_count
+from soup_hub.models.adapters import stacked
 from soup_hub.models.averaging import START, Blend, State, fuse
 from soup_hub.models.building import parameter_keys
 from soup_hub.models.compatibility import mismatch
@@ -70,6 +71,11 @@ class Choice:
     def fuse(self) -> State:
         state = fuse(self.winner.blend, lambda index: self.validation.read(self._model(index)))
         return {**state, **self.winner.statistics}
+
+    def as_adapter(self) -> State:
+        """The same model, unmerged."""
+        config = self.validation.config
+        return stacked(self.winner.blend, lambda index: self._model(index).unmerged(config.label_names), config)
 
     @cached_property
     def comparisons(self) -> Comparisons:

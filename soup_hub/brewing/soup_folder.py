@@ -25,9 +25,12 @@ from soup_hub.report.mistakes import is_page, outdated
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import parse_config
 from soup_hub.store.files import (
+    ADAPTER,
+    ADAPTER_CONFIG,
     CARD,
     CONFIG,
     GROUPS,
+    LOCAL_BASE,
     SAMPLES,
     SOUP_INDEX,
     STATISTICS,
@@ -35,6 +38,7 @@ from soup_hub.store.files import (
     StoredHashes,
     parse_record,
     read_hashes,
+    weights_file,
 )
 from soup_hub.store.output_folder import OutputFolder
 from soup_hub.store.runs import BaseTerms
@@ -60,19 +64,25 @@ class SoupFolder(OutputFolder):
         ours = {".DS_Store"}
         if soup := self.earlier():
             ours |= {CONFIG, WEIGHTS, CARD, SOUP_INDEX, SAMPLES, GROUPS, STATISTICS, *soup.figures}
+            ours |= {ADAPTER, ADAPTER_CONFIG, LOCAL_BASE} if soup.settings.adapter_only else set()
             ours |= {name for name in names if is_page(self.path / name) or Path(name).match(KEPT_CARDS)}
         return names - ours
 
     def check_holds_none(self, ingredients: Iterable[Ingredient]) -> None:
-        if any(item.file and item.file.resolve().is_relative_to(self.path.resolve()) for item in ingredients):
-            raise SoupError(f"{self.path} holds one of the ingredients. Choose another --output.")
+        files = [
+            file
+            for item in ingredients
+            for file in (item.file, item.adapter and item.adapter.base and item.adapter.base.local)
+        ]
+        if any(file and file.resolve().is_relative_to(self.path.resolve()) for file in files):
+            raise SoupError(f"{self.path} holds one of the ingredients, or its base model. Choose another --output.")
 
     def to_replace(self) -> _Earlier | None:
         """The soup that is here, with its hashes. One that was edited is refused; a damaged one is not."""
         if (soup := self.earlier()) is None:
             return None
-        if _readable(lambda: read_shapes(self.path / WEIGHTS)):
-            self.check_unedited({WEIGHTS: soup.digest})
+        if _readable(lambda: read_shapes(weights_file(self.path))):
+            self.check_unedited({weights_file(self.path).name: soup.digest})
         if soup.config_digest and _readable(lambda: parse_config((self.path / CONFIG).read_bytes())):
             self.check_unedited({CONFIG: soup.config_digest})
         return soup, _readable(lambda: read_hashes(self.path / SAMPLES, None))

@@ -13,6 +13,7 @@ from soup_hub.brewing.comparisons import STATISTIC_KEYS, ComparedModel, holds_st
 from soup_hub.data.open_data import open_data
 from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError
+from soup_hub.models.adapters import merged, stacked
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.compatibility import Mismatch, mismatch
 from soup_hub.options.brewing import VerifyOptions
@@ -29,7 +30,7 @@ from soup_hub.sources.ingredients import Ingredient
 from soup_hub.sources.pinned import find_ingredients
 from soup_hub.store.config import IntensityScale, ModelConfig
 from soup_hub.store.disk import file_digest
-from soup_hub.store.files import CARD, CONFIG, STATISTICS, WEIGHTS
+from soup_hub.store.files import ADAPTER, CARD, CONFIG, STATISTICS, WEIGHTS
 from soup_hub.store.results import COMPARISONS, SPARSE, Evaluation, members_of
 from soup_hub.store.soups import Candidate, SoupRecord
 from soup_hub.tasks import task_of
@@ -57,7 +58,7 @@ def recipe_checks(
 ) -> Iterator[Check]:
     """Those that need no data. `found` has the recipe's models by name."""
     files = {
-        WEIGHTS: soup.digest == record.digest,
+        ADAPTER if soup.adapter else WEIGHTS: soup.digest == record.digest,
         CONFIG: file_digest(soup_file(soup, CONFIG)) == record.config_digest,
         STATISTICS: holds_statistics(soup, record),
     }
@@ -208,7 +209,11 @@ def _rebuilt(record: SoupRecord, config: ModelConfig, found: Mapping[str, Ingred
         {index: item.coefficient or 0.0 for index, item in enumerate(recipe)},
         {index: item.tensor_coefficients for index, item in enumerate(recipe)},
     )
-    fused = fuse(blend, lambda index: found[recipe[index].name].read(config.label_names))
+    models = [found[item.name] for item in recipe]
+    if record.settings.adapter_only and all(model.adapter for model in models):
+        fused = merged(stacked(blend, lambda index: models[index].unmerged(config.label_names), config))
+    else:
+        fused = fuse(blend, lambda index: models[index].read(config.label_names))
     return with_temperature(fused, config, record.temperature)
 
 

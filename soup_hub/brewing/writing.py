@@ -20,7 +20,7 @@ from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import State
-from soup_hub.models.building import load_with_timm
+from soup_hub.models.building import build, load_with_timm
 from soup_hub.models.weights import write_soup_model
 from soup_hub.options.brewing import BrewOptions, CrossValidateOptions
 from soup_hub.options.keywords import several
@@ -39,6 +39,7 @@ from soup_hub.scoring.clinical import decisions_on, figures_on
 from soup_hub.scoring.evaluator import ingredient_logits
 from soup_hub.scoring.passes import Scorer, measure_cost
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.sources.loading import open_model
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.disk import atomic, file_digest
 from soup_hub.store.files import CONFIG, SOUP_INDEX, dump_record, write_hashes
@@ -100,9 +101,14 @@ class SoupWriter:
         self._data, self._settings, self._options = data, settings, options
         self._terms = choose_terms(options.license, members, data)
         self._config = config.model_copy(update={"license": self._terms.license})
-        self._digest = write_soup_model(draft, self._config, weights, threshold)
+        self._bases = [item.adapter.base for item in members if item.adapter and item.adapter.base]
+        base = self._bases[0] if settings.adapter_only else None
+        self._digest = write_soup_model(draft, self._config, weights, threshold, base)
         self._scorer = Scorer(self._config, alone=True)
-        self._shipped = load_with_timm(draft).to(self._scorer.device)
+        shipped = build(self._config).eval() if base else load_with_timm(draft)
+        if base:
+            shipped.load_state_dict(open_model(draft).read())
+        self._shipped = shipped.to(self._scorer.device)
 
     def predict(self, inputs: EvalSet) -> NDArray:
         """(N, C) probabilities."""
@@ -148,9 +154,12 @@ class SoupWriter:
         `plotted` are the (N, C) scores and the (N,) labels of its `evaluation`, if the card is to have figures.
         """
         draft, config, method = self._draft, self._config, METHODS[self._settings.method]
+        published = [base.published for base in self._bases if base.published]
+        bases = [base for item in self._members for base in item.origin.base_models]
         record = SoupRecord(
             architecture=config.architecture,
-            base_models=tuple(dict.fromkeys(base for item in self._members for base in item.origin.base_models)),
+            base_models=tuple(dict.fromkeys(bases or [name for name in published if "/" in name])),
+            adapter_base=next(iter(published), None),
             digest=self._digest,
             config_digest=file_digest(draft / CONFIG),
             **self._terms._asdict(),
@@ -243,7 +252,8 @@ def write_soup(
         if options.mistakes is not None and evaluation.clinical:
             caption = f"{decision_caption(record.evaluation)}; weights with SHA-256 {record.digest[:12]}"
             predicted = decisions_on(part.cohort, soup, evaluation.clinical)
-            write_mistakes(Path(options.mistakes), part.cohort, soup, config.preprocessing, caption, predicted)
+            shown = part.cohort, soup, config.preprocessing, caption, predicted
+            write_mistakes(Path(options.mistakes), *shown, {open_model(folder.path): True})
         return record
 
     return on_main(write)

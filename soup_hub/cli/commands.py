@@ -13,7 +13,7 @@ import soup_hub
 from soup_hub.cli.flags import with_flags
 from soup_hub.options.brewing import BrewOptions, CrossValidateOptions, VerifyOptions
 from soup_hub.options.data import InspectOptions
-from soup_hub.options.evaluation import EvaluateOptions, ExportOptions, PredictOptions
+from soup_hub.options.evaluation import CompareOptions, EvaluateOptions, ExportOptions, PredictOptions
 from soup_hub.options.federation import FederateOptions
 from soup_hub.options.hub import PushOptions
 from soup_hub.options.studies import BasinOptions, EnsembleOptions, StudyOptions
@@ -98,6 +98,15 @@ def evaluate(as_json: _Json = False, verbose: _Verbose = False, **keywords: Any)
         _printing().show(evaluation, keywords, verbose)
 
 
+@_command(CompareOptions)
+def compare(as_json: _Json = False, verbose: _Verbose = False, **keywords: Any) -> None:
+    comparison = soup_hub.compare(**keywords)
+    if as_json:
+        _printing().show_comparison_json(comparison)
+    else:
+        _printing().show(comparison, keywords, verbose)
+
+
 @_command(PredictOptions)
 def predict(
     models: Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, checkpoint or repo.")], **keywords: Any
@@ -138,6 +147,7 @@ def _is_model(text: str) -> bool:
 
     folder = Path(text if Path(text).exists() else text.rpartition("@")[0] or text)
     is_folder = any(
-        (folder / name).is_file() for name in ("model.safetensors", "pytorch_model.bin", "run.json", "site.json")
+        (folder / name).is_file()
+        for name in ("model.safetensors", "adapter_config.json", "pytorch_model.bin", "run.json", "site.json")
     )
     return is_folder or text.startswith(("hf-hub:", "local-dir:")) or text.endswith(tuple(SUFFIXES))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from soup_hub.cli import is_main
 from soup_hub.report import caveats
+from soup_hub.report.comparison import Comparison
 from soup_hub.report.describing import describe_evaluation
 from soup_hub.report.result import Result
 from soup_hub.report.terminal import as_lines
@@ -45,6 +46,23 @@ def show_pooled_json(result: "CrossValidation") -> None:
     assert result.soup.record
     pooled = _as_json(result.evaluation) | {"caveats": caveats.as_json(caveats.of_soup(result.soup.record))}
     say(json.dumps(pooled | {"folds": by_fold, "test": result.test and _as_json(result.test)}))
+
+
+def show_comparison_json(result: Comparison) -> None:
+    named = zip(result.names, result.models, strict=True)
+    found = {
+        "models": [{"name": name} | _as_json(evaluation) for name, evaluation in named],
+        "differences": [
+            each._asdict() | {"interval": each.interval and each.interval.model_dump()} for each in result.differences
+        ],
+        "samples": result.models[0].samples,
+        "left_out": result.left_out,
+        "out_of_fold": result.out_of_fold,
+        "disagreements": [
+            dict(zip(("file", "label", "predicted"), each, strict=False)) for each in result.disagreements
+        ],
+    }
+    say(json.dumps(found))
 
 
 def show_json(evaluation: Evaluation) -> None:

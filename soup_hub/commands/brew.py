@@ -74,7 +74,7 @@ def _brew(options: BrewOptions, folder: SoupFolder, figures: bool) -> Soup:
         return Soup(_as_typed(gathered))
 
     validation = Evaluator(
-        config, choosing.cohort, data.cohort, options.batchnorm, settings.mixed_precision, select_by=settings.select_by
+        config, choosing.cohort, data.cohort, settings.batchnorm, settings.mixed_precision, select_by=settings.select_by
     )
     scored = score(gathered, validation)
     scored = screen_basins(screen_duplicates(scored, validation), validation, options.tau)
@@ -83,7 +83,7 @@ def _brew(options: BrewOptions, folder: SoupFolder, figures: bool) -> Soup:
     is_open = size_is_open(settings.method, settings.top)
     choice = against_probe(choice.without_collapse(options.tau, size_is_open=is_open), competes=is_open)
     choice = replace(choice, with_ensemble=options.ensemble)
-    weights = choice.fuse()
+    weights = choice.as_adapter() if options.adapter_only else choice.fuse()
     calibration = calibrate(choice, data, positive, options)
     weights = with_temperature(weights, config, calibration.temperature)
 
@@ -102,9 +102,12 @@ def brew_settings(options: BrewOptions) -> BrewSettings:
         raise SoupError(f"There is no method {options.method!r}. Choose from {', '.join(METHODS)}.")
     if options.split == "test":
         raise SoupError("Test data chooses nothing. Leave out --split: a missing validation split is cut from train.")
+    if options.adapter_only and options.batchnorm == "refresh":
+        raise SoupError("An adapter has no BatchNorm statistics to refresh. Leave out --batchnorm or --adapter-only.")
     top = None if options.top is None else str(options.top)
     top_count(top, 1)
     given = {name: value for name, value in vars(options).items() if name in BrewSettings.model_fields}
+    given |= {"batchnorm": "average"} if options.adapter_only else {}
     return BrewSettings.model_validate(
         given | {"top": top, "select_by": options.select_by or "balanced-accuracy", "mixed_precision": precision}
     )

@@ -98,7 +98,9 @@ def cross_validate(options: CrossValidateOptions) -> CrossValidation:
         record = on_main(lambda: folder.write_final(final, pooled, plans[place], settings, options, kept, compared))
         if (page := options.mistakes) is not None:
             shown = pooled.cohort, pooled.probabilities, plan.whole.config.preprocessing
-            on_main(lambda: write_mistakes(Path(page), *shown, decision_caption(pooled.evaluation), pooled.predicted))
+            caption = decision_caption(pooled.evaluation)
+            scored = {soup: pooled.numbers == number for number, soup in enumerate(folds.soups)}
+            on_main(lambda: write_mistakes(Path(page), *shown, caption, pooled.predicted, scored))
         url = on_main(lambda: push_folder(folder.soup.path, destination)) if destination else None
     if deadline.left < 0:
         log.warning("The time limit was passed by %.0f s, to leave a usable model from every fold.", -deadline.left)

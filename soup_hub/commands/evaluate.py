@@ -113,4 +113,6 @@ def _write_outputs(
         write_predictions(Path(options.predictions), scored, scores, predicted)
     if options.mistakes is not None:
         preprocessing = fit_preprocessing(whole, members[0].config.preprocessing)
-        write_mistakes(Path(options.mistakes), scored, scores, preprocessing, caption, predicted)
+        write_mistakes(
+            Path(options.mistakes), scored, scores, preprocessing, caption, predicted, dict.fromkeys(members, True)
+        )

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TextIO
 
 import numpy as np
@@ -22,6 +23,7 @@ from soup_hub.options.shared import Rule
 from soup_hub.processes import join
 from soup_hub.progress import bar
 from soup_hub.report.description import Description
+from soup_hub.report.explanations import explaining
 from soup_hub.report.frames import Frames, text_column
 from soup_hub.report.predictions import csv_numbers, describe_predictions
 from soup_hub.report.result import Result
@@ -29,6 +31,7 @@ from soup_hub.report.task_statements import decision_sentence
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.clinical import pool_patients
 from soup_hub.scoring.ensembles import Members, common_labels, joint_probabilities, open_models
+from soup_hub.scoring.heat_maps import what_to_explain
 from soup_hub.scoring.thresholds import decide, decision_rule
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.store.results import Cutoff, Limits
@@ -135,17 +138,26 @@ def _parts(options: PredictOptions) -> Iterator[Predictions]:
         log.info("%s", decision_sentence(models[0].config.task, threshold))
 
     members, size = Members(models, cohort), PART_VOLUMES if cohort.volumes else PART_IMAGES
-    held = []
-    with bar(total=len(cohort), desc="Predicting", unit="file", shown=accelerator.is_main_process) as progress:
+    held, maps = [], options.explain and explaining(Path(options.explain), several(options.files), models, cohort)
+    with (
+        maps or nullcontext() as draw,
+        bar(total=len(cohort), desc="Predicting", unit="file", shown=accelerator.is_main_process) as progress,
+    ):
         for start in range(0, len(cohort), size):
-            part = _predict(members, cohort.take(np.arange(start, min(start + size, len(cohort)))), options.combine)
-            part = replace(part, threshold=threshold)
+            samples = cohort.take(np.arange(start, min(start + size, len(cohort))))
+            part = replace(_predict(members, samples, options.combine), threshold=threshold)
+            if draw and (read := np.isfinite(part.probabilities[:, 0])).any():
+                scores = part.probabilities[read]
+                decided = decide(part.task, scores, part.label_names, threshold)
+                draw(samples.take(read), what_to_explain(part.task, scores, decided))
             if patients is None:
                 progress.clear()  # the rows may go to the same terminal
                 yield part
             else:
                 held.append(part)
             progress.update(len(part.files))
+    if maps:
+        log.info("The heat maps are in %s. They show the images, so keep them local.", options.explain)
     if patients is not None:
         yield _diagnoses(_joined(held), patients)
 

@@ -1,5 +1,6 @@
 """`verify()`: rebuild a soup from its pinned recipe, and recompute its card's figures without any cache."""
 
+import os
 from dataclasses import dataclass
 
 from pandas import DataFrame
@@ -15,6 +16,7 @@ from soup_hub.processes import join
 from soup_hub.report.description import Description, Section
 from soup_hub.report.frames import Frames
 from soup_hub.report.result import Result
+from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.loading import open_model
 from soup_hub.sources.pinned import compared_candidates, find_ingredients, fold_sources
 from soup_hub.store.files import STATISTICS
@@ -58,7 +60,8 @@ class Verification(Result):
 def verify(options: VerifyOptions) -> Verification:
     """Returns the checks. The result is true unless one failed."""
     join()
-    soup, sources = open_model(options.soup), several(options.sources)
+    given = GivenSettings(base_model=os.fspath(options.model) if options.model else None)
+    soup, sources = open_model(options.soup, given), several(options.sources)
     if is_joint(soup):
         return Verification(tuple(joint_checks(soup, sources)))
     record = soup.origin.record
@@ -68,7 +71,9 @@ def verify(options: VerifyOptions) -> Verification:
     compared = [] if record.cross_validation else compared_candidates(record)
     sources = fold_sources(soup, record.cross_validation, sources) if record.cross_validation else sources
     wanted = recipe_of(record) + ([] if options.dataset is None else compared)
-    found = dict(zip((item.name for item in wanted), find_ingredients(soup, wanted, sources), strict=True))
+    found = dict(
+        zip((item.name for item in wanted), find_ingredients(soup, wanted, sources, options.model), strict=True)
+    )
 
     state = soup.read()
     checks = list(recipe_checks(soup, record, state, found))

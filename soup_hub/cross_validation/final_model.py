@@ -45,7 +45,7 @@ class FinalModel:
 
 def agreed_settings(runs: Sequence[RunRecord]) -> TrainSettings:
     """What the folds chose: their median depth, length and rate, without the moves that half of them left out."""
-    every = [run.settings for run in runs]
+    every = [run.training for run in runs]
     by_depth = sorted(every, key=lambda each: (each.cut.depth, each.cut.mean_of_patches) if each.cut else (math.inf,))
     middle = by_depth[len(runs) // 2]
     votes = Counter(move for each in every for move in each.augmentation.left_out)
@@ -121,7 +121,7 @@ def final_model(
     not do clearly worse than the folds did without them.
     """
     soups = [replace(soup, name=f"{FOLD_RUN.format(number)}/{SOUP_FOLDER}") for number, soup in enumerate(soups)]
-    alike = len({(run.base_model, run.base_digest, run.architecture, run.settings.cut) for run in runs}) == 1
+    alike = len({(run.base_model, run.base_digest, run.architecture, run.training.cut) for run in runs}) == 1
     if first == "average" and not alike:
         raise SoupError(
             "These folds chose different depths, so they cannot be averaged. Use --final retrain, or a new --output."
@@ -147,7 +147,7 @@ def final_model(
 
 def _averaged(soups: Sequence[Ingredient], runs: Sequence[RunRecord]) -> Recipe:
     # Where no backbone has moved, the heads were fitted under the statistics that it has.
-    moved = not runs[0].settings.freeze_backbone and not all(soup_record(soup).is_probe for soup in soups)
+    moved = not runs[0].training.freeze_backbone and not all(soup_record(soup).is_probe for soup in soups)
     return Recipe(dict.fromkeys(soups, 1 / len(soups)), moved)
 
 

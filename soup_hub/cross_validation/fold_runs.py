@@ -60,7 +60,7 @@ class FoldRuns:
         voting = [n for n, run in enumerate(self.runs) if _model_of(run) == place]
         soups, runs = [self.soups[n] for n in voting], [self.runs[n] for n in voting]
         settings, record = agreed_settings(runs), on_main(folder.earlier)
-        done = record is not None and record.settings == settings and is_finished(record)
+        done = record is not None and record.training == settings and is_finished(record)
         if not (record and done and on_main(partial(folder.holds, record, voted_snapshots(record, soups, runs)))):
             log.info("One more run, on all %d samples.", len(plan.whole.train))
             trials = Trials(replace(plan.whole, settings=settings, undecided=()), self._features[place])
@@ -81,7 +81,7 @@ class FoldRuns:
                 Trials(each.folds[number], shared) for each, shared in zip(self._plans, self._features, strict=True)
             ]
             if record and record.snapshots:  # with what its trials chose
-                job = replace(offered[_model_of(record)].job, settings=record.settings, undecided=())
+                job = replace(offered[_model_of(record)].job, settings=record.training, undecided=())
                 offered = [Trials(job, self._features[_model_of(record)])]
             deadline = self._deadline.sooner((left + _FINAL_WRITING) * self._brewing_time).share(
                 left + self._final_share

@@ -20,10 +20,10 @@ from soup_hub.options.brewing import FOLDS, BrewOptions, CrossValidateOptions, M
 from soup_hub.options.data import SplitSpec
 from soup_hub.options.keywords import several
 from soup_hub.options.training import RunOptions, TrainOptions
+from soup_hub.sources.base_model import open_base
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.files import FOLD_RUN
 from soup_hub.store.runs import TrainSettings
-from soup_hub.training.base_model import open_base
 from soup_hub.training.preparation import Job, check_samples, prepare, with_classes_of
 from soup_hub.training.running import check_comparable, check_start, each_model
 from soup_hub.training.settings import Resolved, Undecided, check_options, resolve_settings

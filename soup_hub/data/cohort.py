@@ -128,6 +128,9 @@ class Cohort:
         names = [name or None for name in self.label_kind.names(self.labels, self.label_names)]
         return hashlib.sha256(self.ids.astype(">u8").tobytes() + json.dumps(names).encode()).hexdigest()
 
+    def unlabelled(self) -> "Cohort":
+        return replace(self, labels=np.full(len(self), -1), label_kind=CLASSES)
+
     def with_labels(self, label_names: Sequence[str]) -> "Cohort":
         """Number the classes as a model does. They match by name, never by position."""
         index = {tidy(name): number for number, name in enumerate(label_names)}

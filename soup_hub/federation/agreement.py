@@ -13,18 +13,20 @@ from soup_hub.data.images.decoding import Depth
 from soup_hub.federation.exchange import Message, Messages, listed
 from soup_hub.federation.head import feature_count
 from soup_hub.federation.messages import Survey
+from soup_hub.models.adapters import B
 from soup_hub.models.blocks import changing_keys, cut_config
 from soup_hub.models.building import head_keys, parameter_keys, shapes
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import Move, TrainSettings
 from soup_hub.training.centring import can_centre
 from soup_hub.training.depth import CutLosses, choose_cut, frozen_blocks
+from soup_hub.training.lora import factor_shapes
 
 Item = TypeVar("Item")
 
 _RATE_FACTOR = 1.35  # the mean of the sites' steps is shorter than each
 HEAD_RATE = 1e-2  # a class that no site may sum has to be learned from nothing
-MACHINE = {"mixed_precision", "gradient_accumulation", "processes"}  # the settings that stay each site's own
+MACHINE = {"mixed_precision", "gradient_accumulation", "processes", "grad_checkpointing"}  # stay each site's own
 _OWN: dict[str, Any] = {
     "samples": True,
     "depth": True,
@@ -57,6 +59,9 @@ class Agreement:
     def trained(self) -> dict[str, tuple[int, ...]]:
         """The tensors that are sent in each round."""
         config, settings = self.config, self.settings
+        if settings.lora:  # under one A, the mean of the sites' B's gives the mean of their products
+            factors = {key: shape for key, shape in factor_shapes(config, settings).items() if key.endswith(B)}
+            return factors | {key: shapes(config)[key] for key in head_keys(config)}
         keys = head_keys(config) if settings.freeze_backbone else changing_keys(config, settings.freeze_blocks)
         sent = set(keys).intersection(parameter_keys(config) if settings.fixed_statistics else keys)
         return {key: shape for key, shape in shapes(config).items() if key in sent}
@@ -91,6 +96,7 @@ def agree(messages: Messages[Survey], own: str | None) -> Agreement:
     changes["augmentation"] = moves[0].model_copy(update={"left_out": left_out, "stain_jitter": stain})
     if typical.settings.adapted_statistics:  # a site's batches would normalise its own classes away
         changes |= {"adapted_statistics": False, "fixed_statistics": True, "centred": can_centre(uncut)}
+    changes["fixed_a"] = bool(typical.settings.lora)
     if "freezing" in typical.undecided:
         changes["freeze_blocks"] = frozen_blocks(cut_config(uncut, changes["cut"]))
     samples = {site: message.content.samples for site, message in messages.items()}

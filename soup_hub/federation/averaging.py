@@ -11,10 +11,14 @@ from soup_hub.federation.agreement import Agreement
 from soup_hub.federation.exchange import Message, Messages
 from soup_hub.federation.head import START_MARGIN, ClassSums, as_head, feature_count, refitted, total
 from soup_hub.federation.messages import Round, Start, Sums
+from soup_hub.models.adapters import is_factor
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.building import head_keys, parameter_keys, shapes
 from soup_hub.models.outline import outline
+from soup_hub.options.training import TrainOptions
+from soup_hub.sources.base_model import open_base
 from soup_hub.store.config import ModelConfig
+from soup_hub.training.lora import factor_shapes, with_factors
 from soup_hub.training.schedules import Stage
 
 Summed = TypeVar("Summed", Sums, Start)
@@ -30,15 +34,25 @@ def sum_shapes(config: ModelConfig, models: int) -> dict[str, tuple[int, ...]]:
     return {SUMS: (models, config.num_classes, width), SQUARES: (models, width)}
 
 
-def start_of(messages: Messages[Start], agreed: Agreement) -> State:
-    """The base model as the first site has it, since machines resample and draw weights differently."""
+def start_of(messages: Messages[Start], agreed: Agreement, base: TrainOptions) -> State:
+    """The base model as the first site has it, since machines resample and draw weights differently.
+
+    Under LoRA, nothing else of it is sent, and the rest comes from this machine's own copy of that `base`.
+    """
     config, first = agreed.config, next(iter(messages))
     sizes, is_probed = sum_shapes(config, int(agreed.fits_head)), agreed.fits_head and config.task != "classes"
     sizes = {PROBE: (config.num_classes, sizes[SUMS][2] + 1)} if is_probed else sizes
-    tensors = {site: each.tensors(sizes | (shapes(config) if site == first else {})) for site, each in messages.items()}
-    state = {key: tensors[first][key] for key in shapes(config)}
+    sent, state = shapes(config), dict[str, torch.Tensor]()
+    if agreed.settings.lora:
+        own, listed = open_base(base), {*head_keys(config), *messages[first].content.resized}
+        state |= with_factors(own.initial_state(config, 0), own, config, agreed.settings)
+        sent = {key: shape for key, shape in sent.items() if key in listed} | factor_shapes(config, agreed.settings)
+    tensors = {site: each.tensors(sizes | (sent if site == first else {})) for site, each in messages.items()}
+    state |= {key: tensors[first][key] for key in sent}
     types = {key: each.dtype for key, each in outline(config).model.state_dict().items()}
-    messages[first].require(all(state[key].dtype == types[key] for key in state), "its weights are of another type.")
+    messages[first].require(
+        all(state[key].dtype == types.get(key, torch.float32) for key in state), "its weights are of another type."
+    )
     if is_probed:
         for message in messages.values():
             message.require(len(message.content.counts) == config.num_classes, "its counts do not fit the classes.")
@@ -81,7 +95,11 @@ def _snapshot(message: Message[Round], agreed: Agreement, before: State, stages:
     steps = math.ceil(samples / settings.batch_size) * sum(len(stage.epochs) for stage in stages)
     head = head_keys(agreed.config)
     in_units = head if agreed.config.task == "regression" else ()  # of any size
-    stepped = {*parameter_keys(agreed.config)} - {key for key in head if state[key].ndim == 1} - {*in_units}
+    stepped = (
+        {*parameter_keys(agreed.config), *filter(is_factor, state)}
+        - {key for key in head if state[key].ndim == 1}
+        - {*in_units}
+    )
     for key, tensor in state.items():
         moved, size = (
             float((tensor - before[key]).abs().max()),

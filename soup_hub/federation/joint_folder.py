@@ -66,7 +66,7 @@ def push_joint(folder: Path, record: JointRecord, destination: Destination, *, n
         check_may_be_public(terms_of_joint(record))
     destination = destination.check("joint")
     weights = checked_weights(folder, record.digest, "Run its federate command again.")
-    files: Payload = {WEIGHTS: weights, CONFIG: config, JOINT_INDEX: dump(record)}
+    files: Payload = {**weights, CONFIG: config, JOINT_INDEX: dump(record)}
 
     def send() -> None:
         head = open_repo(destination, "joint", None)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from operator import not_
 from typing import Annotated, Generic, TypeVar
 
 from pydantic import Field, JsonValue, NonNegativeFloat
@@ -49,10 +50,12 @@ class Sums(Record):
 class Start(Sums):
     """Under the base model, for each class of at least five patients: its number of training images, and the sum of
     their features. Over those classes together, each feature's sum of squares. A learning rate. The first site in
-    sorted order adds the base model's weights. For findings, a measurement or grades, a linear head that was fitted
+    sorted order adds the base model's weights; under LoRA, only the first adapter and head, and a position embedding
+    that was resized. For findings, a measurement or grades, a linear head that was fitted
     to the features takes the place of the sums, without any finding of under five patients."""
 
     rate: Annotated[float, Field(gt=0, le=10)]
+    resized: tuple[str, ...] = Field(default=(), exclude_if=not_)  # under LoRA, the base model's tensors that are sent
 
 
 class Round(Record):

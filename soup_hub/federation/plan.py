@@ -9,7 +9,7 @@ from soup_hub.data.naming import fold, tidy
 from soup_hub.errors import SoupError, first_few, nearest
 from soup_hub.options.recipes import DEFAULT_MODEL
 from soup_hub.options.shared import TaskOptions
-from soup_hub.options.training import RunOptions
+from soup_hub.options.training import RunOptions, TrainOptions
 from soup_hub.store.plan_files import (
     Count,
     Section,
@@ -25,7 +25,7 @@ from soup_hub.store.plan_files import (
 
 ROUNDS, MOST_ROUNDS = 6, 999
 _ONLY = {"effort": "normal", "select_by": "balanced-accuracy"}
-_LOCAL = {"workers", "encoder"}  # they may differ between sites
+_LOCAL = {"workers", "encoder", "grad_checkpointing"}  # they may differ between sites
 
 _Name = Annotated[str, AfterValidator(tidy), Field(min_length=1)]
 _SCHEDULE = {name: field for name, field in keyword_fields(RunOptions).items() if name in ("schedule", "gamma")}
@@ -70,6 +70,11 @@ class Plan(Section):
             if getattr(self.train, name) not in (None, value):
                 raise ValueError(f"in a federation, train.{name} is always {value}")
         return self
+
+    @property
+    def base(self) -> TrainOptions:
+        """With only what says which model the sites leave from."""
+        return TrainOptions(self.model, encoder=self.train.encoder, model_args=self.train.model_args)
 
     def members(self, number: int) -> list[str]:
         """The sites of this round, in the order in which their messages are summed."""

@@ -18,6 +18,7 @@ from soup_hub.federation.messages import Outcome, Round, Scores, Start, Step, Su
 from soup_hub.federation.site import Site, stages_of
 from soup_hub.federation.site_folder import Weights
 from soup_hub.metrics.totals import TALLIES, fits_task, summed_totals
+from soup_hub.models.adapters import merged
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.weights import as_safetensors
 from soup_hub.store.config import ModelConfig, dump_soup_config
@@ -67,7 +68,9 @@ class _Steps:
     def start(self, agreed: Agreement) -> tuple[Agreement, Weights]:
         def combine(messages: Messages[Start]) -> tuple[Agreement, Weights]:
             rates = {name: message.content.rate for name, message in messages.items()}
-            return agreed.at_rate(rates), self._exchange.kept(messages, partial(start_of, messages, agreed))
+            return agreed.at_rate(rates), self._exchange.kept(
+                messages, partial(start_of, messages, agreed, self._plan.base)
+            )
 
         settled, start = self._take(Step("start", "The start", Start, self._plan.members(1), 1), Site.start, combine)
         if self._site:
@@ -161,7 +164,7 @@ class _Steps:
             partial(choose, candidates=candidates, ranked=ranked),
         )
         place = [each.chosen for each in finalists].index(True)
-        state = with_temperature(model(place), config, finalists[place].temperature)
+        state = with_temperature(merged(model(place)), config, finalists[place].temperature)
         digest = digest_of(weights := as_safetensors(state))
         limits = None
         if config.task != "classes":

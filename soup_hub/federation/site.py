@@ -28,9 +28,10 @@ from soup_hub.federation.site_data import SiteData, check_unchanged, hashes_of, 
 from soup_hub.federation.site_folder import SiteFolder
 from soup_hub.metrics.intervals import Indices, units
 from soup_hub.metrics.totals import TALLIES
+from soup_hub.models.adapters import own_tensors
 from soup_hub.models.averaging import State
 from soup_hub.models.blocks import FeaturesAtCuts
-from soup_hub.models.building import head_keys, load_with_timm
+from soup_hub.models.building import head_keys, load_with_timm, shapes
 from soup_hub.models.weights import write_soup_model
 from soup_hub.options.training import TrainOptions
 from soup_hub.processes import on_main
@@ -109,7 +110,13 @@ class Site:
         else:
             found, tensors = self.sums([base] if agreed.fits_head else [])
         rate = on_main(trials.rate) if agreed.rate_is_open else job.settings.lr[0]
-        return Start(counts=found.counts, rate=rate), {**tensors, **(base if self.name == min(agreed.samples) else {})}
+        if self.name != min(agreed.samples):
+            return Start(counts=found.counts, rate=rate), tensors
+        if not job.settings.lora:
+            return Start(counts=found.counts, rate=rate), {**tensors, **base}
+        published, own = shapes(job.base.config), own_tensors(base, job.config)
+        resized = {key: each for key, each in base.items() if key not in own and each.shape != published.get(key)}
+        return Start(counts=found.counts, rate=rate, resized=tuple(resized)), {**tensors, **own, **resized}
 
     def _probe(self, trials: Trials) -> tuple[Sums, State]:
         train, sent = self.job.train, may_be_in_head(self.job.train)
@@ -228,7 +235,7 @@ class Site:
         if fit_preprocessing(self.data.data.cohort, preprocessing) != preprocessing:
             raise SoupError("These images have more than 8 bits, and the first sites' do not. Convert them to 8 bits.")
         own = self._prepared(agreed)
-        settings = agreed.settings.model_copy(update=own.settings.model_dump(include=MACHINE))
+        settings = agreed.settings.model_copy(update={name: getattr(own.settings, name) for name in MACHINE})
         return replace(own, uncut=agreed.uncut, settings=settings, undecided=(), federated=True)
 
     def _prepared(self, agreed: Agreement | None) -> Job:

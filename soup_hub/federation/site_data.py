@@ -22,10 +22,10 @@ from soup_hub.options.data import CutOptions
 from soup_hub.options.federation import FederateOptions
 from soup_hub.options.keywords import keywords_of
 from soup_hub.options.training import TrainOptions
+from soup_hub.sources.base_model import Base, open_base
 from soup_hub.sources.loading import open_split_from
 from soup_hub.store.files import StoredHashes
 from soup_hub.store.runs import DataRecord
-from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.preparation import Job, check_samples
 from soup_hub.training.running import check_start
 from soup_hub.training.settings import check_options

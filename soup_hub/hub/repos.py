@@ -19,6 +19,7 @@ from soup_hub.errors import SoupError
 from soup_hub.hub.client import HubUnavailable, cache_only, call_hub
 from soup_hub.store.disk import file_digest
 from soup_hub.store.files import (
+    ADAPTER,
     ARCHITECTURE_TAG,
     GROUPS,
     JOINT_TAG,
@@ -46,6 +47,7 @@ SIZE_LIMITS = {
     GROUPS: 512e6,
     LOGITS: 512e6,
     WEIGHTS: math.inf,
+    ADAPTER: math.inf,
 }
 LOOKUP_LIMIT = 300  # tags that take a request each
 
@@ -160,17 +162,17 @@ def download(repo: str, commit: str, filename: str) -> Path:
     return Path(path)
 
 
-def read_shapes(repo: str, commit: str) -> dict[str, tuple[int, ...]]:
+def read_shapes(repo: str, commit: str, file: str = WEIGHTS) -> dict[str, tuple[int, ...]]:
     """Each tensor's shape, from the header of the weights file alone."""
 
     def read() -> dict[str, tuple[int, ...]]:
         try:
-            header = huggingface_hub.parse_safetensors_file_metadata(repo, WEIGHTS, revision=commit)
+            header = huggingface_hub.parse_safetensors_file_metadata(repo, file, revision=commit)
             return {name: tuple(map(int, tensor.shape)) for name, tensor in header.tensors.items()}
         except (*_MALFORMED, OverflowError, SafetensorsParsingError, ValueError) as error:
-            raise SoupError(f"{WEIGHTS} of {repo} has no valid safetensors header.") from error
+            raise SoupError(f"{file} of {repo} has no valid safetensors header.") from error
 
-    return call_hub(f"{WEIGHTS} of {repo}", read)
+    return call_hub(f"{file} of {repo}", read)
 
 
 def pretrained_weights(name: str) -> AbstractContextManager[None]:

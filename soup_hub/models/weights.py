@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import json
 import re
 import types
 from collections.abc import Iterator
@@ -15,11 +16,16 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from soup_hub.errors import SoupError
+from soup_hub.models.adapters import PREFIX, A, adapted_layers, fingerprint, own_tensors
 from soup_hub.models.averaging import State
+from soup_hub.models.building import head_keys
+from soup_hub.store.adapter_config import BaseName, dump_adapter_config
 from soup_hub.store.config import ModelConfig, dump_config, dump_soup_config
 from soup_hub.store.disk import file_digest, is_utf8
-from soup_hub.store.files import CONFIG, WEIGHTS
+from soup_hub.store.files import ADAPTER, ADAPTER_CONFIG, CONFIG, LOCAL_BASE, WEIGHTS, weights_file
 from soup_hub.store.results import Cutoff
+
+BASE_NOTE = "base_fingerprint"  # in the metadata of our adapters
 
 _LFS_POINTER = b"version https://git-lfs"
 _NUMPY_BUILDERS: list[Any] = [np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]]
@@ -96,11 +102,15 @@ def read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
         return {key: tuple(file.get_slice(key).get_shape()) for key in file.offset_keys()}
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    with _reading(path), safe_open(path, framework="pt") as file:
+        return file.metadata() or {}
+
+
 def read_ties(path: Path) -> dict[str, str]:
     """`save_model` keeps one of the tensors that share memory. This maps the other names to the one that it kept."""
-    with _reading(path), safe_open(path, framework="pt") as file:
-        kept = set(file.offset_keys())
-        return {name: other for name, other in (file.metadata() or {}).items() if other in kept}
+    kept = read_shapes(path)
+    return {name: other for name, other in read_metadata(path).items() if other in kept}
 
 
 def check_finite(state: State) -> None:
@@ -118,7 +128,7 @@ def write_safetensors(path: Path, state: State) -> None:
     path.write_bytes(as_safetensors(state))
 
 
-def as_safetensors(state: State) -> bytes:
+def as_safetensors(state: State, note: tuple[str, str] = ("format", "pt")) -> bytes:
     """Equal tensors give equal bytes, whatever their order, device, memory layout or sharing."""
     packed: dict[str, torch.Tensor] = {}
     storages: set[int] = set()
@@ -127,7 +137,7 @@ def as_safetensors(state: State) -> bytes:
         storage = tensor.untyped_storage().data_ptr()
         packed[key] = tensor.clone() if storage in storages else tensor  # the format has no tied tensors
         storages.add(storage)
-    return save(packed, metadata={"format": "pt"})
+    return save(packed, metadata=dict([note]))  # several would come in any order
 
 
 @contextmanager
@@ -143,16 +153,30 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_model(folder: Path, config: ModelConfig, state: State) -> str:
-    """Fill a new folder with a plain timm model, and return the weights' digest."""
+def write_model(folder: Path, config: ModelConfig, state: State, base: BaseName | None = None) -> str:
+    """Fill a new folder with a plain timm model, or an adapter to a `base`. Returns the digest of the weights."""
     folder.mkdir()
     (folder / CONFIG).write_bytes(dump_config(config))
-    write_safetensors(folder / WEIGHTS, state)
-    return file_digest(folder / WEIGHTS)
+    if base:
+        _write_adapter(folder, config, state, base)
+    else:
+        write_safetensors(folder / WEIGHTS, state)
+    return file_digest(weights_file(folder))
 
 
-def write_soup_model(folder: Path, config: ModelConfig, state: State, cutoff: Cutoff | None) -> str:
+def _write_adapter(folder: Path, config: ModelConfig, state: State, base: BaseName) -> None:
+    own = {PREFIX + key: tensor for key, tensor in own_tensors(state, config).items()}
+    (folder / ADAPTER).write_bytes(as_safetensors(own, (BASE_NOTE, fingerprint(state, config))))
+    layers, heads = sorted(adapted_layers(state)), sorted({key.rpartition(".")[0] for key in head_keys(config)})
+    (folder / ADAPTER_CONFIG).write_bytes(dump_adapter_config(base, len(state[layers[0] + A]), layers, heads))
+    if base.local:
+        (folder / LOCAL_BASE).write_text(json.dumps({"path": str(base.local)}) + "\n", encoding="ascii")
+
+
+def write_soup_model(
+    folder: Path, config: ModelConfig, state: State, cutoff: Cutoff | None, base: BaseName | None = None
+) -> str:
     """As `write_model`, with a config that needs no record beside it."""
-    digest = write_model(folder, config, state)
+    digest = write_model(folder, config, state, base)
     (folder / CONFIG).write_bytes(dump_soup_config(config, cutoff, digest))
     return digest

@@ -85,6 +85,9 @@ class BrewOptions(KeepingOptions, HubOptions, ClinicalOptions, MethodOptions, Da
             "The metric that chooses and judges. Of classes, each weighs the same unless it is accuracy.", BY_TASK
         ),
     ] = None
+    adapter_only: Annotated[
+        bool, method_help("Write a soup of LoRA adapters as one exact adapter, with none of the base model's weights.")
+    ] = False
     author: Annotated[Texts, _search("Add this user's matching repos.")] = ()
     collection: Annotated[Texts, _search("Add this collection's matching repos.")] = ()
     architecture: Annotated[str | None, _search("The architecture to match.", "the first SOURCE's")] = None
@@ -107,6 +110,7 @@ class VerifyOptions(ReadingOptions):
     ] = ()
     _: KW_ONLY
     dataset: Dataset = None
+    model: Annotated[Source | None, Help("The base model of adapters that do not name theirs.")] = None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class SplitSpec(Record):
     test_sites: tuple[str, ...] = ()  # held out whole, as the test split
     folds: int | None = Field(default=None, ge=3)  # cross-validation: fold `fold` is the test split
     fold: NonNegativeInt = 0
+    given: bool = Field(default=False, exclude_if=not_)  # the user named train and validation; the rest is for test
 
 
 class Roles(Record):
@@ -156,3 +157,10 @@ class InspectOptions(CutOptions):
     @property
     def roles(self) -> Roles:
         return super().roles.model_copy(update={"series": self.series})
+
+
+@dataclass(frozen=True)
+class SplitOptions(CutOptions):
+    """Split data as train does, with each patient and each set of copies in one split, for a loop of your own."""
+
+    dataset: Annotated[Any, argument_help("A folder, a table, Parquet, a Hub data set or a DataFrame.")]

@@ -53,6 +53,22 @@ class EvaluateOptions(ClinicalOptions, DataOptions, CheckpointOptions):
 
 
 @dataclass(frozen=True)
+class CompareOptions(DataOptions, CheckpointOptions):
+    """Score several models on the samples that none of them has seen, and tell which is better."""
+
+    models: Annotated[Sources, argument_help("Two or more models, of any architectures, or cross-validations.")]
+    dataset: Dataset
+    _: KW_ONLY
+    split: Split = "test"
+    select_by: Annotated[
+        SelectBy | None, Help("The metric of the differences.", "the one that chose the models, or their task's")
+    ] = None
+    predictions: Annotated[Source | None, Help("Write each model's answer for each sample to this local CSV file.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True)
 class PredictOptions(CheckpointOptions):
     """Predict for files: a label and the probabilities, or a measurement with its interval."""
 
@@ -67,6 +83,16 @@ class PredictOptions(CheckpointOptions):
         str | None,
         Help("Give one diagnosis a patient, who is found in the file names as by train.", metavar="REGEX"),
     ] = None
+    explain: Annotated[
+        Source | None, Help("Draw each image under a heat map of its answer, in this local folder.", metavar="FOLDER")
+    ] = None
+
+
+@dataclass(frozen=True)
+class LoadOptions(CheckpointOptions):
+    """Load any model that soup_hub reads as a plain timm model. An adapter is merged into its base model."""
+
+    source: Annotated[Source, argument_help("A model folder, checkpoint, adapter or repo.")]
 
 
 _wsinfer = partial(Help, panel="WSInfer")

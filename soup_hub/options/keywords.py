@@ -76,7 +76,7 @@ def takes(options: Callable[Keywords, Options]) -> Callable[[Callable[[Options],
     def decorate(work: Callable[[Options], Result]) -> Callable[Keywords, Result]:
         def public(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result:
             with notebook_notes():
-                return work(_checked(options(*arguments, **keywords)))
+                return work(with_checks(options(*arguments, **keywords)))
 
         update_wrapper(public, work)
         signature = inspect.signature(options)
@@ -92,7 +92,7 @@ def takes(options: Callable[Keywords, Options]) -> Callable[[Callable[[Options],
     return decorate
 
 
-def _checked(options: Any) -> Any:
+def with_checks(options: Any) -> Any:
     declared: Callable[..., Any] = type(options)
     values = {keyword.name: keyword.checked(getattr(options, keyword.name)) for keyword in keywords_of(declared)}
     return dataclasses.replace(options, **values)

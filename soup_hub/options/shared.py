@@ -176,9 +176,10 @@ def _read_window(text: str) -> tuple[float, float]:
 class CheckpointOptions(TaskOptions):
     """What a checkpoint may not say of itself."""
 
-    model: Annotated[Source | None, _checkpoint("The checkpoints' timm name, or a model whose config they share.")] = (
-        None
-    )
+    model: Annotated[
+        Source | None,
+        _checkpoint("The checkpoints' timm name, a model whose config they share, or an adapter's base model."),
+    ] = None
     labels: Annotated[
         Source | Annotated[Iterable[str | int], ValidateAs(list[str | int], tuple)] | None,
         _checkpoint("A text file with one class name a line, in the head's order. In Python, also a list."),
@@ -199,6 +200,10 @@ class CheckpointOptions(TaskOptions):
         ModelArguments | None, _checkpoint("Arguments for timm's constructor.", metavar="KEY=VALUE")
     ] = None
     ema: Annotated[bool, _checkpoint("Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.")] = False
+    lora_alpha: Annotated[
+        Annotated[float, Field(gt=0, le=1e6)] | None,
+        _checkpoint("The lora_alpha of unmerged peft state dicts.", "from the adapter_config.json beside them"),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

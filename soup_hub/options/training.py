@@ -121,6 +121,13 @@ class FitOptions:
         NonNegativeInt | None, _model("The first blocks, which are not trained.", "a third of a transformer's")
     ] = None
     freeze_backbone: Annotated[bool, _model("Train the head alone.")] = False
+    lora: Annotated[
+        Annotated[int, Field(gt=0, le=1024)] | None,
+        _model("Train a LoRA adapter of this rank, and the head. Snapshots hold only those.", metavar="RANK"),
+    ] = None
+    grad_checkpointing: Annotated[
+        bool, _model("Compute each block's activations twice, to keep far fewer of them in memory.")
+    ] = False
     pretrained: Annotated[bool, _model("Start from the model's published weights.")] = True
     model_args: Annotated[ModelArguments | None, _model("Arguments for timm's constructor.", metavar="KEY=VALUE")] = (
         None

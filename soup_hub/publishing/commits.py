@@ -23,7 +23,17 @@ from soup_hub.publishing.payload import (
 from soup_hub.publishing.replacing import check_replaces_on_hub
 from soup_hub.publishing.terms import record_files
 from soup_hub.store.disk import file_digest
-from soup_hub.store.files import CARD, CONFIG, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS
+from soup_hub.store.files import (
+    ADAPTER,
+    ADAPTER_CONFIG,
+    CARD,
+    CONFIG,
+    RUN_INDEX,
+    SAMPLES,
+    SOUP_INDEX,
+    STATISTICS,
+    WEIGHTS,
+)
 from soup_hub.store.runs import RunRecord, Snapshot
 from soup_hub.store.soups import SoupRecord
 
@@ -41,6 +51,7 @@ def send_soup(folder: Path, soup: SoupRecord, destination: Destination) -> None:
         figures = old.figures if old else ()
         payload = files | card_payload(folder, soup, config, head)
         stale = [*_stale_hashes(head, folder, destination), STATISTICS, *filter(is_figure, figures)]
+        stale += [WEIGHTS, ADAPTER, ADAPTER_CONFIG]  # an adapter and a whole model may replace each other
         commit_files(head, f"Publish soup {soup.digest[:12]}", payload, stale=stale)
 
     call_hub(destination.repo, step)

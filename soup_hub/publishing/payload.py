@@ -16,7 +16,19 @@ from soup_hub.report.cards import run_card, soup_card
 from soup_hub.report.metadata import bases_besides
 from soup_hub.store.config import parse_config
 from soup_hub.store.disk import file_digest
-from soup_hub.store.files import CARD, CONFIG, LOGITS, RUN_INDEX, SAMPLES, SOUP_INDEX, STATISTICS, WEIGHTS, parse_record
+from soup_hub.store.files import (
+    ADAPTER,
+    ADAPTER_CONFIG,
+    CARD,
+    CONFIG,
+    LOGITS,
+    RUN_INDEX,
+    SAMPLES,
+    SOUP_INDEX,
+    STATISTICS,
+    parse_record,
+    weights_file,
+)
 from soup_hub.store.runs import RunRecord
 from soup_hub.store.soups import SoupRecord
 
@@ -51,7 +63,7 @@ def soup_payload(folder: Path, soup: SoupRecord, config: bytes, destination: Des
         raise SoupError(f"{SOUP_INDEX} lists {odd[0]!r} as a figure, which is not a PNG beside the card. Brew again.")
     return {
         **record_files(soup, config),
-        WEIGHTS: checked_weights(folder, soup.digest, "Restore it, or brew again."),
+        **checked_weights(folder, soup.digest, "Restore it, or brew again."),
         **{name: _read(folder / name) for name in (*soup.figures, *[STATISTICS] * bool(soup.statistics_digest))},
         **hashes_payload(folder, destination),
     }
@@ -61,7 +73,7 @@ def snapshot_payload(folder: Path, run: RunRecord, config: bytes, destination: D
     """All but the card, for the latest snapshot that `run` lists."""
     latest = run.snapshots[-1]
     return {
-        WEIGHTS: checked_weights(folder / latest.name, latest.digest, "Restore it, or run its train command again."),
+        **checked_weights(folder / latest.name, latest.digest, "Restore it, or run its train command again."),
         **_logits(folder / LOGITS, {snapshot.name for snapshot in run.snapshots}),
         **hashes_payload(folder, destination),
         **record_files(run, config),
@@ -104,14 +116,15 @@ def is_figure(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*\.png", name) is not None
 
 
-def checked_weights(folder: Path, digest: str, fix: str) -> Path:
+def checked_weights(folder: Path, digest: str, fix: str) -> Payload:
+    file = weights_file(folder)
     try:
-        found = file_digest(folder / WEIGHTS)
+        found = file_digest(file)
     except OSError as error:
-        raise SoupError(f"Cannot read {folder / WEIGHTS}: {error.strerror}. {fix}") from error
+        raise SoupError(f"Cannot read {file}: {error.strerror}. {fix}") from error
     if found != digest:
-        raise SoupError(f"{folder / WEIGHTS} has changed: it does not match the recorded digest. {fix}")
-    return folder / WEIGHTS
+        raise SoupError(f"{file} has changed: it does not match the recorded digest. {fix}")
+    return {file.name: file, **{name: _read(folder / name) for name in [ADAPTER_CONFIG] * (file.name == ADAPTER)}}
 
 
 def _logits(path: Path, names: set[str]) -> Payload:

@@ -127,6 +127,11 @@ def _published_terms(model: Ingredient) -> Iterator[BaseTerms]:
         terms = _repo_terms(model.origin.pinned)
     else:
         terms = terms_beside(model.file) if model.file else BaseTerms()
+    if model.adapter and (base := model.adapter.base):
+        if base.local:
+            yield terms_beside(base.local / CONFIG if base.local.is_dir() else base.local)
+        elif "/" in (base.published or ""):
+            yield BaseTerms(repo=base.published, license=license_id(model.config.license))
     configured = license_id(model.config.license)
     if terms.license or not configured:
         yield terms

@@ -33,11 +33,12 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
     snapshots = f"{repo}@" if repo else "./"
     latest = snapshots + (record.snapshots[-1].name if record.snapshots else "cycle-001")
     start = next((snapshots + each.name for each in record.snapshots if each.is_start), None)
-    flags = shlex.join(data_flags(record.data))
+    flags, rank = shlex.join(data_flags(record.data)), record.rank
     if encoder:
         train = f"--model {record.architecture} --encoder {latest} --dataset LABELLED_DATA"
     else:
-        train = f"--model {start} {flags} --seed {max(record.settings.seed) + 1}"
+        seed = max(getattr(record.settings, "seed", [0])) + 1
+        train = f"--model {start} {flags} --seed {seed}" + f" --lora {rank}" * bool(rank)
     beside = "" if repo else "../"
     card = render(
         "run.md.jinja",
@@ -49,7 +50,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
         latest=Verbatim(latest),  # neither a repo's name nor a SnapshotName holds markup
         description=describe_run(record),
         task=task_phrase(config),
-        snippet=usage_snippet(config, repo, encoder=encoder, dicom=record.data.roles.dicom),
+        snippet=usage_snippet(config, repo, encoder=encoder, dicom=record.data.roles.dicom, adapter=bool(rank)),
         brew_command=f"soup-hub brew {repo or '.'} {flags} --output {beside}soup",
         train_command=f"soup-hub train {train} --output {beside}next-run" if encoder or start else None,
     )
@@ -66,7 +67,9 @@ def soup_card(record: SoupRecord, config: ModelConfig, earlier: str = "", *, rep
         config=config,
         description=describe_soup(record, card=True),
         task=task_phrase(config),
-        snippet=usage_snippet(config, repo, threshold=record.cutoff, dicom=record.data.roles.dicom),
+        snippet=usage_snippet(
+            config, repo, threshold=record.cutoff, dicom=record.data.roles.dicom, adapter=record.settings.adapter_only
+        ),
         prevalence=statements.prevalence(record),
         verify_command=f"soup-hub verify {repo or '.'}{' FOLDER' if repo and record.cross_validation else ''}",
         dataset_flag=f"--dataset {record.data.hub_id or 'DATA'}",
@@ -177,6 +180,7 @@ def usage_snippet(
     encoder: bool = False,
     threshold: Cutoff | None = None,
     dicom: bool = False,
+    adapter: bool = False,
 ) -> str:
     """Python that prepares one file as training did, and prints its label, or an encoder's features."""
     preprocessing = config.preprocessing
@@ -184,6 +188,7 @@ def usage_snippet(
     return render(
         "snippet.py.jinja",
         model=Verbatim(f'"hf-hub:{repo}"' if repo else '"local-dir:."'),
+        adapter=adapter,
         volume=len(preprocessing.input_size) == 4,
         grid=preprocessing.voxel_size and Verbatim(f"{preprocessing.input_size[1:]}, {preprocessing.voxel_size}"),
         whole=preprocessing.volume_fit == "whole",

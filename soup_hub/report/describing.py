@@ -279,11 +279,16 @@ def _model_trials(record: RunRecord | SoupRecord, whose: str = "") -> list[Secti
 def describe_run(record: RunRecord) -> Description:
     unrecorded = [] if record.history_complete else [wording.UNRECORDED]
     probe = "probe is the base model, frozen, under a linear probe. A soup has to match it."
-    snapshots = Section("Snapshots", present(tables.snapshot_rows(record), probe if record.settings.probe else None))
+    has_probe = any(each.name == PROBE for each in record.snapshots)
+    snapshots = Section("Snapshots", present(tables.snapshot_rows(record), probe if has_probe else None))
     return Description(
         f"Run of {record.architecture}, {plural(len(record.snapshots), 'snapshot')}",
         present(_best_snapshot(record), _chosen_model(record)),
-        [*caveats.of_run(record), *caveats.by_image(record.data.group_column), *unrecorded],
+        [
+            *caveats.of_run(record),
+            *([] if record.data.split.given else caveats.by_image(record.data.group_column)),
+            *unrecorded,
+        ],
         sections=[*[snapshots] * bool(record.snapshots), *_model_trials(record)],
     )
 
@@ -300,6 +305,8 @@ def _best_snapshot(record: RunRecord) -> str:
     best, metric = max(trained, key=lambda snapshot: snapshot.rank_key), record.settings.select_by
     if record.settings.objective == "contrastive":
         return f"The latest snapshot, {trained[-1].name}, has a validation loss of {decimal(trained[-1].loss)}."
+    if best.score is None:
+        return f"The latest snapshot is {trained[-1].name}. The validation samples had no labels, so brew scores them."
     samples = plural(record.data.sizes.get("validation", 0), "validation sample")
     apart = f", split by {record.data.group_column}" if record.data.group_column else ""
     ahead = [each.score for each in record.snapshots if each.name == PROBE and each.rank_key > best.rank_key]

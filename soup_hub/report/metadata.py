@@ -21,7 +21,13 @@ def run_metadata(record: RunRecord) -> Verbatim:
     data = _described(record.architecture, record.data.hub_id, record.license, record.base_terms, task, RUN_TAG)
     if record.base_model:
         data["base_model"], data["base_model_relation"] = record.base_model, "finetune"
-    return Verbatim(data.to_yaml())
+    return Verbatim((_as_adapter(data, record.base_model) if record.rank else data).to_yaml())
+
+
+def _as_adapter(data: ModelCardData, base: str | None) -> ModelCardData:
+    """timm alone cannot load it."""
+    data["library_name"], data["base_model"], data["base_model_relation"] = "peft", base, base and "adapter"
+    return data
 
 
 def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
@@ -32,6 +38,8 @@ def soup_metadata(record: SoupRecord, repo: str | None = None) -> Verbatim:
     data["base_model"] = bases or None
     # The Hub takes a merge to have two or more bases, and one run's snapshots share a repo.
     data["base_model_relation"] = "merge" if len(bases) > 1 else "finetune" if bases and not repos else None
+    if record.settings.adapter_only:
+        _as_adapter(data, record.adapter_base if "/" in (record.adapter_base or "") else None)
     data["evaluation"] = {
         "split": evaluation.split,
         "samples": evaluation.samples,

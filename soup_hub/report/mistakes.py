@@ -3,6 +3,8 @@
 import base64
 import io
 import logging
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +12,17 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from soup_hub.data.cohort import Cohort
-from soup_hub.data.images.decoding import decode_image
-from soup_hub.data.inputs import EvalSet
 from soup_hub.errors import SoupError
 from soup_hub.report.markdown import render_html
+from soup_hub.report.pictures import SIDE, heat_picture, picture
 from soup_hub.report.wording import percent, plural
+from soup_hub.scoring.heat_maps import Heat, HeatMaps, NoHeatMaps, what_to_explain
+from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.disk import real_path, write_bytes
 from soup_hub.tasks import task_of
 
 SHOWN = 60
-_SIDE = 256  # pixels
 _MARK = b"<!doctype html>\n<!-- soup_hub: mistakes -->"
 _OUTDATED = b'<p class="wrong"><b>These are the mistakes of an earlier soup.</b> --mistakes draws the page again.</p>\n'
 
@@ -50,9 +52,18 @@ def check_page(file: Path) -> None:
 
 
 def write_mistakes(
-    file: Path, cohort: Cohort, probabilities: NDArray, preprocessing: Preprocessing, caption: str, predicted: NDArray
+    file: Path,
+    cohort: Cohort,
+    probabilities: NDArray,
+    preprocessing: Preprocessing,
+    caption: str,
+    predicted: NDArray,
+    models: Mapping[Ingredient, NDArray[np.bool_] | bool] = {},
 ) -> None:
-    """`probabilities` are (N, C) on `cohort`. `preprocessing` must hold the intensity scale of any deep images."""
+    """`probabilities` are (N, C) on `cohort`. `preprocessing` must hold the intensity scale of any deep images.
+
+    `models` say which of the samples each has scored, for their heat maps.
+    """
     task = task_of(cohort)
     called, labels = (task.names(each, cohort.label_names) for each in (predicted, cohort.labels))
     if task.exclusive:
@@ -65,9 +76,11 @@ def write_mistakes(
         differs = (predicted != cohort.labels) & ((cohort.labels >= 0) | (cohort.labels.ndim == 1))
         wrong = np.flatnonzero(differs.reshape(len(cohort), -1).any(axis=1))
         rows = wrong[np.argsort(-task.losses(task.logits(probabilities), cohort.labels)[wrong])][:SHOWN]
+    heats = _heats(models, cohort, rows, what_to_explain(task, probabilities, predicted))
     mistakes = [
         {
-            "picture": _encoded(_picture(cohort.take([row]), preprocessing)),
+            "picture": _encoded(picture(cohort.take([row]), preprocessing)),
+            "heat": _encoded(heat_picture(cohort.take([row]), heats[row])) if row in heats else None,
             "file": cohort.names[row],
             "group": None if cohort.groups is None else cohort.groups[row],
             "label": labels[row],
@@ -89,21 +102,22 @@ def write_mistakes(
     write_bytes(file, _MARK + b"\n" + page.encode())
 
 
-def _picture(sample: Cohort, preprocessing: Preprocessing) -> Image.Image:
-    if not sample.volumes:
-        return ImageOps.contain(decode_image(sample.read(0), preprocessing.intensity_scale), (_SIDE, _SIDE))
-    voxels = EvalSet(sample, preprocessing).batch([0])[0, 0].numpy()
-    low, high = np.quantile(voxels, [0.005, 0.995])
-    low, high = (low, high) if high > low else (voxels.min(), voxels.max() + 1e-6)
-    shades = ((voxels - low) / (high - low)).clip(0, 1) * 255
-    picture = Image.new("L", (3 * _SIDE, _SIDE))
-    for axis in range(3):
-        middle = np.rot90(shades.take(shades.shape[axis] // 2, axis)).round().astype(np.uint8)
-        picture.paste(ImageOps.pad(Image.fromarray(middle), (_SIDE, _SIDE)), (axis * _SIDE, 0))
-    return picture
+def _heats(
+    models: Mapping[Ingredient, NDArray[np.bool_] | bool], cohort: Cohort, rows: NDArray, weights: NDArray
+) -> dict[int, list[Heat]]:
+    heats = defaultdict(list)
+    for model, scored in models.items():
+        if len(own := rows[np.broadcast_to(scored, len(cohort))[rows]]):
+            try:
+                maps = HeatMaps(model, cohort, cohort.label_names).of(cohort.take(own), weights[own])
+                for row, heat in zip(own, maps, strict=True):
+                    heats[row].append(heat)
+            except NoHeatMaps as error:
+                log.warning("%s", error)
+    return heats
 
 
-def _encoded(picture: Image.Image) -> str:
+def _encoded(image: Image.Image) -> str:
     stream = io.BytesIO()
-    picture.save(stream, "JPEG", quality=90, subsampling=0)
+    ImageOps.contain(image, (3 * SIDE, SIDE)).save(stream, "JPEG", quality=90, subsampling=0)
     return base64.b64encode(stream.getvalue()).decode()

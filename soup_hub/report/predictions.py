@@ -25,7 +25,7 @@ def check_predictions_file(file: Path, fix: str = "Choose another --predictions 
         raise SoupError(f"{file} is a folder. {fix}")
     if file.is_file() and file.stat().st_size:
         with file.open("rb") as stream:
-            if b"file,label,predicted," not in stream.read(32):
+            if b"file,label,predicted" not in stream.read(32):
                 raise SoupError(f"{file} holds something other than predictions. {fix}")
 
 

@@ -128,6 +128,7 @@ def _key(ingredient: Ingredient, scorer: Scorer, inputs: EvalSet, *how: str) -> 
     return [
         ingredient.digest,
         ingredient.ema,
+        ingredient.adapter.identity(ingredient.config) if ingredient.adapter else repr(ingredient.lora),
         ingredient.config.label_names,
         scorer.config.model_dump_json(exclude={"license"}),
         inputs.cohort.digest,

@@ -22,6 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from soup_hub.data.inputs import EvalSet, Normaliser
 from soup_hub.errors import SoupError
+from soup_hub.models.adapters import merged
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import Folded, refreshed_statistics
 from soup_hub.models.building import build
@@ -50,7 +51,10 @@ _LEVELS = attrgetter(
 @contextmanager
 def true_float32() -> Iterator[None]:
     """No autocast, and no TF32 or bfloat16 inside convolutions and matrix products. Recent GPUs default to TF32."""
-    with ExitStack() as restore, torch.autocast(PartialState().device.type, enabled=False):
+    with ExitStack() as restore:
+        for device in {"cpu", getattr(torch.accelerator.current_accelerator(), "type", "cpu")}:
+            if torch.is_autocast_enabled(device):
+                restore.enter_context(torch.autocast(device, enabled=False))
         for level in _LEVELS:
             if level.fp32_precision != "ieee":
                 restore.callback(setattr, level, "fp32_precision", level.fp32_precision)
@@ -104,12 +108,12 @@ def _scoring(device: torch.device, precision: str) -> AbstractContextManager[obj
 class Scorer:
     """Runs any weights of one architecture. Unless `alone`, every process must make the same calls."""
 
-    def __init__(self, config: ModelConfig, *, alone: bool = False) -> None:
+    def __init__(self, config: ModelConfig, *, alone: bool | torch.device = False) -> None:
+        """With a device for `alone`, Accelerate is not asked, as the user's own loop may not use it."""
         self.config, self.task = config, task_of(config)
-        state = PartialState()
-        self.device = state.device
-        self._rank: int = 0 if alone else state.process_index
-        self._processes: int = 1 if alone else state.num_processes
+        self.device = alone if isinstance(alone, torch.device) else PartialState().device
+        self._rank: int = 0 if alone else PartialState().process_index
+        self._processes: int = 1 if alone else PartialState().num_processes
         self._size = config.preprocessing.input_size
         self._format = memory_format(config)
         self._normalise = Normaliser(config.preprocessing, self.device)
@@ -124,7 +128,7 @@ class Scorer:
     @true_float32()  # for the check behind the folding
     def folded(self, state: State) -> nn.Module:
         """The inference model, holding these weights until the next call."""
-        return self._folded.load(state)
+        return self._folded.load(merged(state))
 
     @torch.inference_mode()
     @true_float32()

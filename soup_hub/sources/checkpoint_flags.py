@@ -53,11 +53,14 @@ class GivenSettings:
     template_known: bool = True  # False: the template holds only its own base model's preprocessing
     recorded: bool = False  # the template is the config of a soup of these very models, and stands for its flags
     start: Mapping[str, JsonValue] | None = None  # the constructor arguments for a model that training leaves from
+    base_model: str | None = None  # --model as it was given, for an adapter
+    fault: SoupError | None = None  # why that is no template. An adapter's base need not be one
+    lora_alpha: float | None = None
 
     @classmethod
     def of(cls, options: CheckpointOptions) -> "GivenSettings":
         """`--model` is a timm name, or a model whose config the checkpoints share."""
-        from soup_hub.sources.loading import open_model  # which takes these settings
+        from soup_hub.sources.loading import Unusable, open_model  # which takes these settings
 
         mean, std = _shares(options.mean, "--mean"), _shares(options.std, "--std")
         if std and not all(std):
@@ -67,13 +70,19 @@ class GivenSettings:
         if isinstance(options, ReadingOptions):  # whose other flags may imply it
             task, labels = options.roles.task, labels or options.roles.grades or None
         given = cls(None, None, labels, options.image_size, arguments, options.ema, mean, std, options.fit, base, task)
+        given = replace(given, base_model=os.fspath(model) if model else None, lora_alpha=options.lora_alpha)
         if model is None or (isinstance(model, str) and timm.is_model(model) and not Path(model).exists()):
             return replace(given, model=model)
-        template = open_model(model, cls(base=base))
+        try:
+            template = open_model(model, cls(base=base))
+        except Unusable as error:
+            return replace(given, fault=error)
         return replace(given, template=template.config, template_known=not template.unknown)
 
     def template_for(self, architecture: str) -> ModelConfig | None:
         """None if it describes some other model of the same command."""
+        if self.fault:
+            raise self.fault
         return self.template if self.template and self.template.architecture == architecture else None
 
     def layers(self, architecture: str, classes: int | None) -> list[tuple[Provenance, Fields]]:

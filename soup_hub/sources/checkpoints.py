@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from timm.models import PretrainedCfg, split_model_name_tag
 
 from soup_hub.errors import SoupError, describe_invalid
+from soup_hub.models.adapters import adapted_layers, from_live, merged, plain_name, scaled
 from soup_hub.models.averaging import State
 from soup_hub.models.building import as_img_size, head_keys, shapes
 from soup_hub.models.weights import read_pickle, read_safetensors, read_ties
@@ -40,7 +41,9 @@ from soup_hub.sources.matching import (
 )
 from soup_hub.sources.saved_settings import SavedSettings, read_saved_settings, timm_name
 from soup_hub.sources.state_dicts import NoModel, choose_weights, input_statistic
+from soup_hub.store.adapter_config import AdapterConfig, parse_adapter_config
 from soup_hub.store.config import ModelConfig
+from soup_hub.store.files import ADAPTER_CONFIG
 
 SUFFIXES = (".pth", ".pt", ".ckpt", ".pth.tar", ".bin", ".safetensors")
 _PREPROCESSING = ("interpolation", "crop_pct", "crop_mode", "mean", "std")
@@ -51,6 +54,7 @@ class Checkpoint:
     state: State  # without wrappers, but still under the attribute path that the script gave the network
     saved: SavedSettings = field(default_factory=SavedSettings)
     notes: tuple[str, ...] = ()  # on what else the file holds
+    lora: AdapterConfig | None = None  # by which an adapter in it was merged
 
 
 class Described(NamedTuple):
@@ -62,7 +66,9 @@ class Described(NamedTuple):
     conversions: tuple[Conversion, ...] = ()
 
 
-def read_checkpoint(path: Path | Mapping[str, Any], *, ema: bool = False) -> Checkpoint:
+def read_checkpoint(
+    path: Path | Mapping[str, Any], *, ema: bool = False, lora_alpha: float | None = None
+) -> Checkpoint:
     """The raw weights, or with `ema` their average. Nothing in the file is executed."""
     root: object = path  # what a file would hold
     if isinstance(path, Path):
@@ -78,7 +84,29 @@ def read_checkpoint(path: Path | Mapping[str, Any], *, ema: bool = False) -> Che
         for name in ("temperature", "threshold")
         if isinstance(root.get(name), float)
     ]
-    return Checkpoint(*_with_own_normalisation(state, saved), tuple(notes))
+    if lora := _lora_of(state, path, lora_alpha):
+        state = merged(scaled(from_live(state), lora.scale))
+    return Checkpoint(*_with_own_normalisation(state, saved), tuple(notes), lora)
+
+
+def _lora_of(state: State, path: object, alpha: float | None) -> AdapterConfig | None:
+    """A state dict holds peft's A and B, but not their scale."""
+    names = set(map(plain_name, state))
+    if not (layers := adapted_layers(names)):
+        return None
+    if f"{layers[0]}.weight" not in names:
+        raise SoupError(
+            f"the file holds an adapter without its base model. Give the folder of peft's save_pretrained(), "
+            f"with its {ADAPTER_CONFIG}"
+        )
+    if isinstance(path, Path) and (beside := path.with_name(ADAPTER_CONFIG)).is_file():
+        return parse_adapter_config(beside.read_bytes())
+    if alpha is None:
+        raise SoupError(
+            "the file holds unmerged LoRA weights, but not their scale. Pass the lora_alpha of its LoraConfig as "
+            f"--lora-alpha, or put its {ADAPTER_CONFIG} beside it. Only that can state rsLoRA or an alpha_pattern"
+        )
+    return AdapterConfig(lora_alpha=alpha)
 
 
 def _with_ties(path: Path) -> State:
@@ -115,6 +143,8 @@ def checked_settings() -> Iterator[None]:
 def describe_checkpoint(checkpoint: Checkpoint, given: GivenSettings) -> Described:
     """What the file stores, then the flags, then the template, then what is known of the base model."""
     saved = checkpoint.saved
+    if given.fault:
+        raise given.fault
     if given.start is not None and not saved.model:
         raise SoupError("the file does not name a timm architecture. Pass that as --model, and the file as --encoder")
     architecture, registered = _resolve_model(saved, given.template.architecture if given.template else given.model)

@@ -21,6 +21,8 @@ _FITS = {mode: fit for fit, mode in CROP_MODES.items()}
 
 def check_flags(given: GivenSettings, models: Sequence[Ingredient]) -> None:
     """Call it once, with all the models that the flags were meant for."""
+    if given.fault and not any(model.adapter for model in models):
+        raise given.fault
     held = [model for model in models if model.state is not None]
     if len(held) > 1 and len({model.digest for model in held}) == 1:
         raise SoupError(
@@ -76,9 +78,11 @@ def _overruled(given: GivenSettings, model: Ingredient) -> Iterator[tuple[str, s
     """Each flag that was neither applied to the model nor repeats what it stores, and what holds instead."""
     config, record = model.config, model.origin.record
     channels, *size = config.preprocessing.input_size
-    used = {"--model": config.architecture, "--labels": config.label_names, **_input_flags(model)}
+    used: dict[str, object] = {"--model": config.architecture, "--labels": config.label_names, **_input_flags(model)}
+    used["--lora-alpha"] = model.lora and model.lora.lora_alpha
     wanted = {
         "--model": given.model and (timm_name(given.model) or given.model).partition(".")[0],
+        "--lora-alpha": given.lora_alpha,
         "--labels": given.labels,
         "--image-size": given.image_size and _as_size(given.image_size),
         "--fit": given.fit,
@@ -95,7 +99,7 @@ def _overruled(given: GivenSettings, model: Ingredient) -> Iterator[tuple[str, s
         if built != (_as_size(setting) if key == "img_size" else [*setting] if isinstance(setting, tuple) else setting):
             yield f"--model-args {key}={setting}", f"is built without {key}" if built is None else f"has {key}={built}"
 
-    if template := given.template:
+    if (template := given.template) and not model.adapter:
         filled_in = not {Provenance.TEMPLATE, given.of_base}.isdisjoint(model.provenances.values())
         describes = model.is_checkpoint and config.architecture == template.architecture
         if not (filled_in or describes) and (difference := mismatch(config, template)):

@@ -21,6 +21,7 @@ from soup_hub.models.building import shapes
 from soup_hub.options.checking import Named
 from soup_hub.options.data import DataOptions
 from soup_hub.options.shared import Source
+from soup_hub.sources.adapters import describe_adapter, open_adapter
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.checkpoints import SUFFIXES, Described, describe_checkpoint, read_checkpoint
 from soup_hub.sources.ingredients import Ingredient, Unusable, blaming
@@ -31,6 +32,7 @@ from soup_hub.sources.locations import (
     Repo,
     WeightsFile,
     checkpoints_in,
+    is_adapter,
     own_weights,
     parse_source,
     weights_in,
@@ -41,6 +43,7 @@ from soup_hub.sources.timm_configs import describe_model
 from soup_hub.sources.torch_modules import open_object
 from soup_hub.store.disk import file_digest
 from soup_hub.store.files import (
+    ADAPTER,
     CONFIG,
     FOLDS_INDEX,
     GROUPS,
@@ -73,7 +76,11 @@ def open_source(
     shown = os.fspath(source).removeprefix("hf-hub:")
     if isinstance(address, HubAddress):
         with blaming(shown, shown):
-            return _open_repo(address, GivenSettings(base=given.base) if discovered else given, discovered)
+            return _open_repo(
+                address,
+                GivenSettings(base=given.base, base_model=given.base_model) if discovered else given,
+                discovered,
+            )
     with blaming(alias, shown):
         return _open_path(address.path, address.revision, given, alias, shown)
 
@@ -105,14 +112,14 @@ def _open_path(
         if (path / index).is_file() and not (path := path / SOUP_FOLDER).is_dir():
             raise SoupError(f"this {work} is not finished. Repeat its command")
     if (path / RUN_INDEX).is_file() and not (path / WEIGHTS).exists():
-        return _open_run(Folder(path), revision, alias, shown.removesuffix(f"@{revision}"))
+        return _open_run(Folder(path), revision, given, alias, shown.removesuffix(f"@{revision}"))
     if revision is not None:
         raise SoupError(f"@{revision} picks a snapshot, but this is not a run folder")
     if (path / CONFIG).is_file() and (path.parent / RUN_INDEX).is_file() and not (path / SOUP_INDEX).exists():
         run = parse_record(RunRecord, (path.parent / RUN_INDEX).read_bytes())
         if any(snapshot.name == path.name for snapshot in run.snapshots):
-            run_shown = os.path.normpath(Path(shown.removesuffix(WEIGHTS)) / os.pardir)
-            return (replace(_open_run(Folder(path.parent), path.name, alias, run_shown)[0], shown=shown),)
+            run_shown = os.path.normpath(Path(shown.removesuffix(ADAPTER).removesuffix(WEIGHTS)) / os.pardir)
+            return (replace(_open_run(Folder(path.parent), path.name, given, alias, run_shown)[0], shown=shown),)
     if not path.is_dir():
         return (_open_checkpoint(path, given, alias, shown),)
     if (weights := own_weights(path)) is None:
@@ -121,7 +128,7 @@ def _open_path(
         raise SoupError(f"this folder holds no {RUN_INDEX}, no {WEIGHTS} and no checkpoint ({', '.join(SUFFIXES)})")
     steps = [] if named_file else [step for step in checkpoints_in(path) if re.fullmatch(r"checkpoint-\d+", step.name)]
     earlier = _open_each(steps, given, alias, shown)  # a Trainer's
-    if weights == WEIGHTS:
+    if weights in (WEIGHTS, ADAPTER):
         return (*earlier, _open_single(Folder(path), given, alias, shown))
     return (*earlier, _open_checkpoint(path / weights, given, alias, shown))
 
@@ -141,7 +148,7 @@ def _open_each(paths: Sequence[Path], given: GivenSettings, alias: str, shown: s
 
 def _open_checkpoint(file: Path, given: GivenSettings, name: str, shown: str) -> Ingredient:
     """A file that has to be read whole: one without a config, or a model folder's pickle."""
-    checkpoint = read_checkpoint(file, ema=given.ema)
+    checkpoint = read_checkpoint(file, ema=given.ema, lora_alpha=given.lora_alpha)
     if file.name != own_weights(file.parent):
         described = describe_checkpoint(checkpoint, given)
     elif checkpoint.saved.mean or checkpoint.saved.labels or checkpoint.saved.size:
@@ -151,7 +158,8 @@ def _open_checkpoint(file: Path, given: GivenSettings, name: str, shown: str) ->
         described = described._replace(notes=checkpoint.notes + described.notes)
         weights_for(described.config, checkpoint.state, described.conversions)
     weights = WeightsFile(file_digest(file), shapes(described.config), file)
-    return replace(_ingredient(Origin(shown), name, shown, described, weights), is_checkpoint=True, ema=given.ema)
+    model = _ingredient(Origin(shown), name, shown, described, weights)
+    return replace(model, is_checkpoint=True, ema=given.ema, lora=checkpoint.lora)
 
 
 def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> tuple[Ingredient, ...]:
@@ -160,14 +168,14 @@ def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> t
     if discovered and (repo.has(SOUP_INDEX) or repo.has(JOINT_INDEX)):
         raise SoupError("it is a soup")
     if whole_run and repo.has(RUN_INDEX):
-        return _open_run(repo, address.revision, address.repo, address.repo, discovered)
+        return _open_run(repo, address.revision, given, address.repo, address.repo, discovered)
     if whole_run and address.revision:
         raise SoupError(f"@{address.revision} picks a snapshot, but this repo is not a run")
     name = f"{address.repo}@{address.revision}" if address.revision else address.repo
     model = _open_single(repo, given, name, name, discovered)
     if isinstance(run := model.origin.record, RunRecord) and run.snapshots[-1:] and run.snapshots[-1].cycle:
         # A tag of a run: the index at that commit ends with this snapshot, and tells its start.
-        (listed,) = _open_run(repo, run.snapshots[-1].name, address.repo, address.repo, discovered)
+        (listed,) = _open_run(repo, run.snapshots[-1].name, given, address.repo, address.repo, discovered)
         if listed.digest == model.digest:
             return (replace(listed, commit=model.commit),)
     return (model,)
@@ -175,10 +183,15 @@ def _open_repo(address: HubAddress, given: GivenSettings, discovered: bool) -> t
 
 def _open_single(place: Location, given: GivenSettings, name: str, shown: str, discovered: bool = False) -> Ingredient:
     origin, weights = _origin(place, shown, discovered), place.weights
-    described = describe_model(place, weights.shapes, given)
+    if adapter := open_adapter(place, weights.shapes, given) if is_adapter(place) else None:
+        described = describe_adapter(place, adapter, given)
+        weights = weights._replace(shapes=adapter.merged_header(described.config))
+    else:
+        described = describe_model(place, weights.shapes, given)
     for convert in described.conversions:
         weights = weights._replace(shapes=header_of(convert(without_values(weights.shapes), described.config)))
-    return _ingredient(_checked_against(origin, [weights.digest]), name, shown, described, weights)
+    model = _ingredient(_checked_against(origin, [weights.digest]), name, shown, described, weights)
+    return replace(model, adapter=adapter)
 
 
 def _ingredient(origin: Origin, name: str, shown: str, described: Described, weights: WeightsFile) -> Ingredient:
@@ -210,7 +223,7 @@ def _checked_against(origin: Origin, digests: Iterable[str]) -> Origin:
 
 
 def _open_run(
-    place: Location, revision: str | None, name: str, shown: str, discovered: bool = False
+    place: Location, revision: str | None, given: GivenSettings, name: str, shown: str, discovered: bool = False
 ) -> tuple[Ingredient, ...]:
     origin = _origin(place, shown, discovered)
     run = origin.record
@@ -229,8 +242,11 @@ def _open_run(
         suffix = ("@" if place.pinned else "/") + snapshot.name
         config, weights = place.snapshot(snapshot)
         own_logits = logits.get(snapshot.name) if weights.digest == snapshot.digest else None
+        own = place.of(snapshot)
+        if adapter := open_adapter(own, weights.shapes, given) if is_adapter(own) else None:
+            weights = weights._replace(shapes=adapter.merged_header(config))
         model = Ingredient(origin, name + suffix, shown.rstrip("/") + suffix, config, *weights)
-        return replace(model, leg=snapshot.leg, stored_logits=own_logits)
+        return replace(model, leg=snapshot.leg, stored_logits=own_logits, adapter=adapter)
 
     legs = {snapshot.leg for snapshot in picked} | {""}
     starts = {s.leg: describe(s) for s in present if s.is_start and s.leg in legs}

@@ -17,7 +17,7 @@ from soup_hub.sources.checkpoints import SUFFIXES
 from soup_hub.sources.matching import Shapes
 from soup_hub.store.config import ModelConfig, parse_config
 from soup_hub.store.disk import file_digest
-from soup_hub.store.files import CONFIG, PICKLED_WEIGHTS, SOUP_INDEX, WEIGHTS
+from soup_hub.store.files import ADAPTER, ADAPTER_CONFIG, CONFIG, PICKLED_WEIGHTS, SOUP_INDEX, WEIGHTS, weights_file
 from soup_hub.store.runs import RunRecord, Snapshot
 
 log = logging.getLogger("soup_hub")
@@ -78,21 +78,24 @@ def checkpoints_in(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: (natural_key(path.name.lower()), path.name))
 
 
-def has_timm_config(folder: Path) -> bool:
+def has_model_config(folder: Path) -> bool:
     """A training script may well keep its own settings under the same name."""
     content = (folder / CONFIG).read_bytes() if (folder / CONFIG).is_file() else b""
-    return b'"architecture"' in content and any(key in content for key in (b'"pretrained_cfg"', b'"timm_wrapper"'))
+    is_timms = b'"architecture"' in content and any(key in content for key in (b'"pretrained_cfg"', b'"timm_wrapper"'))
+    return is_timms or b'"transformers_version"' in content
 
 
 def own_weights(folder: Path) -> str | None:
     """The file that goes with the folder's config."""
     if (folder / CONFIG).is_file() and (folder / WEIGHTS).is_file():
         return WEIGHTS
-    return PICKLED_WEIGHTS if (folder / PICKLED_WEIGHTS).is_file() and has_timm_config(folder) else None
+    if (folder / ADAPTER_CONFIG).is_file() and weights_file(folder).name == ADAPTER:
+        return ADAPTER
+    return PICKLED_WEIGHTS if (folder / PICKLED_WEIGHTS).is_file() and has_model_config(folder) else None
 
 
 def weights_in(folder: Path) -> Path:
-    return folder / (WEIGHTS if (folder / WEIGHTS).is_file() else PICKLED_WEIGHTS)
+    return file if (file := weights_file(folder)).is_file() else folder / PICKLED_WEIGHTS
 
 
 def _is_model_folder(folder: Path) -> bool:
@@ -124,14 +127,17 @@ class Folder:
 
     @property
     def weights(self) -> WeightsFile:
-        file = self.file(WEIGHTS)
+        file = self.file(ADAPTER if is_adapter(self) else WEIGHTS)
         return WeightsFile(file_digest(file), read_shapes(file), file)
 
     def has_snapshot(self, snapshot: Snapshot, run: RunRecord) -> bool:
-        return self.has(f"{snapshot.name}/{WEIGHTS}")
+        return weights_file(self.path / snapshot.name).is_file()
+
+    def of(self, snapshot: Snapshot) -> "Folder":
+        return Folder(self.path / snapshot.name)
 
     def snapshot(self, snapshot: Snapshot) -> tuple[ModelConfig, WeightsFile]:
-        folder = Folder(self.path / snapshot.name)
+        folder = self.of(snapshot)
         try:
             return parse_config(folder.file(CONFIG).read_bytes()), folder.weights
         except SoupError as error:
@@ -153,18 +159,21 @@ class Repo:
     @cached_property
     def weights(self) -> WeightsFile:
         repo, commit = self.pinned.repo, self.pinned.commit
-        if not self.has(WEIGHTS):
+        if not self.has(name := ADAPTER if is_adapter(self) else WEIGHTS):
             raise SoupError(
                 f"it has no {WEIGHTS}, and pickles are not read from the Hub. If you trust the repo, "
                 f"run `hf download {repo} --local-dir FOLDER` and give that folder"
             )
-        return WeightsFile(self.pinned.digest(WEIGHTS), repos.read_shapes(repo, commit), commit=commit)
+        return WeightsFile(self.pinned.digest(name), repos.read_shapes(repo, commit, name), commit=commit)
 
     def has_snapshot(self, snapshot: Snapshot, run: RunRecord) -> bool:
         return snapshot.name in self._tags or snapshot == run.snapshots[-1]  # which may be waiting for its tag
 
+    def of(self, snapshot: Snapshot) -> "Repo":
+        """All of a run's snapshots share their configs and header, so listing them takes no request each."""
+        return self
+
     def snapshot(self, snapshot: Snapshot) -> tuple[ModelConfig, WeightsFile]:
-        """All of a run's snapshots share one config and header, so listing them takes no request each."""
         commit = self._tags.get(snapshot.name, self.pinned.commit)
         weights = self.weights._replace(digest=snapshot.digest, commit=commit)
         return parse_config(self.file(CONFIG).read_bytes()), weights
@@ -175,3 +184,7 @@ class Repo:
 
 
 Location = Folder | Repo
+
+
+def is_adapter(place: Location) -> bool:
+    return place.has(ADAPTER) and not place.has(WEIGHTS)

@@ -14,11 +14,15 @@ from soup_hub.store.files import FINAL_RUN, FOLD_RUN, FOLDS_INDEX, SOUP_FOLDER, 
 from soup_hub.store.soups import Candidate, Folds, SoupRecord
 
 
-def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Sequence[Source]) -> list[Ingredient]:
-    """Among `sources` by digest, or else on the Hub at the pinned commit."""
+def find_ingredients(
+    soup: Ingredient, wanted: Sequence[Candidate], sources: Sequence[Source], base: Source | None = None
+) -> list[Ingredient]:
+    """Among `sources` by digest, or else on the Hub at the pinned commit. `base` is for adapters that name none."""
     record = soup.origin.record
     assert isinstance(record, SoupRecord)
     given = GivenSettings(template=soup.config, ema=record.settings.ema, recorded=True)
+    known = os.fspath(base) if base else record.adapter_base
+    given = replace(given, lora_alpha=record.settings.lora_alpha, base_model=known)
     offered = [item for source in sources for item in open_source(source, given)]
     by_digest = {item.digest: item for each in offered for item in (each, each.start, each.probe) if item}
     if missing := [item.name for item in wanted if item.digest not in by_digest and not (item.repo and item.commit)]:
@@ -39,7 +43,12 @@ def find_ingredients(soup: Ingredient, wanted: Sequence[Candidate], sources: Seq
         if sorted(order) != labels or sorted(item.config.label_names or order) != labels:
             raise SoupError(f"{candidate.name} has other labels than the soup has.")
         # The record alone knows what --labels said.
-        if item.is_checkpoint or item.conversions or item.config.label_names is None:
+        if (
+            item.is_checkpoint
+            or item.conversions
+            or (item.adapter and item.provenances)
+            or item.config.label_names is None
+        ):
             item = replace(item, config=item.config.model_copy(update={"label_names": order}))
         found.append(item)
     return found
@@ -56,7 +65,7 @@ def fold_sources(soup: Ingredient, record: Folds, sources: Sequence[Source]) -> 
     found: list[Source] = []
     for source in sources or [soup.fetch().parent.parent]:
         if isinstance(source, str | os.PathLike) and (Path(source) / FOLDS_INDEX).is_file():
-            final = sorted(Path(source, FINAL_RUN).glob(f"*/{WEIGHTS}")) * (record.final == "retrain")
+            final = sorted(Path(source, FINAL_RUN).glob(f"*/*{WEIGHTS}")) * (record.final == "retrain")
             found += [*(file.parent for file in final), *(Path(source) / name for name in soups)]
         else:
             found.append(source)

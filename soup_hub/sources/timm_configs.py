@@ -27,6 +27,7 @@ from soup_hub.sources.checkpoints import (
 from soup_hub.sources.locations import Location
 from soup_hub.sources.matching import Shapes, is_grey, weights_for, without_values
 from soup_hub.sources.saved_settings import crop_share
+from soup_hub.sources.transformers_encoders import KINDS, describe_encoder
 from soup_hub.store.config import ModelConfig, by_transformers, parse_config, stated_preprocessing
 from soup_hub.store.files import CONFIG, parsing
 
@@ -43,6 +44,8 @@ def describe_model(place: Location, header: Shapes, given: GivenSettings) -> Des
     """What the config states of the training wins. The flags and the template fill in the rest."""
     content, pair = place.file(CONFIG).read_bytes(), None
     with parsing(CONFIG, content) as root:
+        if "architecture" not in root and "model_type" in root:
+            return _of_transformers(place, root, given)
         ours = "soup_hub" in root and not by_transformers(root)
         if root.get("num_classes") == 1 and isinstance(names := root.get("label_names"), list) and len(names) == 2:
             content, pair = json.dumps(root | {"label_names": None}).encode(), tuple(names)  # those of one logit
@@ -59,15 +62,33 @@ def describe_model(place: Location, header: Shapes, given: GivenSettings) -> Des
         return _fit_to_weights(described, root, given.start, header)
 
 
+def _of_transformers(place: Location, root: Mapping[str, Any], given: GivenSettings) -> Described:
+    if root["model_type"] not in KINDS:
+        raise SoupError(
+            f"it is a {str(root['model_type'])[:60]} model of transformers, and not a timm model. "
+            f"Of those, only these encoders are read: {', '.join(KINDS)}"
+        )
+    if given.start is None:
+        raise SoupError(
+            "it is in transformers' own format, of which only the encoder is read, without a head. "
+            "Train a head on it first: give it to soup-hub train as --model"
+        )
+    return describe_encoder(root, _processed(place))
+
+
+def _processed(place: Location) -> dict[str, Any]:
+    if not place.has(PREPROCESSOR):
+        return {}
+    with parsing(PREPROCESSOR, place.file(PREPROCESSOR).read_bytes()) as processor:
+        return _processor_fields(processor)
+
+
 def _of_foreign_config(
     place: Location, root: Mapping[str, Any], config: ModelConfig, header: Shapes, given: GivenSettings, names: int
 ) -> Described:
     """A config that soup_hub did not write may be its base model's in all but the classes."""
     stated = fields_of(stated_preprocessing(root))
-    stored = {} if by_transformers(root) or _copies_its_base(root, config) else stated
-    if by_transformers(root) and place.has(PREPROCESSOR):
-        with parsing(PREPROCESSOR, place.file(PREPROCESSOR).read_bytes()) as processor:
-            stored = _processor_fields(processor)
+    stored = _processed(place) if by_transformers(root) else {} if _copies_its_base(root, config) else stated
     if "crop_pct" in stored and not by_transformers(root):
         stored = {"crop_mode": "center", "interpolation": config.preprocessing.interpolation, **stored}  # as in timm
 

@@ -28,9 +28,12 @@ _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
 
 
 def open_object(source: Named, given: GivenSettings, alias: str) -> Ingredient:
-    networks = list(_timm_models(source.value)) if isinstance(source.value, nn.Module) else []
+    value = (
+        copy.deepcopy(source.value).merge_and_unload() if hasattr(source.value, "merge_and_unload") else source.value
+    )
+    networks = list(timm_models(value)) if isinstance(value, nn.Module) else []
     try:
-        checkpoint = read_checkpoint(_contents(source.value, networks, given), ema=given.ema)
+        checkpoint = read_checkpoint(_contents(value, networks, given), ema=given.ema, lora_alpha=given.lora_alpha)
         _check_whole(checkpoint.state)
         config, provenances, notes, conversions = describe_checkpoint(checkpoint, given)
         state = {key: tensor.cpu() for key, tensor in weights_for(config, checkpoint.state, conversions).items()}
@@ -41,7 +44,12 @@ def open_object(source: Named, given: GivenSettings, alias: str) -> Ingredient:
     digest = hashlib.sha256(as_safetensors(state)).hexdigest()
     model = Ingredient(Origin(source.name), alias, source.name, config, digest, shapes(config), state=state)
     return replace(
-        model, is_checkpoint=True, ema=given.ema, provenances=provenances, notes=tuple(map(_of_object, notes))
+        model,
+        is_checkpoint=True,
+        lora=checkpoint.lora,
+        ema=given.ema,
+        provenances=provenances,
+        notes=tuple(map(_of_object, notes)),
     )
 
 
@@ -49,12 +57,12 @@ def _of_object(message: str) -> str:
     return message.replace("the file", "the object")
 
 
-def _timm_models(module: nn.Module) -> Iterator[Any]:
+def timm_models(module: nn.Module) -> Iterator[Any]:
     """The outermost ones. A wrapper may pass on their attributes, but does not own them."""
     if "architecture" in vars(module).get("pretrained_cfg", ()):
         yield module
     else:
-        yield from chain.from_iterable(map(_timm_models, module.children()))
+        yield from chain.from_iterable(map(timm_models, module.children()))
 
 
 def _contents(value: Any, networks: list[Any], given: GivenSettings) -> Mapping[str, Any]:

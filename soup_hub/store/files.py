@@ -24,6 +24,8 @@ from soup_hub.store.soups import SoupRecord
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 PICKLED_WEIGHTS = "pytorch_model.bin"  # read only from a local folder
+# An adapter has these in place of `WEIGHTS`. The last says where a local base model is, and is never pushed.
+ADAPTER, ADAPTER_CONFIG, LOCAL_BASE = "adapter_model.safetensors", "adapter_config.json", "base.json"
 
 RUN_INDEX = "run.json"
 SOUP_INDEX = "soup.json"
@@ -58,6 +60,11 @@ Index = TypeVar("Index", RunRecord, SoupRecord)
 Hashes = NDArray[np.uint64]
 NO_HASHES: Hashes = np.empty(0, np.uint64)
 _FAULT_LENGTH = 600  # characters
+
+
+def weights_file(folder: Path) -> Path:
+    """That of a model folder, which may hold an adapter."""
+    return folder / (ADAPTER if (folder / ADAPTER).is_file() and not (folder / WEIGHTS).exists() else WEIGHTS)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from soup_hub.errors import SoupError
 from soup_hub.options.data import Roles, SplitSpec
 from soup_hub.options.frozen import Record
 from soup_hub.options.shared import Effort, Fit, ImageSize, SelectBy
@@ -111,10 +112,20 @@ class TrainSettings(Record):
     centred: bool = Field(default=False, exclude_if=not_)  # the loss sees the outputs less their mean over the batch
     fixed_statistics: bool = Field(default=False, exclude_if=not_)  # BatchNorm keeps the base model's
     head_rate: PositiveFloat | None = Field(default=None, exclude_if=not_)  # a centred head's own peak rate
+    lora: NonNegativeInt = Field(default=0, le=1024, exclude_if=not_)  # the adapter's rank; 0: the weights are trained
+    fixed_a: bool = Field(default=False, exclude_if=not_)  # of the adapter, only B is trained
+    grad_checkpointing: bool = Field(default=False, exclude_if=not_)
     mixed_precision: str  # by Accelerate's names
     # From Accelerate
     gradient_accumulation: PositiveInt
     processes: PositiveInt
+
+
+class OwnLoop(Record):
+    """All that is known of a training that the user's own code carried out."""
+
+    objective: Literal["recorded"]
+    select_by: SelectBy
 
 
 class Snapshot(Record):
@@ -187,6 +198,20 @@ class RunRecord(Shown, Record):
     data: DataRecord
     site: SiteEffect | None = None  # where the site predicts the label
     model_trials: tuple[ModelTrial, ...] = Field(default=(), exclude_if=not_)  # if there was a choice
-    settings: TrainSettings
+    settings: TrainSettings | OwnLoop = Field(discriminator="objective")
     snapshots: tuple[Snapshot, ...]  # in the order of writing, starts included
     versions: dict[str, str]
+
+    @property
+    def training(self) -> TrainSettings:
+        """The settings of a run that soup_hub trained."""
+        if isinstance(self.settings, OwnLoop):
+            raise SoupError(
+                "That run was recorded from your own loop, so only a Recorder can add to it. Choose another --output."
+            )
+        return self.settings
+
+    @property
+    def rank(self) -> int:
+        """Of its adapter; 0 if its snapshots are whole models."""
+        return self.settings.lora if isinstance(self.settings, TrainSettings) else 0

@@ -60,6 +60,8 @@ class BrewSettings(Record):
     calibrate: bool = False
     ensemble: bool = Field(default=True, exclude_if=bool)  # whether it is scored
     ema: bool
+    lora_alpha: float | None = Field(default=None, gt=0, le=1e6, exclude_if=not_)
+    adapter_only: bool = Field(default=False, exclude_if=not_)
     mixed_precision: str
 
 
@@ -118,7 +120,8 @@ class SoupRecord(HasCutoff, Shown, Record):
     format_version: int = FORMAT_VERSION
     architecture: str
     base_models: tuple[RepoId, ...] = ()  # what the chosen ingredients' runs left from, where that is on the Hub
-    digest: Digest  # SHA-256 of model.safetensors
+    adapter_base: RepoId | None = Field(default=None, exclude_if=not_)  # of its ingredients, if it is published
+    digest: Digest  # SHA-256 of the weights file
     config_digest: Digest | None = None  # of config.json
     statistics_digest: Digest | None = None  # of batchnorm.safetensors, if a candidate is refreshed
     license: str | None

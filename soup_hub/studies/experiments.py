@@ -24,10 +24,10 @@ from soup_hub.methods.ranking import top_count
 from soup_hub.options.data import ReadingOptions
 from soup_hub.options.shared import Source
 from soup_hub.options.training import TrainOptions
+from soup_hub.sources.base_model import Base, open_base
 from soup_hub.store.plan_files import locate, locate_model
 from soup_hub.store.runs import TrainSettings
 from soup_hub.studies.plans import DataSet, Ensembles, Plan, Soups, merged
-from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.preparation import check_samples, prepare
 from soup_hub.training.settings import Resolved, Undecided, check_options, resolve_settings
 

@@ -27,7 +27,7 @@ from soup_hub.scoring.ensembles import model_logits
 from soup_hub.scoring.evaluator import Evaluator, ingredient_logits
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import ModelConfig
-from soup_hub.store.runs import RunRecord, Snapshot
+from soup_hub.store.runs import RunRecord, Snapshot, TrainSettings
 from soup_hub.studies.subsets import Curve, ensemble_curve
 from soup_hub.tasks.classification import CLASSIFICATION
 
@@ -74,7 +74,7 @@ def independence(models: Sequence[Ingredient]) -> str:
     starts: Counter[str] = Counter()
     seeds: Counter[tuple[str, str]] = Counter()
     for model in models:
-        if isinstance(run := model.origin.record, RunRecord):
+        if isinstance(run := model.origin.record, RunRecord) and isinstance(run.settings, TrainSettings):
             # A start that is only the published backbone has learnt nothing from this data.
             if model.start and (run.settings.warmup_epochs or model.start.digest == run.base_digest):
                 starts[model.start.digest] += 1

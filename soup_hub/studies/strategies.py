@@ -46,7 +46,7 @@ from soup_hub.tasks.task import Logits
 def compare_strategies(experiment: Experiment, section: Soups, workspace: Workspace) -> SoupMeasurements:
     setup = experiment.setups[""]
     first = workspace.run(experiment, "", "cyclic", experiment.seed)
-    peak = parse_record(RunRecord, (first / RUN_INDEX).read_bytes()).settings.lr[0]  # a trial may have chosen it
+    peak = parse_record(RunRecord, (first / RUN_INDEX).read_bytes()).training.lr[0]  # a trial may have chosen it
     # Highest first, because the legs' shared warm-up takes the first rate, and so matches the cyclic run's.
     rates = sorted((float(f"{peak * factor:.6g}") for factor in section.rate_factors), reverse=True)
     runs = [first, workspace.run(experiment, "", "constant", experiment.seed, rates=rates)]

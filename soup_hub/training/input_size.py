@@ -16,9 +16,9 @@ from soup_hub.data.inputs import Geometries, image_sizes
 from soup_hub.errors import SoupError
 from soup_hub.models.outline import outline
 from soup_hub.options.shared import CROP_MODES, sides
+from soup_hub.sources.base_model import Base
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import TrainSettings
-from soup_hub.training.base_model import Base
 
 log = logging.getLogger("soup_hub")
 

@@ -14,6 +14,7 @@ from accelerate.utils import broadcast
 
 from soup_hub.data.inputs import EvalSet, Normaliser, TrainSet
 from soup_hub.errors import SoupError
+from soup_hub.models.adapters import plain_name
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import batchnorms
 from soup_hub.models.blocks import freeze
@@ -26,6 +27,7 @@ from soup_hub.tasks.task import Objective
 from soup_hub.training.batches import Batch, Batches
 from soup_hub.training.centring import LEAST_BATCH, MEASURED_BATCHES, Centring
 from soup_hub.training.deadline import Deadline
+from soup_hub.training.lora import add_adapter
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import CachedFeatures, Head
 from soup_hub.training.schedules import Stage, has_levelled_off
@@ -58,6 +60,25 @@ def unfuse_attention(model: torch.nn.Module, side: int) -> None:
             module.fused_attn = False  # type: ignore[assignment]
 
 
+def trainable(config: ModelConfig, settings: TrainSettings) -> tuple[Any, list[torch.nn.Module]]:
+    """A model in which only what is trained takes gradients, and those of its modules that stay in evaluation mode."""
+    model: Any = build(config)
+    frozen = freeze(model, settings.freeze_blocks) + batchnorms(model) * settings.fixed_statistics
+    if settings.lora:
+        add_adapter(model, config, settings)
+    if settings.grad_checkpointing:
+        try:
+            model.set_grad_checkpointing(True)
+        except (AssertionError, AttributeError) as error:
+            raise SoupError(f"{config.architecture} has no gradient checkpointing. Lower --batch-size.") from error
+    return model, frozen
+
+
+def load_state(model: torch.nn.Module, state: State) -> None:
+    """peft renames the tensors of the layers that it wraps."""
+    model.load_state_dict({key: state[plain_name(key)] for key in model.state_dict()})
+
+
 class Trainer:
     def __init__(
         self,
@@ -76,11 +97,9 @@ class Trainer:
         self.steps_per_epoch = self._batches.steps_per_epoch
         self._logged_steps, self._paces = 0, deque[float](maxlen=_REPORT_STEPS)  # seconds a step
 
-        self._backbone = build(config)
+        self._backbone, self._frozen = trainable(config, settings)
         if accelerator.device.type == "cpu" and settings.mixed_precision == "bf16":
             unfuse_attention(self._backbone, max(config.preprocessing.input_size))
-        self._frozen = freeze(self._backbone, settings.freeze_blocks)
-        self._frozen += batchnorms(self._backbone) * settings.fixed_statistics
         if settings.freeze_backbone:
             head = head_keys(config)
             for key, parameter in self._backbone.named_parameters():
@@ -113,7 +132,7 @@ class Trainer:
 
     def restore(self, state: State, extras: dict[str, Any] | None) -> None:
         extras = extras or self._fresh
-        self._backbone.load_state_dict(self._standardised(state))
+        load_state(self._backbone, self._standardised(state))
         self._model.load_state_dict(extras["projection"], strict=False)
         if self._centring:
             self._centring.restore(extras["level"])
@@ -128,7 +147,7 @@ class Trainer:
         """The weights, with the main process's BatchNorm statistics in every process."""
         if self._accelerator.num_processes > 1:
             broadcast(list(self._model.buffers()))
-        state: State = self._backbone.state_dict()
+        state: State = {plain_name(key): tensor for key, tensor in self._backbone.state_dict().items()}
         if self._centring and self._latest:
             batches, rows = zip(*self._latest, strict=True)
             if (mean := self._objective.mean_output(torch.cat(rows))) is not None:
@@ -138,7 +157,7 @@ class Trainer:
         if scale := self._objective.scale:
             state = rescaled_head(state, self._config, *scale)
             if not self._centring:  # the bias is rounded on its way, and a run that resumes will have it so
-                self._backbone.load_state_dict(self._standardised(state))
+                load_state(self._backbone, self._standardised(state))
         return {key: tensor.cpu() for key, tensor in state.items()}
 
     def _unaugmented(self, rows: torch.Tensor) -> torch.Tensor:
@@ -178,7 +197,8 @@ class Trainer:
                     except torch.OutOfMemoryError as error:
                         raise SoupError(
                             f"A batch of {self._batches.size} does not fit in the memory of {accelerator.device}. "
-                            "Lower --batch-size; accelerate launch --gradient_accumulation_steps makes up for it."
+                            "Pass --grad-checkpointing, or lower --batch-size; accelerate launch "
+                            "--gradient_accumulation_steps makes up for that."
                         ) from error
                     self._logged_steps += 1
                     self._paces.append(time.monotonic() - began)

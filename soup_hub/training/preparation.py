@@ -21,16 +21,18 @@ from soup_hub.models.building import build, head_keys, rescaled_head, shapes
 from soup_hub.options.training import TrainOptions
 from soup_hub.publishing.terms import choose_terms, terms_beside
 from soup_hub.scoring.site_effects import predictive_site
+from soup_hub.sources.base_model import Base
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.disk import is_utf8
 from soup_hub.store.licenses import license_id
-from soup_hub.store.runs import BaseTerms, RunRecord, TrainSettings, versions
+from soup_hub.store.runs import BaseTerms, OwnLoop, RunRecord, TrainSettings, versions
 from soup_hub.tasks import task_of
 from soup_hub.tasks.contrastive import Contrastive, read_ages
 from soup_hub.tasks.task import Objective
-from soup_hub.training.base_model import Base
 from soup_hub.training.input_size import adapt_to_data
+from soup_hub.training.loop import trainable
+from soup_hub.training.lora import check_adapter, with_factors
 from soup_hub.training.settings import Resolved, Undecided
 
 log = logging.getLogger("soup_hub")
@@ -72,23 +74,40 @@ class Job:
     def initial_state(self, seed: int) -> State:
         """A new head gives outputs around the targets' mean."""
         state, scale = self.own_part(self.base.initial_state(self.uncut, seed)), self.objective.scale
+        state = with_factors(state, self.base, self.config, self.settings)
         is_new = not self.base.keeps_head(self.config.label_names)
         return rescaled_head(state, self.config, *scale) if scale and is_new else state
 
     def record(self, run_id: str, license: str | None) -> RunRecord:
-        return RunRecord(
-            id=run_id,
-            architecture=self.config.architecture,
-            base_model=self.base.hub_id,
-            base_digest=self.base.digest,
-            **choose_terms(license, _parents(self.base), self.data.cohort)._asdict(),
-            history_complete=self.history.complete,
-            data=self.data.record(self.validation, self.history.trained),
-            site=predictive_site(self.data.cohort, column=self.data.spec.site_column),
-            settings=self.settings,
-            snapshots=(),
-            versions=versions(),
+        return run_record(
+            run_id, license, self.base, self.config, self.data, self.validation, self.history, self.settings
         )
+
+
+def run_record(
+    run_id: str,
+    license: str | None,
+    base: Base,
+    config: ModelConfig,
+    data: SplitData,
+    validation: Cohort | None,
+    history: History,
+    settings: TrainSettings | OwnLoop,
+) -> RunRecord:
+    """Before its first snapshot."""
+    return RunRecord(
+        id=run_id,
+        architecture=config.architecture,
+        base_model=base.hub_id,
+        base_digest=base.digest,
+        **choose_terms(license, _parents(base), data.cohort)._asdict(),
+        history_complete=history.complete,
+        data=data.record(validation, history.trained),
+        site=predictive_site(data.cohort, column=data.spec.site_column),
+        settings=settings,
+        snapshots=(),
+        versions=versions(),
+    )
 
 
 def with_classes_of(base: Base, cohort: Cohort, stored: ModelConfig | None) -> Cohort:
@@ -167,6 +186,8 @@ def prepare(
         raise SoupError(
             f"--freeze-blocks can be {most} at most in this model. --freeze-backbone trains the head alone."
         )
+    if settings.lora:
+        check_adapter(trainable(job.config, settings)[0], base, job.config)
     _ = job.objective  # which refuses bad ages now
     return job
 

@@ -15,28 +15,32 @@ from safetensors import SafetensorError
 from soup_hub.data.origins import Origin
 from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError
+from soup_hub.models.adapters import PREFIX
 from soup_hub.models.averaging import Blend, State, fuse
 from soup_hub.models.weights import read_safetensors, write_model
 from soup_hub.publishing.terms import Terms, store_license, terms_of
 from soup_hub.report.card_file import read_card, write_card
 from soup_hub.report.cards import run_card
+from soup_hub.store.adapter_config import BaseName
 from soup_hub.store.config import ModelConfig, dump_config, parse_config
 from soup_hub.store.disk import atomic, file_digest, set_aside, sweep, write_bytes
 from soup_hub.store.files import (
+    ADAPTER_CONFIG,
     CARD,
     CONFIG,
     GROUPS,
+    LOCAL_BASE,
     LOGITS,
     RUN_INDEX,
     SAMPLES,
-    WEIGHTS,
     dump_record,
     parse_record,
     read_hashes,
+    weights_file,
     write_hashes,
 )
 from soup_hub.store.output_folder import OutputFolder
-from soup_hub.store.runs import PROBE, RunRecord, Snapshot, TrainSettings
+from soup_hub.store.runs import PROBE, OwnLoop, RunRecord, Snapshot, TrainSettings
 from soup_hub.tasks.task import Logits
 from soup_hub.training.schedules import SHORT_LEGS, stages
 
@@ -54,6 +58,7 @@ class NewSnapshot(NamedTuple):
     extras: dict[str, Any] | None  # for resuming; the probe needs none
     fault: str | None = None  # why a listed snapshot was trained again
     last: bool = False  # no leg is to have more cycles than this one has now
+    base: BaseName | None = None  # of an adapter
 
 
 class RunFolder(OutputFolder):
@@ -78,7 +83,7 @@ class RunFolder(OutputFolder):
     def stored_settings(self) -> TrainSettings | None:
         """Those of the run that is here, if it has snapshots."""
         record = self.earlier()
-        return record.settings if record and record.snapshots else None
+        return record.training if record and record.snapshots else None
 
     def stored_config(self) -> ModelConfig | None:
         """That of the latest snapshot that has one."""
@@ -89,7 +94,7 @@ class RunFolder(OutputFolder):
 
     def begin(self, wanted: RunRecord, config: ModelConfig, history: History) -> RunRecord:
         """Start `wanted`, or go on with the same run from where it stopped. A whole, finished run is not touched."""
-        earlier, names = self.earlier(), [stage.name for stage in stages(wanted.settings)]
+        earlier, names = self.earlier(), [stage.name for stage in stages(wanted.training)]
         record, finished = wanted, False
         if earlier is not None and earlier.snapshots:
             self._check_same(earlier, wanted, config)
@@ -115,13 +120,18 @@ class RunFolder(OutputFolder):
                 write_bytes(file, dump_config(config.model_copy(update={"license": record.license})))
         return record
 
+    def open(self, record: RunRecord, history: History) -> None:
+        """Start a run that has no stages planned."""
+        write_bytes(self.path / RUN_INDEX, dump_record(record))
+        write_hashes(self.path, history.stored())
+
     def add(self, record: RunRecord, new: NewSnapshot) -> RunRecord:
         """Store a new snapshot, or a lost one that came out the same again."""
-        fields, config, state, logits, extras, fault, last = new
+        fields, config, state, logits, extras, fault, last, base = new
         name = fields["name"]
         listed = next((snapshot for snapshot in record.snapshots if snapshot.name == name), None)
         with atomic(self.path / name, merge=True) as draft:
-            digest = write_model(draft, config, state)
+            digest = write_model(draft, config, state, base)
             if listed and listed.digest != digest:
                 raise SoupError(
                     f"{fault}, and it cannot be rebuilt: training {name} again gave other weights, as it does on a "
@@ -141,7 +151,7 @@ class RunFolder(OutputFolder):
         record = record.model_copy(update={"snapshots": (*record.snapshots, Snapshot(digest=digest, **fields))})
         if last:
             record = record.model_copy(
-                update={"settings": record.settings.model_copy(update={"cycles": fields["cycle"]})}
+                update={"settings": record.training.model_copy(update={"cycles": fields["cycle"]})}
             )
         write_card(self.path, run_card(record, config, read_card(self.path)))
         write_bytes(self.path / RUN_INDEX, dump_record(record))
@@ -154,7 +164,7 @@ class RunFolder(OutputFolder):
         While there are new snapshots to train, deleted ones stay deleted if they can: they may have made room.
         """
         faults = {each.name: _weights_fault(self.weights(each.name), each.digest) for each in record.snapshots}
-        planned = list(stages(record.settings))
+        planned = list(stages(record.training))
         finished = all(stage.name in faults for stage in planned)
         lost = {name: fault for name, fault in faults.items() if fault and (finished or self.weights(name).exists())}
         for stage in reversed(planned):
@@ -175,7 +185,7 @@ class RunFolder(OutputFolder):
     def read(self, name: str) -> tuple[State, dict[str, Any] | None]:
         """A snapshot's weights and the optimiser's state at that point."""
         extras = None if name == PROBE else torch.load(self.extras(name), map_location="cpu", weights_only=True)
-        return read_safetensors(self.weights(name)), extras
+        return {key.removeprefix(PREFIX): each for key, each in read_safetensors(self.weights(name)).items()}, extras
 
     def mean(self, names: Sequence[str]) -> State:
         return fuse(Blend.uniform(range(len(names))), lambda index: read_safetensors(self.weights(names[index])))
@@ -194,13 +204,14 @@ class RunFolder(OutputFolder):
     def discard(self, record: RunRecord, *, keep: Collection[str] = ()) -> None:
         """Delete the other snapshots, and all optimiser state. A folder stays if the user has put something in it."""
         for name in (snapshot.name for snapshot in record.snapshots):
-            for file in (self.extras(name), *[self.weights(name), self.path / name / CONFIG] * (name not in keep)):
+            files = [self.weights(name), *(self.path / name / each for each in (CONFIG, ADAPTER_CONFIG, LOCAL_BASE))]
+            for file in (self.extras(name), *files * (name not in keep)):
                 file.unlink(missing_ok=True)
                 with suppress(OSError):
                     file.parent.rmdir()
 
     def weights(self, name: str) -> Path:
-        return self.path / name / WEIGHTS
+        return weights_file(self.path / name)
 
     def extras(self, name: str) -> Path:
         return self.path / _RESUME / f"{name}.pt"
@@ -239,20 +250,20 @@ class RunFolder(OutputFolder):
         free: dict[str, Any] = dict.fromkeys((*_HISTORY, "versions", *Terms._fields), True)
         free["data"] = {"roles", "reads_short_splits"}  # the digests show whether the data is read as it was
         free["site"] = True  # it shapes nothing
-        free["settings"] = {"cycles_may_end"}
+        free["settings"] = {"cycles_may_end", "grad_checkpointing"}
         if [snapshot.name for snapshot in earlier.snapshots] == [PROBE]:  # as when the first step ran out of memory
             free["settings"] |= {"batch_size", "gradient_accumulation", "processes", "lr"}
         was, now = (record.model_dump(mode="json", exclude=free) for record in (earlier, wanted))
         if stored := self.stored_config():
             for side, model in ((was, stored), (now, parse_config(dump_config(config)))):
                 side["model"] = model.model_dump(mode="json", exclude={"license"})
-        was["settings"]["cycles"] = max(trained_cycles(earlier), wanted.settings.cycles)
+        was["settings"]["cycles"] = max(trained_cycles(earlier), wanted.training.cycles)
         fix = "Repeat its command to resume it (more --cycles extends it), or choose another --output."
         self.check_same("run", was, now, fix)
 
 
 def is_finished(record: RunRecord) -> bool:
-    return len(record.snapshots) == len(list(stages(record.settings)))
+    return len(record.snapshots) == len(list(stages(record.training)))
 
 
 def trained_cycles(record: RunRecord) -> int:
@@ -262,9 +273,11 @@ def trained_cycles(record: RunRecord) -> int:
 
 def _may_be_left_from(record: RunRecord) -> set[str | None]:
     """The parents of the stages that it lacks, or would lack with one more cycle."""
+    if isinstance(record.settings, OwnLoop):
+        return set()
     listed, longer = (
         {each.name for each in record.snapshots},
-        record.settings.model_copy(update={"cycles": record.settings.cycles + 1}),
+        record.training.model_copy(update={"cycles": record.training.cycles + 1}),
     )
     return {stage.parent for stage in stages(longer) if stage.name not in listed}
 

@@ -27,9 +27,9 @@ from soup_hub.report.describing import describe_run
 from soup_hub.report.description import Description
 from soup_hub.report.frames import Frames, run_frames
 from soup_hub.report.result import Result
+from soup_hub.sources.base_model import Base, open_base
 from soup_hub.sources.loading import open_split_from
 from soup_hub.store.runs import RunRecord
-from soup_hub.training.base_model import Base, open_base
 from soup_hub.training.deadline import Deadline, OutOfTime
 from soup_hub.training.loop import Diverged
 from soup_hub.training.model_choice import choose_model

@@ -16,10 +16,10 @@ from soup_hub.options.keywords import several
 from soup_hub.options.shared import CROP_MODES
 from soup_hub.options.training import TrainOptions
 from soup_hub.scoring.passes import has_bfloat16
+from soup_hub.sources.base_model import Base
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.runs import Cut, Flip, TrainSettings
 from soup_hub.tasks import task_of
-from soup_hub.training.base_model import Base
 from soup_hub.training.centring import can_centre
 from soup_hub.training.launcher import precision_was_chosen
 from soup_hub.training.optimiser import decay_for_depth
@@ -57,7 +57,9 @@ def check_options(options: TrainOptions) -> None:
         raise SoupError("--encoder and contrastive pretraining take one --model.")
     if options.freeze_backbone and options.freeze_blocks is not None:
         raise SoupError("--freeze-backbone freezes every block. Leave out --freeze-blocks.")
-    for name in ("freeze_backbone", "probe", "layer_decay", "label_smoothing"):
+    if options.lora and options.depth not in (None, "full"):
+        raise SoupError("An adapter fits only the whole base model. Leave out --depth or --lora.")
+    for name in ("lora", "freeze_backbone", "probe", "layer_decay", "label_smoothing"):
         if options.objective == "contrastive" and getattr(options, name):
             flag = name.replace("_", "-")
             raise SoupError(f"Contrastive pretraining trains the whole backbone, and no head. Leave out --{flag}.")
@@ -86,6 +88,7 @@ def resolve_settings(
         "seed": several(options.seed),
         "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()} | {"left_out": left_out},
         "pretrained": base.pretrained,
+        "lora": values.get("lora", 0),
         "cycles_may_end": values["cycles_may_end"] and options.cycles is None,
         "age_column": options.age_column if contrastive else None,
         "mixed_precision": _precision(options, accelerator, stored),
@@ -100,6 +103,10 @@ def resolve_settings(
         raise SoupError(
             "--effort high fine-tunes pretrained weights, in legs that share a start. It does not go with "
             "--independent, --no-pretrained or contrastive pretraining; more --cycles does."
+        )
+    if settings.lora and (settings.freeze_backbone or settings.effort == "high" or not _has_learned(base)):
+        raise SoupError(
+            "--lora adapts pretrained weights. It does not go with --no-pretrained, --freeze-backbone or --effort high."
         )
     if "lr" not in undecided:
         check_rates(settings)
@@ -149,6 +156,8 @@ def _from_recipe(
     defaults |= {"stain_jitter": 0.0} if cohort.roles.windows else {}  # their colours are no stains
     values = defaults | given
     values["select_by"] = task.metric(values["select_by"])
+    own_statistics = has_batchnorm(outline(base.config).shapes) and not options.lora
+    depth = None if options.lora else depth  # it is never cut
     values |= {
         "balanced": adapts and classifies and task.balances(values["select_by"]),
         "cached_features": cached,
@@ -157,15 +166,13 @@ def _from_recipe(
         and learned
         and classifies
         and not options.freeze_backbone
-        and not has_batchnorm(outline(base.config).shapes)
+        and not own_statistics
         and can_centre(_with_head(base)),
         "warmup_may_end": False,
-        "fixed_statistics": False,
+        "fixed_statistics": bool(options.lora),  # an adapter could not hold them
+        "fixed_a": False,
         "cycles_may_end": adapts and learned and classifies,
-        "adapted_statistics": adapts
-        and values["probe"]
-        and has_batchnorm(outline(base.config).shapes)
-        and not options.freeze_backbone,
+        "adapted_statistics": adapts and values["probe"] and own_statistics and not options.freeze_backbone,
     }
     stated = {"depth", "global_pool"} & {*(options.model_args or ())}
     may_cut = bool(depth) and _can_probe(options, base, cohort) and not base.is_ours and options.depth != "full"

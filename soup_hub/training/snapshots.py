@@ -38,8 +38,9 @@ def take_snapshots(
 
     Raises `OutOfTime`, but not before the run has a model that can be used.
     """
-    job, settings = trials.job, record.settings
+    job, settings = trials.job, record.training
     config = job.config.model_copy(update={"license": record.license})
+    base = job.base.name if settings.lora else None
     if accelerator.log_with:
         accelerator.init_trackers("soup_hub", config={key: str(value) for key, value in settings.model_dump().items()})
     planned, lost = list(stages(settings)), on_main(lambda: folder.lost_snapshots(record))
@@ -73,7 +74,8 @@ def take_snapshots(
             elif stage.averaged:
                 trainer.restore(folder.mean(stage.averaged), folder.read(stage.parent)[1])
             elif stage.parent != current:
-                trainer.restore(*folder.read(stage.parent))
+                own, optimiser = folder.read(stage.parent)
+                trainer.restore(trials.whole(own), optimiser)
             progress = trainer.run(stage, limit)
             state, extras, current = trainer.state(), trainer.extras(), stage.name
         epochs[stage.name] = (epochs[stage.parent] if stage.parent else 0) + progress.epochs
@@ -95,7 +97,7 @@ def take_snapshots(
         fields = {"name": stage.name, "leg": stage.leg, "cycle": stage.cycle, "epoch": epochs[stage.name]}
         fields |= {"rate": progress.rate, "train_loss": progress.loss, **figures}
         kept = logits if stage.cycle or stage.name == PROBE else None
-        yield NewSnapshot(fields, config, state, kept, extras, lost.get(stage.name), last)
+        yield NewSnapshot(fields, config, state, kept, extras, lost.get(stage.name), last, base)
         usable, saving = usable or stage.name == PROBE or bool(epochs[stage.name]), time.monotonic() - began
         if last:
             log.info("More cycles no longer improve the soup, so training stops. --cycles asks for more.")

@@ -18,7 +18,7 @@ from soup_hub.data.splits.balancing import deal
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import units
 from soup_hub.models.averaging import State
-from soup_hub.models.blocks import FeaturesAtCuts, freeze
+from soup_hub.models.blocks import FeaturesAtCuts
 from soup_hub.models.building import build, permute_head
 from soup_hub.processes import on_main
 from soup_hub.scoring.passes import Scorer
@@ -26,6 +26,7 @@ from soup_hub.store.runs import MOVES, Cut, Move, TrainSettings
 from soup_hub.tasks import task_of
 from soup_hub.tasks.task import Logits
 from soup_hub.training.depth import CutLosses, choose_cut, cut_losses, describe_cut, frozen_blocks, offered_cuts
+from soup_hub.training.loop import load_state, trainable
 from soup_hub.training.optimiser import choose_rate
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import Head, Labelled, Probe, fit_probe, refit
@@ -159,6 +160,10 @@ class Trials:
         adapted._base = on_main(lambda: self._scorer.refreshed(self._base, self._train, draw))
         return adapted
 
+    def whole(self, snapshot: State) -> State:
+        """With the base model's tensors, which an adapter's snapshot lacks."""
+        return {**self._base, **snapshot} if self._settings.lora else snapshot
+
     @property
     def train_features(self) -> NDArray[np.float32]:
         """(N, D), of all training samples. Only a frozen backbone has them all."""
@@ -176,7 +181,7 @@ class Trials:
     def _through_head(self, state: State) -> Logits:
         """The validation logits of weights whose backbone is the base model's."""
         model = build(self.job.config)
-        model.load_state_dict(state)
+        model.load_state_dict(state, strict=False)  # an adapter has no say in the head
         return Head(model)(torch.from_numpy(self._held_out.features)).numpy()
 
     @cached_property
@@ -297,9 +302,8 @@ class Trials:
         return unsafe
 
     def rate(self) -> float:
-        model = build(self.job.config)
-        model.load_state_dict(self._base)
-        freeze(model, self._settings.freeze_blocks)
+        model, _ = trainable(self.job.config, self._settings)
+        load_state(model, self._base)
         batch = self._train.samples(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
         try:
             return choose_rate(model.to(self._scorer.device), self._scorer.place(batch), self._settings)

@@ -15,7 +15,7 @@ from soup_hub.data.listing import hub_datasets as data_hub
 from soup_hub.data.open_data import read_cohort
 from soup_hub.hub import client
 from soup_hub.options.training import TrainOptions
-from soup_hub.training.base_model import open_base
+from soup_hub.sources.base_model import open_base
 from tests.data.test_arrow import dataset
 from tests.publishing.test_licensing import TIMM, add_timm_weights
 

@@ -15,7 +15,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.models.weights import write_model
 from soup_hub.options.training import TrainOptions
-from soup_hub.training.base_model import open_base
+from soup_hub.sources.base_model import open_base
 from tests.digits import quick_train
 from tests.training.runs import NAMES, load
 

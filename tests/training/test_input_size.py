@@ -9,7 +9,7 @@ import pytest
 from soup_hub.data.open_data import open_data, read_cohort
 from soup_hub.options.data import ReadingOptions
 from soup_hub.options.training import TrainOptions
-from soup_hub.training.base_model import open_base
+from soup_hub.sources.base_model import open_base
 from soup_hub.training.input_size import adapt_to_data, default_size
 from soup_hub.training.settings import resolve_settings
 from tests.data.samples import cohort_of, encode, pixels

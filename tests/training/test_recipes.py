@@ -16,10 +16,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 import soup_hub
 from soup_hub.data.open_data import read_cohort
 from soup_hub.options.training import TrainOptions
+from soup_hub.sources.base_model import open_base
 from soup_hub.store.runs import Augmentation
 from soup_hub.tasks.classification import CLASSIFICATION
 from soup_hub.training import trials
-from soup_hub.training.base_model import open_base
 from soup_hub.training.optimiser import parameter_groups, sensitivity
 from soup_hub.training.probe import Labelled, fit_probe
 from soup_hub.training.settings import resolve_settings

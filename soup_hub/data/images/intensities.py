@@ -59,6 +59,11 @@ def fit_preprocessing(cohort: Cohort, preprocessing: Preprocessing) -> Preproces
     return preprocessing.model_copy(update={"intensity_scale": scale})
 
 
+def fit_scale(cohort: Cohort) -> IntensityScale:
+    """For a model that is yet to be described."""
+    return fit_preprocessing(cohort, Preprocessing(input_size=(3, 1, 1), mean=(0,), std=(1,))).intensity_scale
+
+
 def _with_windows(preprocessing: Preprocessing, given: Windows, most: int) -> Preprocessing:
     stored = preprocessing.intensity_scale.windows
     if given and stored not in ((), given):

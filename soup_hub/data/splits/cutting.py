@@ -200,6 +200,8 @@ def _follow_stored(pool: Cohort, spec: SplitSpec, wanted: list[str], stored: Seq
             _follow_units(splits, units)
     if TEST not in wanted:
         splits[splits == TEST] = TRAIN  # the data's own test split stays as it was given
+    if spec.given:
+        wanted = [TEST if TEST in wanted else TRAIN]
     return np.where(splits == "", _draw(scramble(_unit_keys(units, groups), spec.seed), wanted), splits)
 
 

@@ -34,12 +34,15 @@ from soup_hub.options.keywords import several
 from soup_hub.options.recipes import DEFAULT_MODEL, DEFAULT_MODEL_SIDE
 from soup_hub.options.shared import Source, sides
 from soup_hub.options.training import TrainOptions
+from soup_hub.sources.adapters import as_base
 from soup_hub.sources.checkpoint_flags import GivenSettings, as_flag, fields_of
 from soup_hub.sources.checkpoints import Checkpoint, read_checkpoint, saved_preprocessing
 from soup_hub.sources.flag_checks import log_notes
 from soup_hub.sources.ingredients import Ingredient, Unusable
 from soup_hub.sources.loading import open_model
-from soup_hub.sources.locations import LocalAddress, has_timm_config, own_weights, parse_source
+from soup_hub.sources.locations import LocalAddress, has_model_config, own_weights, parse_source
+from soup_hub.sources.transformers_encoders import FromTransformers
+from soup_hub.store.adapter_config import BaseName
 from soup_hub.store.config import NEW_VOLUME_RULES, ModelConfig, Preprocessing
 from soup_hub.store.disk import file_digest
 from soup_hub.store.runs import RunRecord
@@ -70,6 +73,18 @@ class Base:
     def is_ours(self) -> bool:
         """Whether it is a snapshot or a soup that soup_hub made."""
         return bool(self.snapshot and self.snapshot.origin.record)
+
+    @property
+    def name(self) -> BaseName:
+        """By which an adapter finds these weights again. One that leaves from an adapter has that one's."""
+        found = self.snapshot or self.encoder
+        if not isinstance(found, Ingredient):
+            return BaseName(local=found.absolute()) if found else as_base(self.timm_name or "")
+        if self.snapshot and found.adapter and found.adapter.base:
+            return found.adapter.base
+        if found.file is None:
+            return BaseName(found.origin.repo, found.commit)
+        return BaseName(local=found.file.parent if found.file.name == own_weights(found.file.parent) else found.file)
 
     def began(self, run: RunRecord | None) -> bool:
         ours = self.config.architecture, self.hub_id, self.digest
@@ -124,16 +139,19 @@ class Base:
                 f"{fix}, or pass --no-pretrained."
             ) from error
         if self.encoder is not None:
-            offered = under_timm_names(self._encoder_state(), config)
+            sized = (
+                replace(self, encoder=_at_size(self.encoder, config)) if isinstance(self.encoder, Ingredient) else self
+            )
+            offered = under_timm_names(sized._encoder_state(), config)
             with_head = shapes(config).keys() - _backbone_keys(config)
-            transfer = load_encoder(model, offered, lambda state: self._resampled_encoder(state, config), with_head)
+            transfer = load_encoder(model, offered, lambda state: sized._resampled_encoder(state, config), with_head)
             log.warning("Encoder: %s", transfer)
         elif self.pretrained and arguments.keys() - {"img_size", "in_chans"}:
             _check_pretrained(name, model.state_dict(), config)
         return {**model.state_dict(), **new_head(config)}
 
     def _snapshot_state(self, snapshot: Ingredient, config: ModelConfig) -> State:
-        keep = self.keeps_head(config.label_names)
+        keep, snapshot = self.keeps_head(config.label_names), _at_size(snapshot, config)
         state = snapshot.read(config.label_names if keep else None)
         with_its_head = config.model_copy(update={"num_classes": snapshot.config.num_classes, "label_names": None})
         state = resampled(state, with_its_head, snapshot.config.preprocessing.input_size)
@@ -159,6 +177,14 @@ class Base:
         channels, *size = self.config.preprocessing.input_size
         stem = next((tensor for key, tensor in state.items() if tensor.ndim > 3 and key.endswith("weight")), None)
         return resampled(state, config, (stem.shape[1] if stem is not None and stem.shape[1] < 4 else channels, *size))
+
+
+def _at_size(found: Ingredient, config: ModelConfig) -> Ingredient:
+    """transformers has its own way to resize a position embedding, which its encoders' features are known by."""
+    if not any(isinstance(each, FromTransformers) for each in found.conversions):
+        return found
+    size = {"img_size": as_img_size(config.preprocessing.input_size[1:])}
+    return replace(found, config=with_arguments(found.config, size))
 
 
 @checked_options()
@@ -277,7 +303,7 @@ def _with_encoder(base: Base, source: Source, arguments: Mapping[str, JsonValue]
             base, config=config, encoder=found, origin=found.origin, hub_id=found.origin.repo, digest=found.digest
         )
     file = address.path
-    if has_timm_config(file.parent) and file.name == own_weights(file.parent):
+    if has_model_config(file.parent) and file.name == own_weights(file.parent):
         config = _following(base.config, _open_encoder(file, arguments).config, arguments)
     else:
         stored = saved_preprocessing(_read_encoder(file).saved)

@@ -113,8 +113,8 @@ def score(name, recipe, truth, outputs):
     if name == "Chest films":
         held = truth.any(axis=0)
         return 100 * roc_auc_score(truth[:, held], outputs[:, held])
-    mean = torch.tensor(outputs).softmax(dim=1).numpy() @ np.arange(outputs.shape[1])
-    grades = outputs.argmax(axis=1) if recipe == "classes" else np.rint(mean)
+    median = (torch.tensor(outputs).softmax(dim=1).cumsum(dim=1) < 0.5).sum(dim=1).numpy()
+    grades = outputs.argmax(axis=1) if recipe == "classes" else median
     return cohen_kappa_score(truth[:, 0], grades, weights="quadratic", labels=range(outputs.shape[1]))
 
 

@@ -159,7 +159,7 @@ class SoupWriter:
         record = SoupRecord(
             architecture=config.architecture,
             base_models=tuple(dict.fromkeys(bases or [name for name in published if "/" in name])),
-            adapter_base=next(iter(published), None),
+            adapter_base=published[0] if len(set(published)) == 1 else None,
             digest=self._digest,
             config_digest=file_digest(draft / CONFIG),
             **self._terms._asdict(),

@@ -14,6 +14,7 @@ from soup_hub.data.cohort import Cohort
 from soup_hub.data.leaks import Scorable, scorable, seen_rows
 from soup_hub.data.naming import TEST, TRAIN
 from soup_hub.data.open_data import open_data
+from soup_hub.data.splits.histories import history_of
 from soup_hub.errors import SoupError
 from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.models.building import label_order
@@ -65,9 +66,14 @@ def compare(options: CompareOptions) -> Comparison:
             rule = rule.model_copy(
                 update={name: tuple(getattr(rule, name)[at] for at in order) for name in ("values", "groups")}
             )
-        clinical = figures_on(cohort, scores[-1], own_positive([model]), rule, picked_here=model in pooled)
+        chose = model not in pooled and bool(
+            np.isin(cohort.ids, history_of(model.origin, whole).selected.samples).any()
+        )
+        clinical = figures_on(cohort, scores[-1], own_positive([model]), rule, picked_here=chose or model in pooled)
         decisions.append(decisions_on(cohort, scores[-1], clinical))
-        evaluations.append(assess(part, scores[-1], select_by=select_by, clinical=clinical, whole=whole))
+        evaluations.append(
+            assess(part, scores[-1], select_by=select_by, clinical=clinical, whole=whole, used_for_selection=chose)
+        )
 
     differences = tuple(
         _paired(
@@ -86,7 +92,11 @@ def compare(options: CompareOptions) -> Comparison:
 
 def _with_validation_seen(model: Ingredient, options: CompareOptions) -> Ingredient:
     """A run's validation samples set its depth and its length, so they would favour it over another."""
-    return replace(model, origin=replace(model.origin, picked_on_validation=options.split != "validation"))
+    return (
+        model
+        if options.split == "validation"
+        else replace(model, origin=replace(model.origin, picked_on_validation=True))
+    )
 
 
 def _shared_samples(

@@ -21,12 +21,18 @@ from soup_hub.options.training import TrainOptions
 from soup_hub.sources.base_model import Base, open_base
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.ingredients import Ingredient
+from soup_hub.sources.matching import is_untouched
 from soup_hub.sources.torch_modules import open_object, timm_models
 from soup_hub.store.config import ModelConfig
 
 log = logging.getLogger("soup_hub")
 
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 5e-2  # of the largest logit
+
+
+def has_new_head(state: State, config: ModelConfig) -> bool:
+    weight, *others = sorted((state[key] for key in head_keys(config)), key=lambda each: -each.ndim)
+    return is_untouched(weight.flatten(1), next((each for each in others if each.ndim == 1), None))
 
 
 class LiveModel:
@@ -40,6 +46,10 @@ class LiveModel:
     @property
     def device(self) -> torch.device:
         return next(self._module.parameters()).device
+
+    @property
+    def has_adapter(self) -> bool:
+        return any(".lora_A." in key for key, _ in self._module.named_parameters())
 
     @property
     def mode(self) -> str:
@@ -87,14 +97,19 @@ class LiveModel:
         head = head_keys(config)
         body = [key for key in parameter_keys(config) if key not in head]
         scales = [state[key] for key in body if key.endswith(".weight") and state[key].ndim == 1]
-        if start is None and scales and all(each.min() == each.max() for each in scales):
+        if (
+            start is None
+            and has_new_head(state, config)
+            and scales
+            and all(each.min() == each.max() for each in scales)
+        ):
             return Base(config, pretrained=False)
         arguments = {key: value for key, value in config.model_args.items() if key != "img_size"}
         with nullcontext() if start else suppress(SoupError):
             base = open_base(TrainOptions(start or self._loaded_from(), model_args=arguments))
-            theirs = base.initial_state(config, 0)
+            theirs, keys = base.initial_state(config, 0), body if has_new_head(state, config) else [*body, *head]
             if all(
-                key in theirs and np.allclose(state[key], theirs[key], 1e-2, 1e-4) for key in body if "pos" not in key
+                key in theirs and np.allclose(state[key], theirs[key], 1e-2, 1e-4) for key in keys if "pos" not in key
             ):
                 return base
         if start is not None:

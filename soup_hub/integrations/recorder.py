@@ -22,8 +22,9 @@ from soup_hub.data.naming import tidy
 from soup_hub.data.split_data import SplitData
 from soup_hub.errors import SoupError, checked_options, first_few
 from soup_hub.hub.destination import Destination
-from soup_hub.integrations.live_model import LiveModel
-from soup_hub.integrations.samples import classes_of, recorded_data, transform_of
+from soup_hub.integrations.datasets import Samples
+from soup_hub.integrations.live_model import LiveModel, has_new_head
+from soup_hub.integrations.samples import classes_of, innermost, loader_of, recorded_data, transform_of
 from soup_hub.integrations.transforms import applied, fields_of_transform
 from soup_hub.models.averaging import State
 from soup_hub.models.compatibility import mismatch
@@ -84,6 +85,11 @@ class Recorder:
     def _begin(self) -> None:
         options, earlier = self._options, self._folder.earlier()
         identity, self._destination = run_id(earlier), None
+        if options.push_to_hub and self._model.has_adapter:
+            raise SoupError(
+                "A recorded adapter is merged, so each snapshot holds the base model's weights. "
+                "Leave out push_to_hub=. If you may share those, `soup-hub push` sends the run."
+            )
         if options.push_to_hub:
             repo = Destination(options.push_to_hub, options.public, options.share_hashes)
             self._destination = check_before_work(repo, "run", identity)
@@ -111,7 +117,6 @@ class Recorder:
 
     def _continued(self, earlier: RunRecord, data: SplitData, validation: Cohort, state: State) -> RunRecord:
         """Only a model that is one of the run's snapshots is known to have seen what the run has, and no more."""
-        fix = "Choose another folder. To go on with that run, load one of its snapshots before making the Recorder."
         stored, digests = (
             self._folder.stored_config(),
             data.record(validation, data.history("", (), None, None).trained).digests,
@@ -121,14 +126,32 @@ class Recorder:
         if stored is None or mismatch(self._config, stored) or stored.label_names != self._config.label_names:
             raise SoupError(f"{self._folder.path} holds a run of another model or transform. Choose another folder.")
         digest = hashlib.sha256(as_safetensors(state)).hexdigest()
-        if all(each.digest != digest for each in earlier.snapshots if each.cycle or len(earlier.snapshots) == 1):
-            raise SoupError(f"{self._folder.path} holds a run already. {fix}")
-        return earlier
+        if any(each.digest == digest for each in earlier.snapshots if each.cycle or len(earlier.snapshots) == 1):
+            return earlier
+        if has_new_head(state, self._config) or digest == earlier.snapshots[0].digest:
+            raise SoupError(
+                f"{self._folder.path} holds a run already. Choose another folder. To go on with that run, load your "
+                "checkpoint before making the Recorder."
+            )
+        log.warning(
+            "The model is none of the snapshots in %s, so the run's figures will be unverified. To avoid that, save "
+            "your checkpoints at the same steps as the snapshots.",
+            self._folder.path,
+        )
+        with exclusive(self.folder, inside=True):
+            self._folder.open(record := earlier.model_copy(update={"history_complete": False}))
+        return record
 
     @checked_options()
     def _described(self, whole: Cohort, validation: Cohort) -> tuple[GivenSettings, ModelConfig]:
         """A keyword wins over what the transform shows."""
         options, scale = self._options, fit_scale(whole)
+        is_seen = isinstance(innermost(options.validation), Samples) or loader_of(options.validation)
+        if (scale != IntensityScale() or whole.roles.dicom) and not is_seen:
+            raise SoupError(
+                "The images are DICOM or have more than 8 bits, and nothing shows that your loop gives them the same "
+                "shades as soup_hub. Train on the data sets of soup_hub.split(), and pass those."
+            )
         shared = {name: getattr(options, name) for name in _OF_CHECKPOINTS}
         task = options.roles.task or whole.label_kind.name
         given = GivenSettings.of(
@@ -152,7 +175,10 @@ class Recorder:
         )
 
     def _own_inputs(self, cohort: Cohort, scale: IntensityScale, count: int) -> torch.Tensor:
-        images = (decode_image(cohort.read(row), scale).convert(self._model.mode) for row in range(count))
+        if loader := loader_of(self._options.validation):
+            images = [loader(str(name)) for name in cohort.names[:count]]
+        else:
+            images = [decode_image(cohort.read(row), scale).convert(self._model.mode) for row in range(count)]
         made = [applied(self._transform, image) for image in images]
         if len({each.shape for each in made}) > 1:
             raise SoupError("The transform gives inputs of several sizes, and timm's gives one. Add a crop to it.")

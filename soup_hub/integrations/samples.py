@@ -28,27 +28,41 @@ from soup_hub.tasks.task import Task
 
 def classes_of(samples: Any) -> tuple[str, ...] | None:
     """The names behind the numbers that a data set gives its loop."""
-    while isinstance(samples, Subset | ConcatDataset):
-        samples = samples.dataset if isinstance(samples, Subset) else samples.datasets[0]
-    if isinstance(samples, Samples | VisionDataset):
-        return tuple(map(str, getattr(samples, "classes", ()))) or None
+    if isinstance(samples := innermost(samples), Samples | VisionDataset):
+        names, change = [*map(str, getattr(samples, "classes", ()))], getattr(samples, "target_transform", None)
+        places = [change(at) if change else at for at in range(len(names))]
+        if not all(isinstance(each, int) for each in places) or sorted(places) != [*range(len(names))]:
+            raise SoupError(
+                "The data set's target_transform does more than reorder its classes. Pass the files instead."
+            )
+        return tuple(names[places.index(at)] for at in range(len(names))) or None
     features = {} if isinstance(samples, pd.DataFrame) else getattr(samples, "features", {})
     return next(
         (tuple(features[key].names) for key in ("label", "labels") if hasattr(features.get(key), "names")), None
     )
 
 
+def innermost(samples: Any) -> Any:
+    while isinstance(samples, Subset | ConcatDataset):
+        samples = samples.dataset if isinstance(samples, Subset) else samples.datasets[0]
+    return samples
+
+
 def transform_of(samples: Any) -> Any:
-    while isinstance(samples, Subset):
-        samples = samples.dataset
-    return samples.transform if isinstance(samples, Samples | VisionDataset) else None
+    return samples.transform if isinstance(samples := innermost(samples), Samples | VisionDataset) else None
+
+
+def loader_of(samples: Any) -> Any:
+    """What opens a file in the user's loop, if the data set shows that."""
+    return samples.loader if isinstance(samples := innermost(samples), DatasetFolder) else None
 
 
 def recorded_data(
     train: Any, validation: Any, names: tuple[str, ...], reading: ReadingOptions
 ) -> tuple[SplitData, Cohort, Cohort]:
     """The data, what is trained on, and what is validated on."""
-    if isinstance(train, Samples) and isinstance(validation, Samples) and train.data is validation.data:
+    is_ours = isinstance(train, Samples) and isinstance(validation, Samples) and train.data is validation.data
+    if is_ours and (train.cohort.split_names, validation.cohort.split_names) == ({TRAIN}, {VALIDATION}):
         return train.data, train.cohort, validation.cohort
     parts = [_read(each, names, reading) for each in (train, validation)]
     if any(part.volumes for part in parts):
@@ -82,7 +96,7 @@ def _items(samples: Any, rows: Sequence[int] | None = None) -> list[tuple[Any, A
     if isinstance(samples, ConcatDataset):
         items: Any = [item for each in samples.datasets for item in _items(each)]
     elif isinstance(samples, DatasetFolder):
-        items = [(os.fspath(file), target) for file, target in samples.samples]
+        items = [(os.fspath(file), (samples.target_transform or int)(target)) for file, target in samples.samples]
     elif isinstance(samples, VisionDataset):
         items = copy.copy(samples)
         items.transform = items.transforms = None

@@ -12,7 +12,7 @@ from soup_hub.errors import SoupError
 from soup_hub.sources.saved_settings import crop_share
 
 
-def applied(transform: Any, image: Image.Image) -> torch.Tensor:
+def applied(transform: Any, image: Any) -> torch.Tensor:
     """(C, H, W). Albumentations and transformers' image processors are called in their own ways."""
     library = type(transform).__module__.partition(".")[0]
     try:

@@ -60,11 +60,11 @@ def beyond_plain_lora(keys: Iterable[str], config: ModelConfig) -> str | None:
 
 
 def scaled(state: State, scale: Callable[[str, int], float]) -> State:
-    """`scale` takes a layer's name and its rank."""
+    """`scale` takes a layer's name within the model that peft wrapped, and its rank."""
     changed = dict(state)
     for layer in adapted_layers(state):
         _check_factors(state, layer)
-        factor = scale(layer, len(state[layer + A]))
+        factor = scale(layer.rpartition(PREFIX)[2], len(state[layer + A]))
         changed |= {key: state[key].float() * factor for key in (layer + B, layer + _B_BIAS) if key in state}
     return changed
 
@@ -97,7 +97,7 @@ def merged(state: State) -> State:
 def _check_factors(state: State, layer: str) -> None:
     base, a, b = state.get(f"{layer}.weight"), state[layer + A], state.get(layer + B)
     if base is None:
-        raise SoupError(f"its adapter is for {layer[:200]}, and there is no base model's weight of that name")
+        raise SoupError(f"its adapter is for {layer[:200]}, and timm's model has no such layer")
     rows = [state[layer + part].numel() for part in (_B_BIAS, _MAGNITUDE) if layer + part in state]
     if not (
         b is not None

@@ -57,7 +57,7 @@ class Comparison(Result):
         return tuple(each for each in self.answers if each.disagree)
 
     def describe(self) -> Description:
-        first, differing = self.models[0], self.disagreements
+        first, differing = max(self.models, key=lambda each: each.used_for_selection), self.disagreements
         scoped = describe_scope(
             f"Comparison of {len(self.names)} models", first, [*map(self._verdict, self.differences)]
         )
@@ -105,6 +105,8 @@ class Comparison(Result):
                 f"For {first_few(self.out_of_fold)}, each sample was scored by the fold that held it out. That "
                 "compares the procedure, and is not a test of its final weights."
             )
+        if chosen := [name for name, each in self._named() if each.used_for_selection]:
+            yield f"These samples chose {first_few(chosen)}, which favours each against the other models."
         if len(self.differences) > 1:
             yield f"Each interval is for its own pair. Of {len(self.differences)} pairs, one may win by chance."
         for name, evaluation in self._named():

@@ -11,14 +11,14 @@ _MOST_NAMED = 15
 
 DECISIONS: dict[TaskName, str] = {
     "classes": "arg max",
-    "ordinal": "nearest grade",
+    "ordinal": "median grade",
     "multi-label": "0.5",
     "regression": "prediction",
 }
 FIGURES: dict[TaskName, str] = {
     "classes": "The decision here is the arg max, the class with the highest probability. Precision, F1 and ROC-AUC "
     "are means over the classes present, and balanced accuracy is their mean recall.",
-    "ordinal": "The decision here is the grade nearest to the mean one under the probabilities. Kappa weighs a mistake "
+    "ordinal": "The decision here is the median grade under the probabilities. Kappa weighs a mistake "
     "by the square of its size, and is 0 for guessing. Precision, F1 and ROC-AUC are means over the grades present.",
     "multi-label": "ROC-AUC and average precision are means over the findings that some samples have, but not all.",
     "regression": "Errors are in the label's own units. The mean difference is the prediction less the label.",
@@ -124,4 +124,4 @@ def decision_sentence(task: TaskName, rule: Cutoff | None) -> str:
         return f"The label lists the findings whose probabilities reach {'their own thresholds' if rule else '0.5'}."
     if rule:
         return f"The label is {rule.positive} where its probability is at least {rule.value!r}."
-    return "The label is the arg max." if task == "classes" else "The label is the grade nearest to the mean one."
+    return "The label is the arg max." if task == "classes" else "The label is the median grade."

@@ -29,6 +29,7 @@ from soup_hub.store.files import ADAPTER_CONFIG, CONFIG, LOCAL_BASE, parsing
 if TYPE_CHECKING:
     from soup_hub.sources.base_model import Base
 
+_WRAPPER = "timm_model."  # where transformers keeps a timm model
 _TWO = {"num_classes": 2, "label_names": None}  # an encoder has no head to find
 _NO_BASE = (
     "it is an adapter, and its base model is not named, or is not where it was. Give that with --model: "
@@ -57,16 +58,22 @@ class Adapter:
             raise SoupError("its adapter was trained on other weights than this base model's. Give those with --model")
         if not (has_head or set(head_keys(config)) <= self.header.keys()):
             raise _headless(config)
-        return scaled({**base, **_named(read_safetensors(file))}, self.settings.scale)
+        own = read_safetensors(file)
+        wrapper = _WRAPPER * any(_WRAPPER in key for key in own)
+        return scaled({**base, **_named(own)}, lambda layer, rank: self.settings.scale(wrapper + layer, rank))
 
 
 def open_adapter(place: Location, header: Shapes, given: GivenSettings) -> Adapter:
-    """The base model that it names wins over --model."""
+    """--model wins over the base model that it names, which peft takes from the architecture's defaults."""
     settings = parse_adapter_config(place.file(ADAPTER_CONFIG).read_bytes())
     own = header_of(_named(without_values(header)))
     if not adapted_layers(own):
         raise SoupError("its adapter has no LoRA layers. Merge it with peft's merge_and_unload(), and give that model")
     name, local = settings.base_model_name_or_path, None
+    if (flag := as_base(given.base_model) if given.base_model else None) and (
+        flag.local or flag.published != name or flag.revision
+    ):
+        return Adapter(settings, flag, own)
     if not place.pinned:  # a repo has no say over which local files are read
         local = name
         if place.has(LOCAL_BASE):
@@ -76,7 +83,7 @@ def open_adapter(place: Location, header: Shapes, given: GivenSettings) -> Adapt
         return Adapter(settings, BaseName(local=Path(local).absolute()), own)
     if name and (timm.is_model(name) or (name.count("/") == 1 and name[0].isalnum())):
         return Adapter(settings, BaseName(name, settings.revision), own)
-    return Adapter(settings, as_base(given.base_model) if given.base_model else None, own)
+    return Adapter(settings, None, own)
 
 
 def as_base(source: str) -> BaseName:
@@ -89,8 +96,7 @@ def as_base(source: str) -> BaseName:
 
 
 def _named(tensors: State) -> State:
-    """transformers' wrapper keeps the timm model in an attribute."""
-    return {key.removeprefix(PREFIX).removeprefix("timm_model."): each for key, each in from_live(tensors).items()}
+    return {key.removeprefix(PREFIX).removeprefix(_WRAPPER): each for key, each in from_live(tensors).items()}
 
 
 @checked_settings()
@@ -108,6 +114,7 @@ def describe_adapter(place: Location, adapter: Adapter, given: GivenSettings) ->
     config = _open_base(adapter.base, None, arguments).config
     rows = [adapter.header[key][0] for key in head_keys(config.model_copy(update=_TWO)) if adapter.header.get(key)]
     if not rows and not config.label_names:
+        adapter.merged_header(config.model_copy(update=_TWO))  # one for a model of transformers' own fits no layer
         raise _headless(config.model_copy(update=_TWO))
     names = choose_labels(
         given.labels, template.label_names if template else None, None if rows else config.label_names

@@ -124,7 +124,7 @@ class Base:
         """A random backbone follows `seed`; the head never does."""
         if self.snapshot is not None:
             return self._snapshot_state(self.snapshot, config)
-        torch.manual_seed(0 if self.pretrained else seed)
+        torch.default_generator.manual_seed(0 if self.pretrained else seed)  # a GPU's may be in a user's hands
         build(config)  # a bad argument is reported as such, not as a failed download
         name, arguments = self.timm_name or config.architecture, dict[str, Any](config.model_args)
         weights = pretrained_weights(name) if self.pretrained else nullcontext()

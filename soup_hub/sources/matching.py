@@ -203,10 +203,10 @@ def _never_used(
     """Whether timm's head plainly had no part in training, given the owner's."""
     if weight is None or len(weight) == own_weight.shape[1]:  # it may feed the owner's
         return False
-    return len(weight) != len(own_weight) or (_untouched(weight, bias) and not _untouched(own_weight, own_bias))
+    return len(weight) != len(own_weight) or (is_untouched(weight, bias) and not is_untouched(own_weight, own_bias))
 
 
-def _untouched(weight: torch.Tensor, bias: torch.Tensor | None) -> bool:
+def is_untouched(weight: torch.Tensor, bias: torch.Tensor | None) -> bool:
     """As timm or torch initialise it: with one number for a bias, or filling a range that any training oversteps."""
     reach = weight.abs().max().item() * math.sqrt(weight.shape[1])
     return (bias is not None and _is_constant(bias)) or 0.9 < reach <= 1 + torch.finfo(weight.dtype).eps

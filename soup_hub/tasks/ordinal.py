@@ -41,8 +41,8 @@ class Ordinal(Grades, Classification):
         return metric != "accuracy"
 
     def decide(self, probabilities: ArrayLike) -> Indices:
-        """The grade nearest to the mean one. A far grade costs more than a near one, which the arg max ignores."""
-        return np.rint(np.nan_to_num(_mean_grade(np.asarray(probabilities)))).astype(np.int64)
+        """The median grade. The arg max ignores the order, and the mean would seldom reach the lowest or the highest."""
+        return (np.cumsum(probabilities, axis=-1)[..., :-1] < 0.5).sum(axis=-1)
 
     def objective(
         self, labels: Indices, outputs: int, *, balanced: bool, smoothing: float = 0, federated: bool = False

@@ -24,6 +24,7 @@ _LEAST_SCALE = 0.25  # what a decay of 0.9 leaves the stem of a transformer of t
 _REACH, _REACH_WITH_BATCHNORM = 2.0, 4.0
 _SMALL_STEP = 1e-6  # features still follow it linearly
 _LIMITS = 1e-6, 1e-2
+_MOST_FOR_ADAPTER = 4e-3  # its first step understates the later ones, in which A moves too
 
 
 def decay_for_depth(config: ModelConfig, decay: float) -> float:
@@ -48,7 +49,7 @@ def choose_rate(model: nn.Module, batch: torch.Tensor, settings: TrainSettings) 
     measured = sensitivity(model, batch, settings)
     if not 0 < measured < math.inf:
         raise SoupError("No rate can be chosen, since the model's features are alike for all samples. Give --lr.")
-    rate = reach / measured
+    rate = min(reach / measured, _MOST_FOR_ADAPTER if settings.lora else math.inf)
     return float(f"{min(max(rate, _LIMITS[0]), _LIMITS[1]):.2g}")
 
 

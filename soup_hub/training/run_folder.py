@@ -120,10 +120,11 @@ class RunFolder(OutputFolder):
                 write_bytes(file, dump_config(config.model_copy(update={"license": record.license})))
         return record
 
-    def open(self, record: RunRecord, history: History) -> None:
-        """Start a run that has no stages planned."""
+    def open(self, record: RunRecord, history: History | None = None) -> None:
+        """Start a run that has no stages planned, or correct its record."""
         write_bytes(self.path / RUN_INDEX, dump_record(record))
-        write_hashes(self.path, history.stored())
+        if history:
+            write_hashes(self.path, history.stored())
 
     def add(self, record: RunRecord, new: NewSnapshot) -> RunRecord:
         """Store a new snapshot, or a lost one that came out the same again."""

@@ -5,6 +5,7 @@ import json
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import soup_hub
 from soup_hub import SoupError
@@ -103,3 +104,22 @@ def test_a_config_that_is_not_understood_is_refused(change, message, base, tmp_p
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(SoupError, match=message):
         soup_hub.load(folder, model=base, **INPUT)
+
+
+def test_an_adapter_on_transformers_wrapper_keeps_its_patterns(base, tmp_path):
+    (folder,) = saved(base, tmp_path, ["patterns"])
+    expected, weights, config = (
+        by_peft(base, folder),
+        folder / "adapter_model.safetensors",
+        folder / "adapter_config.json",
+    )
+    save_file(
+        {key.replace(".model.", ".model.timm_model."): each.clone() for key, each in load_file(weights).items()},
+        weights,
+    )
+    changes = {
+        "alpha_pattern": {"timm_model.blocks.1.attn.qkv": 20},
+        "base_model_name_or_path": "timm/test_vit.r160_in1k",
+    }
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes))
+    assert_mean(soup_hub.load(folder, model=base, **INPUT), [expected])

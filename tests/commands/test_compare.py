@@ -88,3 +88,9 @@ def test_it_needs_two_models(run_a, clinic):
     for models in ([run_a], [run_a, run_a]):
         with pytest.raises(SoupError, match="two or more"):
             soup_hub.compare(models, clinic)
+
+
+def test_samples_that_chose_a_model_are_said_to_favour_it(brewed, stray_run, clinic):
+    result = soup_hub.compare([stray_run, brewed], clinic, split="validation")
+    assert [each.used_for_selection for each in result.models] == [False, True]
+    assert f"These samples chose {brewed.folder}" in repr(result)

@@ -2,6 +2,7 @@ import json
 import pickle
 
 import datasets
+import numpy as np
 import pandas as pd
 import peft
 import pytest
@@ -177,6 +178,9 @@ def test_a_run_goes_on_only_from_its_own_snapshot(folders, tmp_path):
     assert index(run) == before
     record(run, folders, model, epochs=1)
     assert [each["name"] for each in index(run)["snapshots"]] == ["start", "cycle-001", "cycle-002", "cycle-003"]
+    assert index(run)["history_complete"]
+    model.fc.bias.data += 0.1  # as from a checkpoint in the middle of an epoch
+    assert not index(record(run, folders, model, epochs=1).folder)["history_complete"]
 
 
 def test_each_snapshot_is_pushed_and_nothing_private(folders, hub, tmp_path):
@@ -189,6 +193,8 @@ def test_each_snapshot_is_pushed_and_nothing_private(folders, hub, tmp_path):
 
 def test_a_peft_model_is_stored_merged(folders, tmp_path):
     model = peft.get_peft_model(new_model(), peft.LoraConfig(r=2, target_modules=["conv2"], modules_to_save=["fc"]))
+    with pytest.raises(SoupError, match="holds the base model's weights"):
+        record(tmp_path / "run", folders, model, push_to_hub="me/run")
     recorder, batch = record(tmp_path / "run", folders, model), torch.randn(2, 3, 32, 32)
     torch.testing.assert_close(soup_hub.load(recorder)(batch), model.eval()(batch), atol=1e-4, rtol=1e-4)
 
@@ -218,3 +224,41 @@ def test_the_scheduler_gives_the_papers_rates():
     assert rates == pytest.approx([0.5, 1, *[0.8, 0.6, 0.4, 0.2] * 2])
     assert [step for step, end in enumerate(ends) if end] == [5, 9]
     assert optimizer.param_groups[1]["lr"] == pytest.approx(0.425)
+
+
+def test_a_head_that_was_trained_before_is_not_clean(folders, tmp_path):
+    model = new_model()
+    one_epoch(model, torch.optim.AdamW(model.fc.parameters()), DataLoader(ImageFolder(folders / "test", TRANSFORM), 8))
+    assert soup_hub.evaluate(record(tmp_path / "run", folders, model, epochs=1), folders).status == "unverified"
+
+
+def test_a_test_split_that_was_validated_on_is_not_tested_on(ward, tmp_path):
+    data = soup_hub.split(ward)
+    plain_loop(tmp_path / "run", data, 1, validation=data.test)
+    soup_hub.evaluate(f"{tmp_path}/run@best", ward, predictions=tmp_path / "rows.csv")
+    assert set(pd.read_csv(tmp_path / "rows.csv").file) == set(data.validation.files)
+
+
+def test_a_target_transform_reorders_the_labels(folders, tmp_path):
+    def turned(folder):
+        return ImageFolder(folder, target_transform=lambda label: (label + 1) % 3)
+
+    with pytest.raises(SoupError, match="under another's name"):
+        record(tmp_path / "run", folders, form=turned)
+    recorder = record(tmp_path / "run", folders, form=turned, labels=None, epochs=1)
+    assert soup_hub.load(recorder).pretrained_cfg["label_names"] == ["cat", "ant", "bee"]
+    assert (
+        index(recorder.folder)["data"]["digests"]
+        == index(record(tmp_path / "b", folders, epochs=0).folder)["data"]["digests"]
+    )
+
+
+def test_deep_images_must_be_seen_to_get_our_shades(folders, tmp_path):
+    for file in files(folders):
+        (copy := tmp_path / "deep" / file.relative_to(folders)).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.asarray(Image.open(file)).astype(np.uint16) * 16).save(copy)
+    with pytest.raises(SoupError, match="inputs differ"):  # torchvision clips them at 255
+        record(tmp_path / "run", tmp_path / "deep", form=ImageFolder)
+    with pytest.raises(SoupError, match="more than 8 bits"):
+        record(tmp_path / "run", tmp_path / "deep", form=files)
+    plain_loop(tmp_path / "run", soup_hub.split(tmp_path / "deep"), 0)

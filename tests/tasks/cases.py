@@ -53,7 +53,7 @@ class Case:
             return metrics.mean_absolute_error(labels.astype(float), outputs)
         truth = labels.map(self.names.index)
         if self.task == "ordinal":
-            return metrics.cohen_kappa_score(truth, np.rint(outputs @ np.arange(3)), weights="quadratic")
+            return metrics.cohen_kappa_score(truth, (outputs.cumsum(axis=1) < 0.5).sum(axis=1), weights="quadratic")
         return metrics.balanced_accuracy_score(truth, outputs.argmax(axis=1))
 
     def is_good(self, score):

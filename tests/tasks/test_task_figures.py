@@ -70,7 +70,7 @@ def test_measurements_and_grades_have_scikit_learns_figures():
 
 
 def test_the_order_decides_and_a_far_mistake_costs_more():
-    assert GRADES.decide([[0.4, 0.25, 0.35]]).tolist() == [1]
+    assert GRADES.decide([[0.4, 0.25, 0.35], [0.55, 0.25, 0.2]]).tolist() == [1, 0]
     objective, row = GRADES.objective(np.arange(3), 3, balanced=False), torch.tensor([0])
     near, far = (objective.loss(torch.tensor([logits]), row) for logits in ([0.0, 3, 0], [0.0, 0, 3]))
     assert far > near

@@ -10,7 +10,8 @@ from timm.models._hub import save_for_hf
 import soup_hub
 from soup_hub import SoupError
 from soup_hub.options.recipes import DEFAULT_MODEL
-from soup_hub.training import base_model, model_choice, running
+from soup_hub.sources import base_model
+from soup_hub.training import model_choice, running
 from tests.digits import write_digits
 from tests.training.runs import digests, exit_code, index, tiny_transformer
 

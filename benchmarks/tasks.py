@@ -153,7 +153,7 @@ def main():
     given = parser.parse_args()
     keep_freed_memory()
     given.work.mkdir(parents=True, exist_ok=True)
-    own = " ".join(["soup_hub", *(f"{key}={value}" for key, value in given.options.items())])
+    own = " ".join(["soup_hub", *(f"{key}={value}".replace(" ", "") for key, value in given.options.items())])
     for number, name in product(range(given.seeds), DATA):
         seed, rates = number + 100 * given.tuning, RATES.get(name, ())[: None if given.tuning else 1]
         recipes = {own: partial(ours, **given.options)} | {f"loop at {r:g}": partial(loop, rate=r) for r in rates}

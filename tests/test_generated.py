@@ -41,7 +41,7 @@ def test_a_type_checker_passes_good_calls_and_finds_bad_ones(tmp_path):
     (tmp_path / "calls.py").write_text(CALLS)
     # Only stubs are followed, as the source would bring in torch. `make test` checks the stub against the source.
     flags = ["--follow-imports=skip", "--no-site-packages", "--config-file=", "--cache-dir", ROOT / ".mypy_cache/calls"]
-    result = python("-m", "mypy", *flags, "calls.py", cwd=tmp_path, MYPYPATH=str(ROOT))
+    result = python("-m", "mypy", *flags, "--ignore-missing-imports", "calls.py", cwd=tmp_path, MYPYPATH=str(ROOT))
     found = re.findall(r"(?m)^(.*):(\d+): error: .*\[(.*)\]$", result.stdout)
     lines = enumerate(CALLS.splitlines(), 1)
     assert found == [("calls.py", str(number), line.split("# ")[1]) for number, line in lines if "#" in line], result

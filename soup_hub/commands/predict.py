@@ -31,7 +31,6 @@ from soup_hub.report.task_statements import decision_sentence
 from soup_hub.report.text import write_csv
 from soup_hub.scoring.clinical import pool_patients
 from soup_hub.scoring.ensembles import Members, common_labels, joint_probabilities, open_models
-from soup_hub.scoring.heat_maps import what_to_explain
 from soup_hub.scoring.thresholds import decide, decision_rule
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.store.results import Cutoff, Limits
@@ -149,7 +148,7 @@ def _parts(options: PredictOptions) -> Iterator[Predictions]:
             if draw and (read := np.isfinite(part.probabilities[:, 0])).any():
                 scores = part.probabilities[read]
                 decided = decide(part.task, scores, part.label_names, threshold)
-                draw(samples.take(read), what_to_explain(part.task, scores, decided))
+                draw(samples.take(read), part.task.explained(scores, decided))
             if patients is None:
                 progress.clear()  # the rows may go to the same terminal
                 yield part

@@ -27,6 +27,8 @@ from soup_hub.errors import SoupError, first_few, nearest
 from soup_hub.options.shared import TaskName
 
 _NUMBER = re.compile(r"[-+]?(\d*[.,]?\d+|\d+\.)(e[-+]?\d+)?", re.IGNORECASE)
+# Thousands that cannot be decimals: a space parts them, or another mark follows.
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:(\s)\d{3}(?:\1\d{3})*(?:[.,]\d+)?|([.,])\d{3}(?:\2\d{3})*(?!\2)[.,]\d+)")
 _MOST_CLASSES, _MOST_CODES = 12, 30  # numbers; more are measurements, unless they count up
 _UNCERTAIN = {*UNLABELLED, "?", "u", "uncertain"}
 _READINGS: dict[TaskName, str] = {
@@ -49,7 +51,7 @@ def read_targets(cells: LabelCells) -> Targets:
 
 
 def possible_tasks(cells: LabelCells) -> list[TaskName]:
-    names = distinct(cells.values)
+    names = [*map(_ungrouped, distinct(cells.values))]
     if cells.flags or (cells.declared and set(names) - set(map(tidy, cells.declared)) and _has_lists(names)):
         return ["multi-label"]
     if cells.declared or not cells.from_table or not names:
@@ -66,6 +68,10 @@ def possible_tasks(cells: LabelCells) -> list[TaskName]:
     if len(numbers) <= _MOST_CLASSES or counts_up(list(whole)):
         return ["classes"]
     return ["regression"] if len(numbers) > _MOST_CODES else ["regression", "classes"]
+
+
+def _ungrouped(text: str) -> str:
+    return text.replace(found[1] or found[2], "") if (found := _GROUPED.fullmatch(text)) else text
 
 
 def _has_lists(names: Sequence[str]) -> bool:
@@ -90,6 +96,7 @@ def _parts(cell: str, separators: str) -> list[str]:
 
 
 def _read_findings(cells: LabelCells) -> Targets:
+    cells = replace(cells, values=np.char.replace(cells.values, "\N{NO-BREAK SPACE}", " "))
     if cells.flags or is_flag(cells.values):
         found = _of_flags(cells.flags or {cells.title: cells.values})
     else:
@@ -176,6 +183,7 @@ def _without_blanks(labels: Labels, cells: LabelCells) -> Labels:
 
 
 def _read_measurements(cells: LabelCells) -> Targets:
+    cells = replace(cells, values=np.array([*map(_ungrouped, cells.values.tolist())], dtype=str))
     texts = [text for text in distinct(cells.values) if _NUMBER.fullmatch(text) or not is_placeholder(text)]
     if odd := [text for text in texts if not _NUMBER.fullmatch(text)]:
         raise SoupError(

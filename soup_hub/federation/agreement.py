@@ -34,7 +34,7 @@ _OWN: dict[str, Any] = {
         "model_args": {"img_size"},
         "preprocessing": {"input_size": True, "voxel_size": True, "intensity_scale": {"integer", "floating"}},
     },
-    "settings": dict.fromkeys(MACHINE, True) | {"augmentation": {"left_out", "stain_jitter"}},
+    "settings": dict.fromkeys(MACHINE, True) | {"augmentation": {"left_out", "stain_jitter", "tones"}},
 }
 
 
@@ -93,7 +93,9 @@ def agree(messages: Messages[Survey], own: str | None) -> Agreement:
     stain = min(each.stain_jitter for each in moves)
     changes: dict[str, Any] = {"cut": typical.cuts[_depth(surveys)]}
     changes |= {"balanced": True, "head_rate": HEAD_RATE} if uncut.task == "classes" else {}
-    changes["augmentation"] = moves[0].model_copy(update={"left_out": left_out, "stain_jitter": stain})
+    changes["augmentation"] = moves[0].model_copy(
+        update={"left_out": left_out, "stain_jitter": stain, "tones": all(each.tones for each in moves)}
+    )
     if typical.settings.adapted_statistics:  # a site's batches would normalise its own classes away
         changes |= {"adapted_statistics": False, "fixed_statistics": True, "centred": can_centre(uncut)}
     changes["fixed_a"] = bool(typical.settings.lora)

@@ -16,7 +16,7 @@ from soup_hub.errors import SoupError
 from soup_hub.report.markdown import render_html
 from soup_hub.report.pictures import SIDE, heat_picture, picture
 from soup_hub.report.wording import percent, plural
-from soup_hub.scoring.heat_maps import Heat, HeatMaps, NoHeatMaps, what_to_explain
+from soup_hub.scoring.heat_maps import Heat, HeatMaps, NoHeatMaps
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.disk import real_path, write_bytes
@@ -76,7 +76,7 @@ def write_mistakes(
         differs = (predicted != cohort.labels) & ((cohort.labels >= 0) | (cohort.labels.ndim == 1))
         wrong = np.flatnonzero(differs.reshape(len(cohort), -1).any(axis=1))
         rows = wrong[np.argsort(-task.losses(task.logits(probabilities), cohort.labels)[wrong])][:SHOWN]
-    heats = _heats(models, cohort, rows, what_to_explain(task, probabilities, predicted))
+    heats = _heats(models, cohort, rows, task.explained(probabilities, predicted))
     mistakes = [
         {
             "picture": _encoded(picture(cohort.take([row]), preprocessing)),

@@ -18,14 +18,12 @@ from torch.nn import functional
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.images.intensities import fit_preprocessing
 from soup_hub.data.inputs import EvalSet
-from soup_hub.data.label_kinds import Labels
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import Values
 from soup_hub.models.building import build
 from soup_hub.scoring.passes import true_float32
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import Preprocessing
-from soup_hub.tasks.task import Task
 
 _BATCH_VALUES = 4 * 3 * 224 * 224
 _FINEST = 8  # pixels a cell; finer maps show edges, whatever the answer
@@ -39,17 +37,6 @@ class NoHeatMaps(SoupError):
 class Heat:
     values: NDArray[np.float32]  # from 0 to 1, in the shape of the model's input
     preprocessing: Preprocessing  # by which the sample became that input
-
-
-def what_to_explain(task: Task, probabilities: Values, decided: Labels) -> Values:
-    """(N, C) weights of the outputs: a class against the others, the findings that are called, or a quantity."""
-    outputs = probabilities.shape[1]
-    if task.name == "classes":
-        return np.eye(outputs)[decided] - 1 / outputs
-    if task.name == "multi-label":
-        likeliest = np.eye(outputs)[probabilities.argmax(axis=1)]
-        return np.where((decided == 1).any(axis=1, keepdims=True), decided == 1, likeliest)
-    return np.tile(np.arange(1, outputs + 1) - (task.name == "ordinal") * (outputs + 1) / 2, (len(probabilities), 1))
 
 
 class HeatMaps:

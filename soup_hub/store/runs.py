@@ -45,6 +45,7 @@ class Augmentation(Record):
     mirror: bool = False  # the one flip of volumes, from left to right
     left_out: tuple[Move, ...] = ()  # of the flips, the warp and the stain jitter, since they may change the label
     stain_jitter: float = Field(default=0.0, ge=0, le=1)
+    tones: bool = Field(default=False, exclude_if=not_)  # changes of shade, which grey images get in place of stains
     warp: float = Field(default=0.0, ge=0, le=1)  # tilts, zooms and shifts
 
 

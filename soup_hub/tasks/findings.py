@@ -152,6 +152,11 @@ class MultiLabel(Findings, Task):
     def two_sided(self, probabilities: Values, labels: Indices) -> tuple[Values, Indices]:
         return probabilities, labels
 
+    def explained(self, probabilities: Values, decided: Indices) -> Values:
+        """The findings that are called, or else the likeliest."""
+        likeliest = np.eye(probabilities.shape[1])[probabilities.argmax(axis=1)]
+        return np.where((decided == 1).any(axis=1, keepdims=True), decided == 1, likeliest)
+
     def usual(self, labels: Indices, outputs: int) -> Values:
         return _shares(labels)
 

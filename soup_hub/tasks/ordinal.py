@@ -41,7 +41,7 @@ class Ordinal(Grades, Classification):
         return metric != "accuracy"
 
     def decide(self, probabilities: ArrayLike) -> Indices:
-        """The median grade. The arg max ignores the order, and the mean would seldom reach the lowest or the highest."""
+        """The median grade. The arg max ignores the order, and the mean seldom reaches the lowest or the highest."""
         return (np.cumsum(probabilities, axis=-1)[..., :-1] < 0.5).sum(axis=-1)
 
     def objective(
@@ -113,6 +113,10 @@ class Ordinal(Grades, Classification):
 
     def two_sided(self, probabilities: Values, labels: Indices) -> tuple[Values, Indices]:
         return _mean_grade(probabilities)[:, None], (labels > labels.mean()).astype(np.int64)[:, None]
+
+    def explained(self, probabilities: Values, decided: Indices) -> Values:
+        """The higher grades against the lower."""
+        return np.tile(np.arange(outputs := probabilities.shape[1]) - (outputs - 1) / 2, (len(decided), 1))
 
     def usual(self, labels: Indices, outputs: int) -> Values:
         return np.bincount(labels, minlength=outputs) / len(labels)

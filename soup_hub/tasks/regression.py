@@ -130,6 +130,9 @@ class Regression(Measurements, Task):
     def two_sided(self, probabilities: Values, labels: Values) -> tuple[Values, Indices]:
         return probabilities, (self.strata(labels) > 1).astype(np.int64)[:, None]
 
+    def explained(self, probabilities: Values, decided: Values) -> Values:
+        return np.ones_like(probabilities)
+
     def usual(self, labels: Values, outputs: int) -> Values:
         return np.median(labels, keepdims=True)
 

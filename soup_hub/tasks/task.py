@@ -100,6 +100,10 @@ class Task(LabelKind):
     def decide_at(self, probabilities: Values, members: Sequence[int], cutoffs: Values | float) -> Labels:
         """At a threshold for these outputs together, or at limits for every output. Each sample may have its own."""
 
+    def explained(self, probabilities: Values, decided: Labels) -> Values:
+        """(N, C) the weights of the outputs in a heat map. These are for a class against the others."""
+        return np.eye(outputs := probabilities.shape[1])[decided] - 1 / outputs
+
     def fit_limits(self, probabilities: Values, labels: Labels, unit: Indices, aim: float | None) -> Limits | None:
         """From held-out samples, if every model of this task has them. `aim` is a sensitivity."""
         return None

@@ -15,10 +15,10 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional
 
-from soup_hub.data.images.augmenting import ImageAugmenter, jitter_stains
+from soup_hub.data.images.augmenting import ImageAugmenter
 from soup_hub.data.inputs import EvalSet, as_image
 from soup_hub.processes import on_main
-from soup_hub.store.runs import Augmentation, Move, TrainSettings
+from soup_hub.store.runs import Move, TrainSettings
 from soup_hub.training.probe import few_threads
 
 _FOLDS = 5
@@ -52,13 +52,14 @@ class Moved(EvalSet):
         warps, stains = bool({"shift", "zoom"} & set(self._moves)), "stain" in self._moves
         if not warps and not stains:
             return samples
-        trained = self._settings.augmentation
-        warp = Augmentation(warp=trained.warp, left_out=() if "shift" in self._moves else ("shift",))
-        warped = ImageAugmenter(self.preprocessing, warp, crops=self._settings.fit == "crop").warped
+        tried = self._settings.augmentation.model_copy(
+            update={"left_out": () if "shift" in self._moves else ("shift",)}
+        )
+        augmenter = ImageAugmenter(self.preprocessing, tried, crops=self._settings.fit == "crop")
 
         def moved(sample: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
-            sample = np.atleast_3d(np.asarray(warped(as_image(sample), rng))) if warps else sample
-            return jitter_stains(sample, trained.stain_jitter, rng) if stains else sample
+            image = augmenter.warped(as_image(sample), rng) if warps else as_image(sample)
+            return np.atleast_3d(np.asarray(augmenter.recoloured(image, rng) if stains else image))
 
         pairs = zip(samples.numpy(), np.asarray(rows).tolist(), strict=True)
         return torch.from_numpy(np.stack([moved(sample, np.random.default_rng(row)) for sample, row in pairs]))

@@ -86,7 +86,8 @@ def resolve_settings(
     values |= {
         "lr": several(values["lr"]),
         "seed": several(options.seed),
-        "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()} | {"left_out": left_out},
+        "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
+        | {"left_out": left_out, "tones": bool(stored and stored.augmentation.tones)},
         "pretrained": base.pretrained,
         "lora": values.get("lora", 0),
         "cycles_may_end": values["cycles_may_end"] and options.cycles is None,

@@ -98,8 +98,9 @@ class Trials:
         if "head" in undecided:
             self._check_head()
         if "stain" in undecided and not is_in_colour(self._train.samples(self._rows[:_COLOUR_SAMPLES])):
-            self._augment(stain_jitter=0.0)
-            undecided = tuple(name for name in undecided if name != "stain")
+            tones = self._task.name == "multi-label"  # findings seldom keep their flips, and overfit without
+            self._augment(stain_jitter=0.0, tones=tones)
+            undecided = tuple(name for name in undecided if tones or name != "stain")
         if {"flips", "warp", "stain"} & set(undecided):
             self._augment(left_out=self._unsafe_moves(undecided))
         if "lr" in undecided:

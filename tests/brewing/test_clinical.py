@@ -171,9 +171,11 @@ def test_bad_options_are_refused_before_the_work(options, message, ward, tmp_pat
     assert not passes
 
 
-def test_a_finding_is_one_of_two_classes(brewed, clinic):
-    with pytest.raises(SoupError, match=r"--positive.*two classes.* 6"):
-        soup_hub.evaluate(brewed, clinic, positive="cyst")
+def test_a_finding_can_be_one_class_of_many(brewed, clinic):
+    found = soup_hub.evaluate(brewed, clinic, positive="cyst")
+    (finding,) = found.clinical.images.arg_max.findings
+    truth = [row["label"] for row in files.rows_of(clinic, brewed.folder, "test")]
+    assert (finding.label, finding.samples, finding.sensitivity) == ("cyst", truth.count("cyst"), 1)
 
 
 def test_predict_and_the_snippet_decide_by_the_threshold_and_patients_are_pooled(soup, ward, tmp_path, monkeypatch):

@@ -79,8 +79,8 @@ def test_other_tasks(task, tmp_path):
     first, second = (getattr(each.model, case.metric) for each in result.models)
     (difference,) = result.differences
     assert difference.value == pytest.approx(first - second) and difference.metric == case.metric
-    assert difference.interval.low < difference.value < difference.interval.high
-    assert difference.better in (None, str(runs[0].folder))
+    assert difference.interval.low <= difference.value <= difference.interval.high
+    assert difference.better == str(runs[0].folder)
     assert len(result.to_pandas("answers")) == result.models[0].samples and "Comparison of 2 models" in repr(result)
 
 

@@ -34,7 +34,7 @@ def no_drawing(monkeypatch):
 
 
 def test_every_public_result_is_shown():
-    names = set(soup_hub.__all__) - {"SoupError", "push"}  # which returns a URL
+    names = set(soup_hub.__all__) - {"SoupError", "CyclicalLR", "Recorder", "load", "push", "split"}  # no results
     for kind in (inspect.signature(getattr(soup_hub, name)).return_annotation for name in names):
         assert kind in RESULTS or (kind.__repr__ is Result.__repr__ and not inspect.isabstract(kind))
 

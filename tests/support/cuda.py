@@ -82,4 +82,6 @@ def simulated_cuda():
         patch.setattr(Tensor, "pin_memory", lambda tensor: tensor)
         patch.setattr(torch.cuda, "device", lambda device: nullcontext())
         patch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: False)
+        patch.setattr(torch.cuda, "get_rng_state", lambda device: None)
+        patch.setattr(torch.cuda, "set_rng_state", lambda state, device: None)
         yield transfers.uploads

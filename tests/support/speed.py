@@ -9,7 +9,7 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-SLOW_FIRST = ("journeys/", "training/test_processes", "studies/", "cross_validation/", "training/", "brewing/")
+SLOW_FIRST = "journeys federation tasks integrations training/test_processes studies cross_validation training brewing"
 
 _render = Figure.savefig
 
@@ -64,4 +64,4 @@ def _freeze():
 
 def pytest_collection_modifyitems(items):
     """Or one worker would still be in a slow file long after the other has finished."""
-    items.sort(key=lambda item: [item.nodeid.startswith(f"tests/{start}") for start in SLOW_FIRST], reverse=True)
+    items.sort(key=lambda item: [f"tests/{start}" in item.nodeid for start in SLOW_FIRST.split()], reverse=True)

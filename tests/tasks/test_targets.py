@@ -133,3 +133,13 @@ def test_grades_are_in_their_order(write):
     assert read_cohort(write(label=["10", "9", "8"]), DataOptions(task="ordinal")).label_names == ("8", "9", "10")
     cohort = read_cohort(write(label=["Severe", "none", "none"]), DataOptions(grades="none, mild, severe"))
     assert (cohort.label_names, sorted(cohort.labels)) == (("none", "mild", "severe"), [0, 0, 2])
+
+
+@pytest.mark.parametrize("thousand", ["1,0{}.5", "1.0{},5", "1 0{},5", "1\N{NARROW NO-BREAK SPACE}0{}.5"])
+def test_thousands_may_be_marked(write, thousand):
+    cells = [thousand.format(number) for number in range(10, 30)]
+    assert read(write(label=cells)) == ("regression", [f"10{number}.5" for number in range(10, 30)])
+
+
+def test_no_finding_may_hold_a_no_break_space(write):
+    assert read(write(label=[cell.replace(" ", "\N{NO-BREAK SPACE}") for cell in LISTS])) == ("multi-label", LISTS)

@@ -3,8 +3,10 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from scipy.special import expit, ndtr
 from sklearn import metrics
 
@@ -154,3 +156,19 @@ def test_several_classes_count_as_one_finding(tmp_path, monkeypatch, capsys):
     for file, label in zip(samples.file[:4], predicted.labels, strict=False):
         exec(snippet.replace('"image.png"', repr(str(data / file))), {})
         assert capsys.readouterr().out.splitlines()[-1] == label
+
+
+@pytest.mark.parametrize("is_shade", [False, True])
+def test_grey_findings_get_changes_of_shade_unless_the_finding_is_one(is_shade, tmp_path):
+    random, rows = np.random.default_rng(0), []
+    for number in range(160):
+        pixels, has = random.uniform(90, 130, (32, 32)), [number % 2, number // 2 % 2]
+        pixels[:, ::4] += 25 * has[0]
+        pixels[slice(None) if is_shade else slice(None, None, 4)] += 25 * has[1]
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{number}.png")
+        rows.append([f"{number}.png", "|".join(np.array(["a", "b"])[np.equal(has, 1)]) or "No Finding"])
+    pd.DataFrame(rows, columns=["file_name", "label"]).to_csv(tmp_path / "metadata.csv", index=False)
+    found = quick_train(
+        tmp_path, tmp_path / "run", stain_jitter=None, cycles=1, warmup_epochs=0
+    ).record.settings.augmentation
+    assert found.tones and not found.stain_jitter and ("stain" in found.left_out) == is_shade

@@ -7,15 +7,18 @@ from contextlib import nullcontext
 import numpy as np
 import onnxruntime
 import pytest
+import timm
 import torch
 from accelerate.state import AcceleratorState
 from PIL import Image
 from timm.data import create_transform, resolve_model_data_config
 
 import soup_hub
+from tests.adapters.models import lora_train, write_base
 from tests.digits import quick_train, write_digits
 from tests.support import files
 from tests.support.cuda import simulated_cuda
+from tests.tasks.cases import CASES
 from tests.training.runs import NAMES, brief_train, load, write_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(CUDA is not available|no accelerator is found)")
@@ -94,6 +97,31 @@ def test_cross_validate(finished, ward, devices, tmp_path):
     result = soup_hub.cross_validate(finished, ward, tmp_path, folds=3, workers=0, **options)
     assert (devices, result.evaluation.samples) == ({"cuda"}, 90)
     assert result.evaluation.model.accuracy > 0.8
+
+
+@pytest.mark.parametrize("task", ["multi-label", "regression", "ordinal"])
+def test_the_other_tasks(task, devices, tmp_path):
+    data = CASES[task].write(tmp_path / "data")
+    run = soup_hub.train(write_base(tmp_path / "base"), data, tmp_path / "run", **SHORT, **CASES[task].flags)
+    assert soup_hub.verify(soup_hub.brew(run, data, tmp_path / "soup"), run, dataset=data).ok
+    assert devices == {"cuda"}
+
+
+def test_adapters_and_heat_maps(ward, devices, tmp_path):
+    run = lora_train(ward, tmp_path / "run", write_base(tmp_path / "base"), cycles=2, grad_checkpointing=True)
+    soup = soup_hub.brew(run, ward, tmp_path / "soup", adapter_only=True)
+    soup_hub.predict(soup, sorted(ward.rglob("*.png"))[:4], explain=tmp_path / "maps")
+    assert (devices, len(list((tmp_path / "maps").glob("*.png")))) == ({"cuda"}, 4)
+
+
+def test_recorder(ward, devices, tmp_path, monkeypatch):
+    monkeypatch.setattr("soup_hub.sources.torch_modules._check_whole", len)  # simulated tensors are a subclass
+    model, data = timm.create_model("test_resnet", num_classes=2).to("cuda"), soup_hub.split(ward)
+    transform = create_transform(32)
+    recorder = soup_hub.Recorder(tmp_path, model, train=data.train, validation=data.validation, transform=transform)
+    recorded = soup_hub.load(recorder.snapshot()).state_dict()
+    assert "cuda" in devices
+    torch.testing.assert_close(recorded, {key: tensor.cpu() for key, tensor in model.state_dict().items()})
 
 
 def test_images_are_sent_as_bytes(digits, afresh, tmp_path):

@@ -169,7 +169,7 @@ def test_a_smaller_batch_goes_on_from_the_probe_after_running_out_of_memory(fini
     def exhaust(*_):
         raise torch.OutOfMemoryError
 
-    with register_optimizer_step_pre_hook(exhaust), pytest.raises(soup_hub.SoupError, match="Lower --batch-size"):
+    with register_optimizer_step_pre_hook(exhaust), pytest.raises(soup_hub.SoupError, match="or lower --batch-size"):
         soup_hub.train(finished, other, tmp_path, **UNMOVED)
     assert list(digests(tmp_path)) == ["probe"]
     assert soup_hub.train(finished, other, tmp_path, batch_size=16, **UNMOVED).record.settings.batch_size == 16

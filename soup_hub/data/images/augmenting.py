@@ -30,6 +30,8 @@ _MADE_OF: dict[Image.Transpose | None, set[Flip]] = {
     Image.Transpose.TRANSVERSE: {"diagonal", "left-right", "up-down"},
 }
 _SLANTS = ["Rotate", "ShearX", "ShearY", "TranslateXRel", "TranslateYRel"]
+_TONES = ["AutoContrast", "Equalize", "Invert", "SolarizeAdd"]
+_TONES += [f"{name}Increasing" for name in ("Posterize", "Solarize", "Contrast", "Brightness", "Sharpness")]
 _ZOOM, _STRETCH = 0.35, 0.2  # at full strength: the share of the area that a crop may lose, and the log of its aspect
 _TILT, _SHEAR = np.radians(27), 0.27  # at full strength, as far as timm's operations go
 _WARPED = 0.75  # the share of whole views that are warped; the others fill the frame, as scored images do
@@ -57,6 +59,7 @@ class ImageAugmenter:
         self._fill = tuple(min(255, max(0, round(255 * mean))) for mean in np.resize(preprocessing.mean, channels))
         drawing = {"img_mean": self._fill, "interpolation": str_to_pil_interp(preprocessing.interpolation)}
         self._operations = rand_augment_transform(f"rand-m{augmentation.magnitude}-mstd0.5-inc1", {**drawing}).ops
+        self._tones = rand_augment_transform("rand-m7-mstd0.5", {**drawing}, _TONES).ops
         self._slants = rand_augment_transform(f"rand-m{round(9 * augmentation.warp)}-mstd0.5", drawing, _SLANTS).ops
 
     def __call__(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -68,9 +71,14 @@ class ImageAugmenter:
             image = self.warped(image, rng)
         if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
             image = image.transpose(turn)
-        if self._settings.stain_jitter and image.mode == "RGB" and "stain" not in self._settings.left_out:
-            image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
+        if "stain" not in self._settings.left_out:
+            image = self.recoloured(image, rng)
         return _apply(self._operations, self._settings.operations, image, rng) if self._settings.operations else image
+
+    def recoloured(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        if self._settings.stain_jitter and image.mode == "RGB":
+            image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
+        return _apply(self._tones, 2, image, rng) if self._settings.tones else image
 
     def warped(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         """A box of random size, shape and place is cut out and enlarged, or else the image shrinks into that box."""

@@ -80,7 +80,8 @@ def test_other_tasks(task, tmp_path):
     (difference,) = result.differences
     assert difference.value == pytest.approx(first - second) and difference.metric == case.metric
     assert difference.interval.low <= difference.value <= difference.interval.high
-    assert difference.better == str(runs[0].folder)
+    is_clear = difference.interval.low * difference.interval.high > 0
+    assert difference.better == (str(runs[0].folder) if is_clear else None)
     assert len(result.to_pandas("answers")) == result.models[0].samples and "Comparison of 2 models" in repr(result)
 
 

@@ -163,8 +163,8 @@ def test_grey_findings_get_changes_of_shade_unless_the_finding_is_one(is_shade, 
     random, rows = np.random.default_rng(0), []
     for number in range(160):
         pixels, has = random.uniform(90, 130, (32, 32)), [number % 2, number // 2 % 2]
-        pixels[:, ::4] += 25 * has[0]
-        pixels[slice(None) if is_shade else slice(None, None, 4)] += 25 * has[1]
+        stripes = np.resize([40, 40, -40, -40], 32)
+        pixels += has[0] * stripes + has[1] * (25 if is_shade else stripes[:, None])
         Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{number}.png")
         rows.append([f"{number}.png", "|".join(np.array(["a", "b"])[np.equal(has, 1)]) or "No Finding"])
     pd.DataFrame(rows, columns=["file_name", "label"]).to_csv(tmp_path / "metadata.csv", index=False)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+_DELAY = 0.5  # seconds
 command_began: ContextVar[float] = ContextVar("command_began")  # before its imports, on the monotonic clock
 
 
@@ -25,9 +26,9 @@ def in_notebook() -> bool:
 
 
 def bar(items: Iterable[Any] | None = None, *, shown: bool = True, **settings: Any) -> tqdm:
-    """A tqdm that clears itself, and stays out of pipes and log files."""
+    """A tqdm that clears itself, and stays out of pipes, log files and work that is over at once."""
     watched = in_notebook() or sys.stderr.isatty()
-    return tqdm(items, leave=False, disable=not (shown and watched), **settings)
+    return tqdm(items, leave=False, delay=_DELAY, disable=not (shown and watched), **settings)
 
 
 @contextmanager

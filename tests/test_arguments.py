@@ -138,6 +138,9 @@ def test_a_notebook_sees_bars_and_notes_and_a_pipe_neither(stream, shown, monkey
     monkeypatch.setattr(log, "propagate", False)  # away from pytest's handlers
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(sys, "stderr", stream())
+    list(bar([], desc="Nothing to do"))
+    assert not sys.stderr.getvalue()
+    monkeypatch.setattr("soup_hub.progress._DELAY", 0)
     level = log.level
     log.setLevel(logging.NOTSET)
     try:

@@ -80,7 +80,7 @@ def _in_batches(work: Callable[[slice], tuple[NDArray[Any], ...]], count: int, s
     """Each of the arrays that `work` returns, for all `count` items. A batch fits the processor's cache."""
     batches = [slice(start, start + size) for start in range(0, count, size)]
     with ThreadPoolExecutor(min(4, cpu_count())) as pool:
-        done = bar(pool.map(work, batches), desc="Comparing images", total=len(batches), delay=1)
+        done = bar(pool.map(work, batches), desc="Comparing images", total=len(batches))
         return [np.concatenate(parts) for parts in zip(*done, strict=True)]
 
 

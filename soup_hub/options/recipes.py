@@ -51,7 +51,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
-TRANSFORMERS: dict[str, Any] = {"cycles": 4}
+TRANSFORMERS: dict[str, Any] = {"cycles": 4}  # but not for a measurement, which is learned more slowly
 UNPROBED: dict[str, Any] = {"warmup_epochs": 4}
 FROM_SCRATCH: dict[str, Any] = {"lr": 3e-3, "layer_decay": 1.0, "warmup_epochs": 8, "cycles": 8}
 VOLUMES: dict[str, Any] = {"batch_size": 8}

@@ -134,7 +134,7 @@ def _from_recipe(
     cached = adapts and options.freeze_backbone and not augments and _has_linear_head(base)
     depth = depth_of(base.config) if adapts and learned and classifies else None
     if adapts:
-        defaults |= recipes.TRANSFORMERS if depth else {}
+        defaults |= recipes.TRANSFORMERS if depth and cohort.label_kind.name != "regression" else {}
         defaults |= {} if (defaults | given)["probe"] else recipes.UNPROBED
         defaults |= {} if learned and classifies else recipes.FROM_SCRATCH
         defaults |= recipes.VOLUMES if cohort.volumes else {}

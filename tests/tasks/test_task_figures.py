@@ -12,8 +12,11 @@ from sklearn import metrics
 
 import soup_hub
 from soup_hub.metrics.totals import TALLIES, summed_totals
+from soup_hub.options.training import TrainOptions
 from soup_hub.store.joint import Totals
 from soup_hub.tasks import TASKS
+from soup_hub.training.running import prepare_runs
+from tests.adapters.models import write_base
 from tests.digits import quick_train
 from tests.tasks.cases import CASES
 
@@ -172,3 +175,10 @@ def test_grey_findings_get_changes_of_shade_unless_the_finding_is_one(is_shade, 
         tmp_path, tmp_path / "run", stain_jitter=None, cycles=1, warmup_epochs=0
     ).record.settings.augmentation
     assert found.tones and not found.stain_jitter and ("stain" in found.left_out) == is_shade
+
+
+@pytest.mark.parametrize(("task", "cycles"), [("classes", 4), ("regression", 7)])
+def test_a_transformer_may_train_longer_on_a_measurement(task, cycles, tmp_path):
+    data, base = CASES[task].write(tmp_path / "data"), write_base(tmp_path / "base")
+    (job,) = prepare_runs(TrainOptions(base, data, tmp_path / "run"))
+    assert (job.settings.cycles, job.settings.cycles_may_end) == (cycles, True)

@@ -26,6 +26,7 @@ _PENALTY = 0.5  # for each standardised feature
 # In ROC-AUC. A pair is told apart if it beats chance by `_ERRORS` standard errors or, with few patients, by `_MARGIN`.
 _ERRORS, _MARGIN = 2.5, 0.15
 _HARM = 0.05  # a move harms a pair if it costs this much, and `_ERRORS` standard errors
+_PLAIN = 0.85  # a finding that is a size, a place or a shade is one that the probe sees at least this well
 _ENOUGH_PATIENTS = 30  # of a class, to raise that doubt. One of fewer than `_FOLDS` gives only noise
 _GREY, _COLOURED = 8, 0.1  # levels between a pixel's channels; a share of an image's pixels
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -93,15 +94,15 @@ def unsafe_moves(
     labels: NDArray[np.int64],
     patients: NDArray[np.uint64],
     in_class: NDArray[np.int64],
-    *,
-    are_classes: bool = True,
+    task: str = "classes",
 ) -> tuple[Move, ...]:
     """Of `moves`, in the order of `Move`. `features` gives those of the samples after some moves, or none.
 
-    `in_class` is the number of patients that each sample's class has in all of the training data. Unless the
-    `labels` `are_classes`, they are strata: many, and often alike by nature, as neighbouring grades are. Small ones
-    are then not judged, and only a flip is left out for a doubt.
+    `in_class` is the number of patients that each sample's class has in all of the training data. For another `task`,
+    the `labels` are strata: many, and often alike by nature, as neighbouring grades are. Small ones are then not
+    judged, and only a flip is left out for a doubt. Strata of findings overlap, so harm to a faint pair is a doubt.
     """
+    are_classes = task == "classes"
     labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
     table = pd.DataFrame({"label": labels, "patient": patients})
     folds = (table.groupby("patient", sort=False).first().groupby("label").cumcount() % _FOLDS).loc[patients].to_numpy()
@@ -118,7 +119,8 @@ def unsafe_moves(
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
         hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | (plain - moved > _MARGIN))
         judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | (fewest == fewest.max(initial=0))
-        return bool(harmed[judged].any()), bool(hidden[judged].any())
+        faint = (plain < _PLAIN) & (task == "multi-label")
+        return bool((harmed & ~faint)[judged].any()), bool((hidden | harmed)[judged].any())
 
     harmful: list[Move] = []
 

@@ -288,9 +288,7 @@ class Trials:
 
         in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
         labels = self._task.strata(self._drawn.labels)[: len(rows)]
-        unsafe = unsafe_moves(
-            moves, features, labels, patients[rows], in_class[rows], are_classes=self._task.name == "classes"
-        )
+        unsafe = unsafe_moves(moves, features, labels, patients[rows], in_class[rows], self._task.name)
         if unsafe:
             advice = " If direction means nothing in these samples, pass --dihedral." * (
                 "flips" in undecided and unsafe[0] in flips

@@ -16,6 +16,7 @@ from soup_hub.options.training import TrainOptions
 from soup_hub.store.joint import Totals
 from soup_hub.tasks import TASKS
 from soup_hub.training.running import prepare_runs
+from soup_hub.training.safe_augmentations import unsafe_moves
 from tests.adapters.models import write_base
 from tests.digits import quick_train
 from tests.tasks.cases import CASES
@@ -182,3 +183,20 @@ def test_a_transformer_may_train_longer_on_a_measurement(task, cycles, tmp_path)
     data, base = CASES[task].write(tmp_path / "data"), write_base(tmp_path / "base")
     (job,) = prepare_runs(TrainOptions(base, data, tmp_path / "run"))
     assert (job.settings.cycles, job.settings.cycles_may_end) == (cycles, True)
+
+
+@pytest.mark.parametrize(
+    ("task", "gap", "left_out"),
+    [
+        ("multi-label", 0.9, ("left-right",)),
+        ("multi-label", 4, ("left-right", "zoom")),
+        ("ordinal", 0.9, ("left-right", "zoom")),
+    ],
+)
+def test_harm_to_faint_findings_leaves_out_only_flips(task, gap, left_out):
+    labels, noise = np.arange(400) % 2, np.random.default_rng(0).normal(size=(400, 1))
+
+    def features(moves):
+        return noise + gap * labels[:, None] * (not moves)
+
+    assert unsafe_moves(["left-right", "zoom"], features, labels, np.arange(400), np.full(400, 200), task) == left_out

@@ -20,7 +20,7 @@ from soup_hub.data.splits.histories import History
 from soup_hub.errors import SoupError
 from soup_hub.methods import METHODS
 from soup_hub.models.averaging import State
-from soup_hub.models.building import build, load_with_timm
+from soup_hub.models.building import build_with, load_with_timm
 from soup_hub.models.weights import write_soup_model
 from soup_hub.options.brewing import BrewOptions, CrossValidateOptions
 from soup_hub.options.keywords import several
@@ -105,9 +105,7 @@ class SoupWriter:
         base = self._bases[0] if settings.adapter_only else None
         self._digest = write_soup_model(draft, self._config, weights, threshold, base)
         self._scorer = Scorer(self._config, alone=True)
-        shipped = build(self._config).eval() if base else load_with_timm(draft)
-        if base:
-            shipped.load_state_dict(open_model(draft).read())
+        shipped = build_with(self._config, open_model(draft).read()) if base else load_with_timm(draft)
         self._shipped = shipped.to(self._scorer.device)
 
     def predict(self, inputs: EvalSet) -> NDArray:

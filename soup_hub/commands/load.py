@@ -4,7 +4,7 @@ import json
 
 from torch import nn
 
-from soup_hub.models.building import build
+from soup_hub.models.building import build_with
 from soup_hub.options.evaluation import LoadOptions
 from soup_hub.options.keywords import takes
 from soup_hub.scoring.ensembles import open_models
@@ -16,8 +16,7 @@ from soup_hub.store.config import dump_config
 def load(options: LoadOptions) -> nn.Module:
     """Returns it in evaluation mode, with its labels and preprocessing in `pretrained_cfg`."""
     (found,) = open_models(options.source, GivenSettings.of(options))
-    network = build(found.config)
-    network.load_state_dict(found.read())
+    network = build_with(found.config, found.read())
     root = json.loads(dump_config(found.config))
     vars(network)["pretrained_cfg"].update(root["pretrained_cfg"], label_names=root["label_names"])
-    return network.eval()
+    return network

@@ -13,7 +13,7 @@ from torch import nn
 
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
-from soup_hub.models.building import build, load_with_timm
+from soup_hub.models.building import build_with, load_with_timm
 from soup_hub.models.weights import write_model
 from soup_hub.options.evaluation import ExportOptions
 from soup_hub.scoring.passes import true_float32
@@ -37,8 +37,7 @@ class Target(Protocol):
 
 def write_checked(target: Target, config: ModelConfig, state: State, draft: Path, options: ExportOptions) -> float:
     """Fill `draft`. Returns the largest difference between the export's logits and timm's."""
-    network = build(config).eval().requires_grad_(False)
-    network.load_state_dict(state)
+    network = build_with(config, state).requires_grad_(False)
     with tempfile.TemporaryDirectory(prefix="soup_hub-") as scratch:
         write_model(plain := Path(scratch, "timm"), config, state)
         try:

@@ -90,7 +90,6 @@ class PlainCopy:
         plain = torch.from_numpy(scorer.logits(state, inputs, rows))
         with true_float32():
             same_input = model.logits(ours, plain.shape[1])
-            own = model.logits(theirs, plain.shape[1]) if self._transform else same_input
         levels = 255 * float(np.mean(self.config.preprocessing.std)) * float((theirs - ours).abs().mean())
         reach = model.tolerance * (plain.abs().max() + 0.1)
         if not levels <= _GREY_LEVELS:
@@ -106,6 +105,8 @@ class PlainCopy:
             )
         else:
             return state, scorer
+        with true_float32():
+            own = model.logits(theirs, plain.shape[1])
         row = int((own - plain).abs().amax(dim=1).argsort()[-1]) if own.shape == plain.shape else 0
         yours, timms = (first_few((f"{each:.4f}" for each in logits[row]), 8) for logits in (own, plain))
         raise SoupError(

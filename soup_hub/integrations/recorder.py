@@ -1,6 +1,5 @@
 """The recorder: a real run, from a training loop of the user's own."""
 
-import hashlib
 import logging
 import os
 from collections.abc import Iterator
@@ -24,7 +23,7 @@ from soup_hub.integrations.plain_copy import PlainCopy
 from soup_hub.integrations.samples import classes_of, recorded_data
 from soup_hub.models.averaging import State
 from soup_hub.models.compatibility import mismatch
-from soup_hub.models.weights import as_safetensors
+from soup_hub.models.weights import state_digest
 from soup_hub.options.keywords import with_checks
 from soup_hub.options.recording import RecordOptions
 from soup_hub.publishing.pushing import check_before_work, check_publishable, push_folder
@@ -109,7 +108,7 @@ class Recorder:
             raise SoupError(f"{self._folder.path} holds another run. Choose another folder.")
         if stored is None or mismatch(self._config, stored) or stored.label_names != self._config.label_names:
             raise SoupError(f"{self._folder.path} holds a run of another model or transform. Choose another folder.")
-        digest = hashlib.sha256(as_safetensors(state)).hexdigest()
+        digest = state_digest(state)
         if any(each.digest == digest for each in earlier.snapshots if each.cycle or len(earlier.snapshots) == 1):
             return earlier
         if has_new_head(state, self._config) or digest == earlier.snapshots[0].digest:

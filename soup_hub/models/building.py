@@ -31,6 +31,13 @@ def build(config: ModelConfig) -> nn.Module:
     return copy.deepcopy(_template(constructor_key(config)))
 
 
+def build_with(config: ModelConfig, state: State) -> nn.Module:
+    """In evaluation mode, holding these weights."""
+    model = build(config).eval()
+    model.load_state_dict(state)
+    return model
+
+
 def shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
     return dict(outline(config).shapes)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import hashlib
 import json
 import re
 import types
@@ -126,6 +127,11 @@ def check_finite(state: State) -> None:
 def write_safetensors(path: Path, state: State) -> None:
     # Not save_file, which ignores the umask and reports a full disk as a SafetensorError.
     path.write_bytes(as_safetensors(state))
+
+
+def state_digest(state: State) -> str:
+    """That of these weights in a model folder, so that devices, wrappers and names make no difference."""
+    return hashlib.sha256(as_safetensors(state)).hexdigest()
 
 
 def as_safetensors(state: State, note: tuple[str, str] = ("format", "pt")) -> bytes:

@@ -20,7 +20,7 @@ from soup_hub.data.images.intensities import fit_preprocessing
 from soup_hub.data.inputs import EvalSet
 from soup_hub.errors import SoupError
 from soup_hub.metrics.intervals import Values
-from soup_hub.models.building import build
+from soup_hub.models.building import build_with
 from soup_hub.scoring.passes import true_float32
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import Preprocessing
@@ -47,9 +47,7 @@ class HeatMaps:
         self._preprocessing = fit_preprocessing(whole, model.config.preprocessing)
         self._either_way = model.config.task in ("regression", "ordinal")  # what lowers a quantity matters as much
         self._name, self._device = model.config.architecture, PartialState().device
-        self._model: Any = build(model.config).eval().requires_grad_(False)
-        self._model.load_state_dict(model.read(label_names))
-        self._model.to(self._device)
+        self._model: Any = build_with(model.config, model.read(label_names)).requires_grad_(False).to(self._device)
 
     def of(self, samples: Cohort, weights: Values) -> Iterator[Heat]:
         inputs, size = EvalSet(samples, self._preprocessing), np.prod(self._preprocessing.input_size)

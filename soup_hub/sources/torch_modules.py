@@ -1,7 +1,6 @@
 """Torch modules and state dicts from a user's own loop, read as their checkpoints would be, and never changed."""
 
 import copy
-import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -14,8 +13,8 @@ from torch import nn
 from soup_hub.data.origins import Origin
 from soup_hub.errors import SoupError
 from soup_hub.models.averaging import State
-from soup_hub.models.building import build, shapes
-from soup_hub.models.weights import as_safetensors
+from soup_hub.models.building import build_with, shapes
+from soup_hub.models.weights import state_digest
 from soup_hub.options.checking import Named
 from soup_hub.sources.checkpoint_flags import GivenSettings
 from soup_hub.sources.checkpoints import describe_checkpoint, read_checkpoint
@@ -40,8 +39,7 @@ def open_object(source: Named, given: GivenSettings, alias: str) -> Ingredient:
         notes += _compare(networks, config, state)
     except SoupError as error:
         raise Unusable(alias, source.name, _of_object(str(error))) from error
-    # That of these weights in a model folder, so that devices, wrappers and names make no difference.
-    digest = hashlib.sha256(as_safetensors(state)).hexdigest()
+    digest = state_digest(state)
     model = Ingredient(Origin(source.name), alias, source.name, config, digest, shapes(config), state=state)
     return replace(
         model,
@@ -87,8 +85,7 @@ def _compare(networks: list[Any], config: ModelConfig, state: State) -> tuple[st
     """Tensors do not show a pooling or an activation, but outputs do. Returns a note if they cannot be compared."""
     if not networks:
         return ()
-    ours: Any = build(config).eval()
-    ours.load_state_dict(state)
+    ours: Any = build_with(config, state)
     probe = torch.randn(1, *config.preprocessing.input_size, generator=torch.Generator().manual_seed(0))
 
     def features(network: Any) -> torch.Tensor:

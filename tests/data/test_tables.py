@@ -1,3 +1,4 @@
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -146,6 +147,26 @@ def test_a_bare_name_that_fits_two_files_is_refused(opened, tmp_path):
 def test_a_workbook_is_not_passed_over(opened):
     with pytest.raises(SoupError, match="cannot be read as a table"):
         opened(b"PK\x03\x04", "metadata.xlsx")
+
+
+def test_a_merged_cell_holds_for_all_of_its_rows(tmp_path):
+    write(tmp_path, "1.png", "2.png", "3.png", "4.png")
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (
+        ["Cohort 3"],
+        ["file", "label", "patient"],
+        ["1.png", "a", "A"],
+        ["2.png"],
+        ["3.png", "b", "B"],
+        ["4.png"],
+    ):
+        sheet.append(row)
+    for cells in "A1:C1", "B3:B4", "C3:C4", "B5:B6", "C5:C6":
+        sheet.merge_cells(cells)
+    book.save(tmp_path / "metadata.xlsx")
+    cohort = read_quietly(tmp_path, group_column="patient")
+    order = cohort.names.argsort()
+    assert (cohort.labels[order].tolist(), cohort.groups[order].tolist()) == ([0, 0, 1, 1], [*"AABB"])
 
 
 def test_repeated_ids_beat_a_slide_for_each_image(tmp_path):

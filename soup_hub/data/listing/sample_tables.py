@@ -57,9 +57,13 @@ def read_tables(path: Path, file_column: str | None = None) -> list[TextTable]:
 
 
 def _sheets(path: Path, wanted: Sequence[str]) -> Iterator[tuple[str, _Lines]]:
-    book = CalamineWorkbook.from_path(path)
+    book, lists_merges = CalamineWorkbook.from_path(path), path.suffix.lower() != ".ods"
     for name in book.sheet_names:
-        rows = [list(map(cell_text, row)) for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)]
+        sheet = book.get_sheet_by_name(name, load_merged_cells=lists_merges)
+        rows = [list(map(cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges if lists_merges else ():
+            for row in rows[top + 1 : bottom + 1]:  # such as one diagnosis beside several files
+                row[column : column + 1] = rows[top][column : column + 1]
         yield f"{path.name}, sheet {name}", list(enumerate(rows, 1))[_header_row(rows, wanted)[1] :]
 
 

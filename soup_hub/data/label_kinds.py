@@ -20,6 +20,8 @@ _QUARTERS = 4
 class LabelKind(ABC):
     name: ClassVar[TaskName]
     exclusive: ClassVar[bool] = False  # whether each sample has just one of the label names
+    overlapping: ClassVar[bool] = False  # whether a sample can have several
+    ordered: ClassVar[bool] = False  # whether labels lie on a scale
 
     @abstractmethod
     def labelled(self, labels: Labels) -> Mask:
@@ -70,6 +72,7 @@ class Grades(Classes):
     """Classes whose label names run from the lowest to the highest."""
 
     name = "ordinal"
+    ordered = True
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Findings(LabelKind):
     """(N, C): 1 where a sample has a finding, 0 where it has not, and `MASKED` where that is not known."""
 
     name = "multi-label"
+    overlapping = True
 
     def labelled(self, labels: Labels) -> Mask:
         return np.asarray((labels != MASKED).any(axis=1))
@@ -107,6 +111,7 @@ class Measurements(LabelKind):
     """(N,) numbers in the user's units, and NaN where there is none. The one label name is the quantity's."""
 
     name = "regression"
+    ordered = True
 
     def labelled(self, labels: Labels) -> Mask:
         return ~np.isnan(labels)

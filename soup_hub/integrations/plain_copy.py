@@ -107,7 +107,7 @@ class PlainCopy:
             return state, scorer
         with true_float32():
             own = model.logits(theirs, plain.shape[1])
-        row = int((own - plain).abs().amax(dim=1).argsort()[-1]) if own.shape == plain.shape else 0
+        row = int((own - plain).abs().amax(dim=1).argmax()) if own.shape == plain.shape else 0
         yours, timms = (first_few((f"{each:.4f}" for each in logits[row]), 8) for logits in (own, plain))
         raise SoupError(
             f"Plain timm does not reproduce the model's logits, so nothing was recorded. "

@@ -31,7 +31,7 @@ from soup_hub.publishing.terms import terms_of
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.sources.checkpoint_flags import label_names
 from soup_hub.store.disk import exclusive
-from soup_hub.store.runs import OwnLoop, RunRecord
+from soup_hub.store.runs import OwnLoop, RunRecord, cycle_name
 from soup_hub.tasks import task_of
 from soup_hub.tasks.task import Logits
 from soup_hub.training.preparation import run_record
@@ -66,7 +66,7 @@ class Recorder:
             return None
         with _undisturbed(self._model.device):
             cycle, (state, scorer) = self._record.snapshots[-1].cycle + 1, self._plain.checked()
-            self._add(name := f"cycle-{cycle:03d}", cycle, state, scorer.logits(state, self._plain.validation))
+            self._add(name := cycle_name(cycle), cycle, state, scorer.logits(state, self._plain.validation))
         return self.folder / name
 
     def _begin(self) -> None:

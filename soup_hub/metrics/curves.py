@@ -63,7 +63,7 @@ def balanced_cutoff(scores: Values, positive: NDArray[np.bool_]) -> float:
     """Of the highest sensitivity plus specificity (Youden)."""
     own, others = np.sort(scores[positive]), np.sort(scores[~positive])
     gains = others.searchsorted(own) / len(others) - own.searchsorted(own) / len(own)
-    return _below(float(own[gains == gains.max()][0]), scores)
+    return _below(float(own[gains.argmax()]), scores)
 
 
 def _below(upper: float, scores: Values) -> float:

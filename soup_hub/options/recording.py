@@ -9,7 +9,7 @@ from pydantic import Field, ValidateAs
 from soup_hub.options.data import ReadingOptions
 from soup_hub.options.hub import HubOptions
 from soup_hub.options.keywords import Help
-from soup_hub.options.shared import BY_TASK, Fit, ImageSize, ModelArguments, SelectBy, Several, Source
+from soup_hub.options.shared import BY_TASK, Fit, ImageSize, LoraAlpha, ModelArguments, SelectBy, Several, Source
 
 _SAMPLES = "a folder, a table, a list of files, a DataFrame, or a data set of torchvision, `datasets` or `split()`"
 _SHOWN = "as the transform shows"
@@ -39,10 +39,9 @@ class RecordOptions(HubOptions, ReadingOptions):
     std: Annotated[Several[float] | None, Help("What they are then divided by.", _SHOWN)] = None
     architecture: Annotated[str | None, Help("The timm name of a model that timm did not build.")] = None
     model_args: Annotated[ModelArguments | None, Help("The arguments that timm's constructor was given.")] = None
-    lora_alpha: Annotated[
-        Annotated[float, Field(gt=0, le=1e6)] | None,
-        Help("That of an adapter inside the model, unless it is a PeftModel."),
-    ] = None
+    lora_alpha: Annotated[LoraAlpha | None, Help("That of an adapter inside the model, unless it is a PeftModel.")] = (
+        None
+    )
     start: Annotated[
         Source | None, Help("The run or model that its first weights were loaded from.", "where timm loaded them")
     ] = None

@@ -53,6 +53,7 @@ Texts = Several[str]
 ModelArguments = Mapping[str, Annotated[JsonValue, BeforeValidator(plain)]]
 Share = Annotated[float, Field(ge=0, le=1)]
 SelectBy = Literal["balanced-accuracy", "accuracy", "roc-auc", "f1", "kappa", "mae"]
+LoraAlpha = Annotated[float, Field(gt=0, le=1e6)]
 TaskName = Literal["classes", "multi-label", "regression", "ordinal"]
 Windows = tuple[tuple[float, Annotated[float, Field(ge=1)]], ...]  # centres and widths, in Hounsfield units
 WINDOWS = {
@@ -201,7 +202,7 @@ class CheckpointOptions(TaskOptions):
     ] = None
     ema: Annotated[bool, _checkpoint("Take checkpoints' averaged (EMA or SWA) weights, not the raw ones.")] = False
     lora_alpha: Annotated[
-        Annotated[float, Field(gt=0, le=1e6)] | None,
+        LoraAlpha | None,
         _checkpoint("The lora_alpha of unmerged peft state dicts.", "from the adapter_config.json beside them"),
     ] = None
 

@@ -20,7 +20,7 @@ from soup_hub.report.metadata import run_metadata, soup_metadata
 from soup_hub.report.text import Verbatim
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.results import Cutoff, Evaluation, Limits, Threshold, members_of
-from soup_hub.store.runs import DataRecord, RunRecord
+from soup_hub.store.runs import DataRecord, RunRecord, cycle_name
 from soup_hub.store.soups import SoupRecord
 from soup_hub.tasks import task_of
 
@@ -31,7 +31,7 @@ def run_card(record: RunRecord, config: ModelConfig, earlier: str = "", *, repo:
     """The README of a run, with the user's additions to the `earlier` one."""
     encoder = record.settings.objective == "contrastive"
     snapshots = f"{repo}@" if repo else "./"
-    latest = snapshots + (record.snapshots[-1].name if record.snapshots else "cycle-001")
+    latest = snapshots + (record.snapshots[-1].name if record.snapshots else cycle_name(1))
     start = next((snapshots + each.name for each in record.snapshots if each.is_start), None)
     flags, rank = shlex.join(data_flags(record.data)), record.rank
     if encoder:

@@ -69,9 +69,9 @@ def write_mistakes(
     if task.exclusive:
         given, own = (probabilities[np.arange(len(cohort)), each] for each in (predicted, cohort.labels))
         wrong = np.flatnonzero(predicted != cohort.labels)
-        rows = wrong[
-            np.lexsort([own[wrong], -given[wrong], -abs(predicted - cohort.labels)[wrong] * (task.name == "ordinal")])
-        ][:SHOWN]
+        rows = wrong[np.lexsort([own[wrong], -given[wrong], -abs(predicted - cohort.labels)[wrong] * task.ordered])][
+            :SHOWN
+        ]
     else:  # by the loss
         differs = (predicted != cohort.labels) & ((cohort.labels >= 0) | (cohort.labels.ndim == 1))
         wrong = np.flatnonzero(differs.reshape(len(cohort), -1).any(axis=1))

@@ -31,7 +31,7 @@ def heat_picture(sample: Cohort, heats: Sequence[Heat]) -> Image.Image:
     preprocessing = heats[0].preprocessing
     if sample.volumes:
         heat = np.mean([each.values for each in heats if each.preprocessing == preprocessing], axis=0)
-        return _slices(_coloured(_shades(sample, preprocessing), heat), [*np.argwhere(heat == heat.max())[0]])
+        return _slices(_coloured(_shades(sample, preprocessing), heat), [*np.unravel_index(heat.argmax(), heat.shape)])
     image = picture(sample, preprocessing).convert("L")
     heat = np.mean([_on_image(each.values, each.preprocessing, image.size) for each in heats], axis=0)
     seen = np.max([_on_image(np.ones_like(each.values), each.preprocessing, image.size) for each in heats], axis=0)

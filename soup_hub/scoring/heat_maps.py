@@ -24,6 +24,7 @@ from soup_hub.models.building import build_with
 from soup_hub.scoring.passes import true_float32
 from soup_hub.sources.ingredients import Ingredient
 from soup_hub.store.config import Preprocessing
+from soup_hub.tasks import task_of
 
 _BATCH_VALUES = 4 * 3 * 224 * 224
 _FINEST = 8  # pixels a cell; finer maps show edges, whatever the answer
@@ -45,7 +46,7 @@ class HeatMaps:
     def __init__(self, model: Ingredient, whole: Cohort, label_names: Sequence[str]) -> None:
         """`whole` is the data set, as for `Members`. Outputs are in the order of `label_names`."""
         self._preprocessing = fit_preprocessing(whole, model.config.preprocessing)
-        self._either_way = model.config.task in ("regression", "ordinal")  # what lowers a quantity matters as much
+        self._either_way = task_of(model.config).ordered  # what lowers a quantity matters as much
         self._name, self._device = model.config.architecture, PartialState().device
         self._model: Any = build_with(model.config, model.read(label_names)).requires_grad_(False).to(self._device)
 

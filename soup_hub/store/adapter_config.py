@@ -11,6 +11,7 @@ from pydantic import Field
 
 from soup_hub.errors import SoupError
 from soup_hub.options.frozen import Record
+from soup_hub.options.shared import LoraAlpha
 from soup_hub.store.files import ADAPTER_CONFIG, parsing
 
 # The tensors say what these mean for the weights, if anything.
@@ -22,7 +23,6 @@ _SHOWN_BY_TENSORS = {
 _KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")  # PiSSA and its like change the base model's weights
 # No groups and few repeats, so that matching one takes no time.
 _Pattern = Annotated[str, Field(max_length=200, pattern=r"^[^(){}*+?]*([*+?][^(){}*+?]*){0,3}$")]
-_Alpha = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class BaseName(NamedTuple):
@@ -34,8 +34,8 @@ class BaseName(NamedTuple):
 
 
 class AdapterConfig(Record):
-    lora_alpha: _Alpha = 8
-    alpha_pattern: dict[_Pattern, _Alpha] = Field(default={}, max_length=2000)
+    lora_alpha: LoraAlpha = 8
+    alpha_pattern: dict[_Pattern, LoraAlpha] = Field(default={}, max_length=2000)
     use_rslora: bool = False
     base_model_name_or_path: str | None = None
     revision: str | None = None

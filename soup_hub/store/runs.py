@@ -32,6 +32,10 @@ MOVES: dict[Move, str] = {
 PROBE = "probe"  # the snapshot that is the base model under a linear probe
 
 
+def cycle_name(cycle: int) -> str:
+    return f"cycle-{cycle:03d}"
+
+
 def versions() -> dict[str, str]:
     return {name: version(name) for name in ("soup_hub", "timm", "torch", "accelerate")}
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from soup_hub.options.frozen import Record
-from soup_hub.options.shared import BatchNorm, SelectBy
+from soup_hub.options.shared import BatchNorm, LoraAlpha, SelectBy
 from soup_hub.store.results import ComparedName, Evaluation, HasCutoff, Limits, Status, Threshold
 from soup_hub.store.runs import FORMAT_VERSION, PROBE, BaseTerms, Commit, DataRecord, Digest, ModelTrial, RepoId
 from soup_hub.store.shown import Shown
@@ -60,7 +60,7 @@ class BrewSettings(Record):
     calibrate: bool = False
     ensemble: bool = Field(default=True, exclude_if=bool)  # whether it is scored
     ema: bool
-    lora_alpha: float | None = Field(default=None, gt=0, le=1e6, exclude_if=not_)
+    lora_alpha: LoraAlpha | None = Field(default=None, exclude_if=not_)
     adapter_only: bool = Field(default=False, exclude_if=not_)
     mixed_precision: str
 

@@ -42,6 +42,7 @@ class Regression(Measurements, Task):
     final_function = ""
     metrics = ("mae",)
     takes_temperature = False
+    learns_slowly = True
 
     def balances(self, metric: SelectBy) -> bool:
         return False

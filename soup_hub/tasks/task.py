@@ -63,6 +63,7 @@ class Task(LabelKind):
     final_function: ClassVar[str]  # `probabilities`, as a card's snippet calls it on a tensor
     metrics: ClassVar[tuple[SelectBy, ...]]  # that may choose; the first is the default
     takes_temperature: ClassVar[bool] = True
+    learns_slowly: ClassVar[bool] = False
 
     def metric(self, given: SelectBy | None) -> SelectBy:
         if given not in (None, *self.metrics):

@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from soup_hub.data.images.augmenting import ImageAugmenter
 from soup_hub.data.inputs import EvalSet, as_image
+from soup_hub.data.label_kinds import CLASSES, LabelKind
 from soup_hub.processes import on_main
 from soup_hub.store.runs import Move, TrainSettings
 from soup_hub.training.probe import few_threads
@@ -94,15 +95,15 @@ def unsafe_moves(
     labels: NDArray[np.int64],
     patients: NDArray[np.uint64],
     in_class: NDArray[np.int64],
-    task: str = "classes",
+    kind: LabelKind = CLASSES,
 ) -> tuple[Move, ...]:
     """Of `moves`, in the order of `Move`. `features` gives those of the samples after some moves, or none.
 
-    `in_class` is the number of patients that each sample's class has in all of the training data. For another `task`,
+    `in_class` is the number of patients that each sample's class has in all of the training data. For another `kind`,
     the `labels` are strata: many, and often alike by nature, as neighbouring grades are. Small ones are then not
     judged, and only a flip is left out for a doubt. Strata of findings overlap, so harm to a faint pair is a doubt.
     """
-    are_classes = task == "classes"
+    are_classes = kind.exclusive and not kind.ordered
     labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
     table = pd.DataFrame({"label": labels, "patient": patients})
     folds = (table.groupby("patient", sort=False).first().groupby("label").cumcount() % _FOLDS).loc[patients].to_numpy()
@@ -119,7 +120,7 @@ def unsafe_moves(
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
         hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | (plain - moved > _MARGIN))
         judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | (fewest == fewest.max(initial=0))
-        faint = (plain < _PLAIN) & (task == "multi-label")
+        faint = (plain < _PLAIN) & kind.overlapping
         return bool((harmed & ~faint)[judged].any()), bool((hidden | harmed)[judged].any())
 
     harmful: list[Move] = []

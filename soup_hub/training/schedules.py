@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from soup_hub.scoring.criterion import Criterion
-from soup_hub.store.runs import PROBE, TrainSettings
+from soup_hub.store.runs import PROBE, TrainSettings, cycle_name
 from soup_hub.tasks.task import Logits
 
 # Under high effort these come first. The others go on from the mean of their snapshots, without each one's first.
@@ -81,7 +81,7 @@ def stages(settings: TrainSettings) -> Iterator[Stage]:
     def cycles(leg: str, parent: str, count: int, lr: float, seed: int) -> Iterator[Stage]:
         for cycle in range(1, count + 1):
             name, epochs = (
-                f"{leg}-" * bool(leg) + f"cycle-{cycle:03d}",
+                f"{leg}-" * bool(leg) + cycle_name(cycle),
                 range(first + (cycle - 1) * length, first + cycle * length),
             )
             yield Stage(name, parent, leg, cycle, lr, seed, epochs)

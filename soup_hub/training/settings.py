@@ -128,13 +128,13 @@ def _from_recipe(
     options: TrainOptions, given: dict[str, Any], base: Base, cohort: Cohort
 ) -> tuple[dict[str, Any], tuple[Undecided, ...]]:
     adapts, classifies = options.recipe == "default", options.objective == "classification"
-    defaults, learned = dict(recipes.RECIPES[options.recipe]), _has_learned(base)
+    defaults, learned, task = dict(recipes.RECIPES[options.recipe]), _has_learned(base), task_of(cohort)
     defaults["probe"] &= _can_probe(options, base, cohort)
     augments = any(given.get(name) for name in (["dihedral"] if cohort.volumes else _AUGMENTATION))
     cached = adapts and options.freeze_backbone and not augments and _has_linear_head(base)
     depth = depth_of(base.config) if adapts and learned and classifies else None
     if adapts:
-        defaults |= recipes.TRANSFORMERS if depth and cohort.label_kind.name != "regression" else {}
+        defaults |= recipes.TRANSFORMERS if depth and not task.learns_slowly else {}
         defaults |= {} if (defaults | given)["probe"] else recipes.UNPROBED
         defaults |= {} if learned and classifies else recipes.FROM_SCRATCH
         defaults |= recipes.VOLUMES if cohort.volumes else {}
@@ -152,7 +152,6 @@ def _from_recipe(
         defaults |= {"warmup_epochs": 0, "fit": fits[base.config.preprocessing.crop_mode]}
     if defaults["layer_decay"] < 1 and options.layer_decay is None:
         defaults["layer_decay"] = decay_for_depth(base.config, defaults["layer_decay"])
-    task = task_of(cohort)
     defaults["select_by"] = defaults["select_by"] if task.name == "classes" else None
     defaults |= {"stain_jitter": 0.0} if cohort.roles.windows else {}  # their colours are no stains
     values = defaults | given

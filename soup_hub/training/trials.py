@@ -77,7 +77,7 @@ class Trials:
         self._validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
         # Classes are numbered by name, so that the data's order of labels changes nothing.
         names = job.config.label_names or ()
-        self._names = names if job.config.task == "ordinal" else tuple(sorted(names))
+        self._names = names if self._task.ordered else tuple(sorted(names))
         self._numbers = np.array([self._names.index(name) for name in job.config.label_names or ()], dtype=np.int64)
 
     @property
@@ -98,7 +98,7 @@ class Trials:
         if "head" in undecided:
             self._check_head()
         if "stain" in undecided and not is_in_colour(self._train.samples(self._rows[:_COLOUR_SAMPLES])):
-            tones = self._task.name == "multi-label"  # findings seldom keep their flips, and overfit without
+            tones = self._task.overlapping  # findings seldom keep their flips, and overfit without
             self._augment(stain_jitter=0.0, tones=tones)
             undecided = tuple(name for name in undecided if tones or name != "stain")
         if {"flips", "warp", "stain"} & set(undecided):
@@ -288,7 +288,7 @@ class Trials:
 
         in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
         labels = self._task.strata(self._drawn.labels)[: len(rows)]
-        unsafe = unsafe_moves(moves, features, labels, patients[rows], in_class[rows], self._task.name)
+        unsafe = unsafe_moves(moves, features, labels, patients[rows], in_class[rows], self._task)
         if unsafe:
             advice = " If direction means nothing in these samples, pass --dihedral." * (
                 "flips" in undecided and unsafe[0] in flips

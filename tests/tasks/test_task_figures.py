@@ -199,4 +199,7 @@ def test_harm_to_faint_findings_leaves_out_only_flips(task, gap, left_out):
     def features(moves):
         return noise + gap * labels[:, None] * (not moves)
 
-    assert unsafe_moves(["left-right", "zoom"], features, labels, np.arange(400), np.full(400, 200), task) == left_out
+    assert (
+        unsafe_moves(["left-right", "zoom"], features, labels, np.arange(400), np.full(400, 200), TASKS[task])
+        == left_out
+    )

@@ -207,7 +207,7 @@ def select(
         single = ScoredBlend(Blend.uniform([scored.ingredients.index(best.ingredient)]), best.statistics, best.logits)
         scores.add(single)
         # The single was picked on these samples, which flatters it, so it must be clearly better.
-        if winner is None or criterion.clearly_better(single.logits, winner.logits):
+        if winner is None or criterion.better_for_patients(single.logits, winner.logits, errors=2):
             winner = single
     return Choice(scored, validation, rank(pool.logits, criterion, ranking), winner, scores.finite())
 
@@ -218,9 +218,8 @@ def against_probe(choice: Choice, *, competes: bool) -> Choice:
     if (probe := _best_probe(choice.scored, validation)) is None:
         return choice
     choice = replace(choice, probe=probe, soup_score=validation.criterion.score(choice.winner.logits))
-    groups = validation.inputs.cohort.groups
     competes = competes and probe.ingredient.origin.whole_run  # whoever names a snapshot gets that snapshot
-    if competes and validation.criterion.probably_better(probe.logits, choice.winner.logits, groups):
+    if competes and validation.criterion.better_for_patients(probe.logits, choice.winner.logits, errors=1):
         return replace(choice, winner=ScoredBlend(Blend.uniform([PROBE]), {}, probe.logits))
     return choice
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from soup_hub.methods.pool import Pool
-from soup_hub.methods.ranking import close_to_lowest, rank
+from soup_hub.methods.ranking import rank
 from soup_hub.models.averaging import Blend
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.tasks.task import Logits
@@ -34,7 +34,7 @@ def good_size(ranked: Logits, criterion: Criterion) -> int:
         return 1
     sizes = np.arange(2, len(ranked) + 1)
     by_sample = criterion.losses(ranked.cumsum(axis=0, dtype=np.float64)[1:] / sizes[:, None, None])  # (sizes, N)
-    return int(sizes[close_to_lowest(by_sample)].max(initial=2))
+    return int(sizes[criterion.close_to_lowest(by_sample)].max(initial=2))
 
 
 def helpful(ranked: Logits, criterion: Criterion) -> list[int]:

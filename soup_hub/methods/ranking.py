@@ -99,15 +99,9 @@ def top_count(top: str | None, pool_size: int) -> int | None:
 _BROKEN = 1e6  # the loss of a NaN output, kept finite so that it can be subtracted
 
 
-def close_to_lowest(by_sample: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Which rows of (M, N) losses have a mean within one paired standard error of the lowest."""
-    excess = by_sample - by_sample[by_sample.mean(axis=1).argmin()]
-    return excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(by_sample.shape[1])
-
-
 def best_blend(logits: Sequence[Logits], sizes: Sequence[int], criterion: Criterion) -> int:
     """The largest blend whose loss is within a paired standard error of the lowest. The score is noisier."""
     by_sample = np.nan_to_num(criterion.losses(np.stack(logits)), posinf=_BROKEN)
     mean = by_sample.mean(axis=1)
-    close = np.flatnonzero(close_to_lowest(by_sample)).tolist()
+    close = np.flatnonzero(criterion.close_to_lowest(by_sample)).tolist()
     return int(max(close, key=lambda index: (sizes[index], -mean[index])))

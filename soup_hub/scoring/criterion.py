@@ -10,11 +10,12 @@ from soup_hub.data.label_kinds import Labels
 from soup_hub.errors import SoupError
 from soup_hub.metrics.class_metrics import metric_name
 from soup_hub.metrics.estimates import MeanGain
-from soup_hub.metrics.intervals import Gain, Values, units
+from soup_hub.metrics.intervals import Gain, Indices, Values, units
 from soup_hub.options.shared import SelectBy
 from soup_hub.tasks.task import Logits, Task
 
 _LARGE_GAIN = 0.1  # is not put down to the few patients of a small split
+_ROUNDING = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Criterion:
     task: Task
     labels: Labels
     select_by: SelectBy
+    groups: NDArray[np.str_] | None = None  # the samples' patients
 
     @property
     def balanced(self) -> bool:
@@ -65,21 +67,33 @@ class Criterion:
         """(M,) of (M, N, C) logits, weighted."""
         return self.task.diversity(logits, self.labels, self.weights)
 
+    def close_to_lowest(self, losses: Values) -> NDArray[np.bool_]:
+        """Which rows of (M, N) losses have a mean within one standard error over patients of the lowest."""
+        excess = losses - losses[losses.mean(axis=1).argmin()]
+        return np.array([each.mean() <= self._error_over_patients(each) * (1 + _ROUNDING) for each in excess])
+
     def clearly_better(self, first: Logits, second: Logits) -> bool:
-        """Whether `first` scores higher by more than two standard errors of the paired difference."""
+        """Whether `first` scores higher on these samples, by more than two standard errors of the paired difference."""
         gain = self._gain(first, second)
         return gain.value > 2 * _standard_error(gain.by_unit)
 
-    def probably_better(self, first: Logits, second: Logits, groups: NDArray | None) -> bool:
-        """Whether `first` gains more than one standard error over patients, which no single patient can bring about.
+    def better_for_patients(self, first: Logits, second: Logits, errors: int) -> bool:
+        """Whether `first` gains more than so many standard errors over patients.
 
-        Two or three patients can hardly show even that, so a clear gain of ten points counts too.
+        A few patients can hardly show that, so a clear gain of ten points counts too.
         """
         gain = self._gain(first, second)
-        by_patient = np.bincount(units(len(self.labels), groups), gain.by_unit) / len(self.labels)
         large = _LARGE_GAIN * (-self.score(second) if self.select_by == "mae" else 1)
-        needed = min(float(np.linalg.norm(by_patient)), max(large, 2 * _standard_error(gain.by_unit)))
-        return gain.value > needed and not np.isclose(gain.value, needed, atol=1e-8 * large, rtol=0)
+        needed = min(errors * self._error_over_patients(gain.by_unit), max(large, 2 * _standard_error(gain.by_unit)))
+        return gain.value > needed + _ROUNDING * large
+
+    @cached_property
+    def patients(self) -> Indices:
+        return units(len(self.labels), self.groups)
+
+    def _error_over_patients(self, differences: Values) -> float:
+        """Of their mean, if they could as well have had the other sign. One patient's can never exceed it."""
+        return float(np.linalg.norm(np.bincount(self.patients, differences))) / len(differences)
 
     def _gain(self, first: Logits, second: Logits) -> Gain | MeanGain:
         """With each sample for a unit."""

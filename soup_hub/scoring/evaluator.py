@@ -47,7 +47,7 @@ class Evaluator:
         preprocessing, train = fit_preprocessing(whole, config.preprocessing), whole.split("train")
         self.config, self.labels = config.model_copy(update={"preprocessing": preprocessing}), samples.labels
         self.task = task_of(config)
-        self.criterion = Criterion(self.task, self.labels, self.task.metric(select_by))
+        self.criterion = Criterion(self.task, self.labels, self.task.metric(select_by), samples.groups)
         self.scorer, self.inputs = Scorer(self.config), EvalSet(samples, preprocessing)
         self.has_batchnorm = has_batchnorm(shapes(config))
         if batchnorm == "refresh" and self.has_batchnorm and len(train) < 2:

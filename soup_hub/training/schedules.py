@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from soup_hub.metrics.intervals import enough_units
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.store.runs import PROBE, TrainSettings, cycle_name
 from soup_hub.tasks.task import Logits
@@ -31,7 +32,7 @@ def has_stopped_improving(logits: Sequence[Logits], criterion: Criterion) -> boo
     """From the validation logits of a leg's snapshots. The mean of the later half stands in for the soup after each.
 
     It has if next to no errors are left, counting one more than were seen, or if neither its score nor its loss has
-    gained in the last two cycles.
+    gained in the last two cycles. A few patients cannot show the latter.
     """
     soups = [np.mean(logits[(count - 1) // 2 : count], axis=0) for count in range(1, len(logits) + 1)]
     errors = criterion.errors(soups[-1])
@@ -41,6 +42,7 @@ def has_stopped_improving(logits: Sequence[Logits], criterion: Criterion) -> boo
     before, since = slice(-_PATIENCE), slice(-_PATIENCE, None)
     return bool(
         len(soups) > _PATIENCE
+        and enough_units(criterion.patients)
         and scores[since].max() <= scores[before].max()
         and losses[since].min() > (1 - _GAIN) * losses[before].min()
     )

@@ -86,7 +86,7 @@ def take_snapshots(
             raise Diverged(stage, "the weights or outputs are no longer finite")
         figures: Mapping[str, float | None] = dict.fromkeys(("accuracy", "loss"))
         if job.validation is not None and logits is not None:
-            criterion = Criterion(task_of(config), job.validation.labels, settings.select_by)
+            criterion = Criterion(task_of(config), job.validation.labels, settings.select_by, job.validation.groups)
             figures = criterion.figures(logits)
             _log_figures(stage.name, criterion, **figures)
             last = stage in new and on_main(partial(_ends_legs, stage, logits, settings, folder, criterion))

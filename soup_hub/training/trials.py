@@ -156,6 +156,7 @@ class Trials:
 
     @cached_property
     def _adapted(self) -> "Trials":
+        log.info("Adapting the BatchNorm statistics to this data, and the probe to them.")
         adapted, draw = Trials(self.job), np.random.default_rng(0).permutation(len(self._train))[:_STATISTICS_SAMPLES]
         adapted._train, adapted._validation = self._train, self._validation  # so that nothing is decoded again
         adapted._base = on_main(lambda: self._scorer.refreshed(self._base, self._train, draw))
@@ -243,7 +244,6 @@ class Trials:
 
     @cached_property
     def _probe(self) -> Probe:
-        log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
         task, train, outputs, balanced = self._task, self._drawn, len(self._names), self._settings.balanced
         if self._validation is not None:
             validation = self._held_out
@@ -259,6 +259,8 @@ class Trials:
     def _check_head(self) -> None:
         """An architecture might do more after its pooled features than its classifier shows."""
         assert self._validation is not None
+        if self._settings.probe:
+            log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
         rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self._base
         actual = self._scorer.logits(state, self._validation, rows)
         with suppress(RuntimeError):  # the features have another width

@@ -26,11 +26,11 @@ def test_ddwa_with_top_takes_that_many_from_the_ranking(top, members):
 
 
 def test_ddwa_takes_the_largest_size_whose_loss_is_close_to_the_lowest():
-    # The soups of the first 2, 3, 4 and 5 have the losses 0.349, 0.598, 0.399 and 3.05.
-    # Against the first, the third loses 0.095 on one sample and 0.005 on the other: 0.050, with a standard error 0.032.
-    means = np.array([[9, -0.01], [9, -0.01], [0.2, 0.2], [2.3, -0.02], [-3, -3]])
+    # The soups of the first 2, 3, 4 and 5 have the losses 0.349, 0.726, 0.399 and 3.05.
+    # Against the first, the third loses 0.095 on one sample and 0.005 on the other: 0.050, with a standard error 0.048.
+    means = np.array([[9, -0.01], [9, -0.01], [0.2, -0.3], [2.3, -0.02], [-3, -3]])
     assert size_of(means) == 2
-    # With 0.095 lost on one sample and 0.049 won on the other, it is within the standard error: 0.023 against 0.051.
+    # With 0.095 lost on one sample and 0.049 won on the other, it is within the standard error: 0.023 against 0.053.
     means[3] = [2.3, 0.09]
     assert size_of(means) == 4
 

@@ -129,10 +129,8 @@ def test_roc_auc_cannot_choose_on_one_class():
 def test_a_probable_gain_is_over_one_standard_error_of_patients(won, lost, tiles, expected):
     rows = np.arange(100)
     first, second = votes(np.isin(rows, lost)), votes(np.isin(rows, won))
-    assert (
-        Criterion(CLASSIFICATION, np.zeros(100, int), "accuracy").probably_better(first, second, rows // tiles)
-        == expected
-    )
+    criterion = Criterion(CLASSIFICATION, np.zeros(100, int), "accuracy", rows // tiles)
+    assert criterion.better_for_patients(first, second, errors=1) == expected
 
 
 def test_a_barrier_shows_whichever_class_the_midpoint_falls_to():

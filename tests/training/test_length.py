@@ -48,6 +48,13 @@ def test_when_the_soup_has_stopped_improving(samples, leads, stops):
     assert has_stopped_improving(logits, Criterion(CLASSIFICATION, labels, "balanced-accuracy")) == stops
 
 
+@pytest.mark.parametrize(("patients", "stops"), [(9, False), (10, True)])
+def test_a_few_patients_do_not_show_that_the_soup_has_stopped_improving(patients, stops):
+    labels, logits = np.arange(200) % 2, np.random.default_rng(0).normal(size=(200, 2))
+    criterion = Criterion(CLASSIFICATION, labels, "balanced-accuracy", np.arange(200) % patients)
+    assert has_stopped_improving([logits] * 3, criterion) == stops
+
+
 def test_a_run_that_learns_nothing_more_ends_early_and_can_be_extended(finished, other, tmp_path):
     options = SHORT | {"lr": 1e-9, "freeze_blocks": 4, "seed": [0, 1]}
     run = soup_hub.train(finished, other, tmp_path / "run", **options)

@@ -50,12 +50,13 @@ def agreed_settings(runs: Sequence[RunRecord]) -> TrainSettings:
     middle = by_depth[len(runs) // 2]
     votes = Counter(move for each in every for move in each.augmentation.left_out)
     left_out = tuple(move for move in MOVES if 2 * votes[move] >= len(runs))
+    close_ups = median_low(each.augmentation.close_ups for each in every)
     return middle.model_copy(
         update={
             "lr": median_low(each.lr for each in every if each.cut == middle.cut),  # a rate suits one depth
             "cycles": max(1, median_high(map(trained_cycles, runs))) if middle.cycles_may_end else middle.cycles,
             "cycles_may_end": False,
-            "augmentation": middle.augmentation.model_copy(update={"left_out": left_out}),
+            "augmentation": middle.augmentation.model_copy(update={"left_out": left_out, "close_ups": close_ups}),
         }
     )
 

@@ -159,7 +159,7 @@ class TrainSet(torch.utils.data.Dataset[tuple[NDArray[Any], int]]):
     def __init__(
         self, cohort: Cohort, preprocessing: Preprocessing, augmentation: Augmentation, *, crops: bool, views: int = 1
     ) -> None:
-        """Unless it `crops`, every view holds all that scoring would see."""
+        """Unless it `crops`, every view but a close-up holds all that scoring would see."""
         _check_fit(cohort, preprocessing)
         self.cohort, self.preprocessing, self.views = cohort, preprocessing, views
         self._augmentation = augmentation

@@ -34,7 +34,7 @@ _OWN: dict[str, Any] = {
         "model_args": {"img_size"},
         "preprocessing": {"input_size": True, "voxel_size": True, "intensity_scale": {"integer", "floating"}},
     },
-    "settings": dict.fromkeys(MACHINE, True) | {"augmentation": {"left_out", "stain_jitter", "tones"}},
+    "settings": dict.fromkeys(MACHINE, True) | {"augmentation": {"left_out", "stain_jitter", "tones", "close_ups"}},
 }
 
 
@@ -90,11 +90,11 @@ def agree(messages: Messages[Survey], own: str | None) -> Agreement:
 
     moves = [each.settings.augmentation for each in surveys]
     left_out = tuple(move for move in get_args(Move) if any(move in each.left_out for each in moves))
-    stain = min(each.stain_jitter for each in moves)
     changes: dict[str, Any] = {"cut": typical.cuts[_depth(surveys)]}
     changes |= {"balanced": True, "head_rate": HEAD_RATE} if uncut.task == "classes" else {}
     changes["augmentation"] = moves[0].model_copy(
-        update={"left_out": left_out, "stain_jitter": stain, "tones": all(each.tones for each in moves)}
+        update={"left_out": left_out}
+        | {name: min(getattr(each, name) for each in moves) for name in ("stain_jitter", "tones", "close_ups")}
     )
     if typical.settings.adapted_statistics:  # a site's batches would normalise its own classes away
         changes |= {"adapted_statistics": False, "fixed_statistics": True, "centred": can_centre(uncut)}

@@ -5,6 +5,7 @@ That doubt needs enough patients in both classes: from few, training cannot lear
 """
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from soup_hub.processes import on_main
 from soup_hub.store.runs import Move, TrainSettings
 from soup_hub.training.probe import few_threads
 
+Tried = Move | Literal["close-up"]
 _FOLDS = 5
 _PENALTY = 0.5  # for each standardised feature
 # In ROC-AUC. A pair is told apart if it beats chance by `_ERRORS` standard errors or, with few patients, by `_MARGIN`.
@@ -41,7 +43,7 @@ _FLIPS: dict[Move, Callable[[torch.Tensor], torch.Tensor]] = {
 class Moved(EvalSet):
     """The samples of `plain` after one move, as training would make it. Of several, each flip is made half the time."""
 
-    def __init__(self, plain: EvalSet, moves: tuple[Move, ...], settings: TrainSettings) -> None:
+    def __init__(self, plain: EvalSet, moves: tuple[Tried, ...], settings: TrainSettings) -> None:
         vars(self).update(vars(plain))  # so that nothing is decoded again
         self._moves, self._settings = moves, settings
 
@@ -51,17 +53,18 @@ class Moved(EvalSet):
             if move in self._moves:
                 flipped = torch.from_numpy((np.asarray(rows) >> bit) % 2 == 1) | (len(self._moves) == 1)
                 samples[flipped] = flip(samples[flipped])
-        warps, stains = bool({"shift", "zoom"} & set(self._moves)), "stain" in self._moves
-        if not warps and not stains:
+        made = set(self._moves)
+        if made <= _FLIPS.keys():
             return samples
         tried = self._settings.augmentation.model_copy(
-            update={"left_out": () if "shift" in self._moves else ("shift",)}
+            update={"left_out": () if made & {"shift", "close-up"} else ("shift",)}
         )
         augmenter = ImageAugmenter(self.preprocessing, tried, crops=self._settings.fit == "crop")
 
         def moved(sample: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
-            image = augmenter.warped(as_image(sample), rng) if warps else as_image(sample)
-            return np.atleast_3d(np.asarray(augmenter.recoloured(image, rng) if stains else image))
+            image = augmenter.close_up(as_image(sample), rng) if "close-up" in made else as_image(sample)
+            image = augmenter.warped(image, rng) if made & {"shift", "zoom"} else image
+            return np.atleast_3d(np.asarray(augmenter.recoloured(image, rng) if "stain" in made else image))
 
         pairs = zip(samples.numpy(), np.asarray(rows).tolist(), strict=True)
         return torch.from_numpy(np.stack([moved(sample, np.random.default_rng(row)) for sample, row in pairs]))
@@ -90,14 +93,14 @@ def layout(inputs: EvalSet, rows: NDArray[np.int64]) -> NDArray[np.float32]:
 
 
 def unsafe_moves(
-    moves: Sequence[Move],
-    features: Callable[[tuple[Move, ...]], NDArray[np.float32]],
+    moves: Sequence[Tried],
+    features: Callable[[tuple[Tried, ...]], NDArray[np.float32]],
     labels: NDArray[np.int64],
     patients: NDArray[np.uint64],
     in_class: NDArray[np.int64],
     kind: LabelKind = CLASSES,
-) -> tuple[Move, ...]:
-    """Of `moves`, in the order of `Move`. `features` gives those of the samples after some moves, or none.
+) -> tuple[Tried, ...]:
+    """Of `moves`, in the order of `Tried`. `features` gives those of the samples after some moves, or none.
 
     `in_class` is the number of patients that each sample's class has in all of the training data. For another `kind`,
     the `labels` are strata: many, and often alike by nature, as neighbouring grades are. Small ones are then not
@@ -113,7 +116,7 @@ def unsafe_moves(
     patients_in = in_class[np.unique(labels, return_index=True)[1]]
     fewest = np.minimum.outer(patients_in, patients_in)[np.triu_indices(len(counts), 1)]  # of each pair
 
-    def doubts(made: tuple[Move, ...]) -> tuple[bool, bool]:
+    def doubts(made: tuple[Tried, ...]) -> tuple[bool, bool]:
         """Whether the moves harm a pair, and whether one is not told apart after them."""
         views = [unmoved, features(made)]
         moved = on_main(lambda: _told_apart(views, labels, folds))
@@ -123,23 +126,23 @@ def unsafe_moves(
         faint = (plain < _PLAIN) & kind.overlapping
         return bool((harmed & ~faint)[judged].any()), bool((hidden | harmed)[judged].any())
 
-    harmful: list[Move] = []
+    harmful: list[Tried] = []
 
-    def is_unsafe(move: Move) -> bool:
+    def is_unsafe(move: Tried) -> bool:
         # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.
         sides = {"left-right", "up-down"} & set(found if are_classes or move == "diagonal" else harmful)
-        if sides and move in ("diagonal", "shift"):
+        if (sides and move in ("diagonal", "shift")) or (move == "close-up" and {"shift", "zoom"} & set(found)):
             return True
         harms, hides = doubts((move,))
         harmful.extend([move] * harms)
         # A zoom or a stain changes no side. Doubt about a pair that the probe never sees is for the flips to raise.
         return harms or (hides and move not in ("zoom", "stain") and (move != "shift" or bool((plain >= enough).all())))
 
-    if len(moves) > 2 and not any(doubts(tuple(moves))):  # one pass clears them all
-        return ()
-    found: list[Move] = []
+    mild = tuple(move for move in moves if move != "close-up")
+    cleared = mild if len(mild) > 2 and not any(doubts(mild)) else ()  # one pass for them all
+    found: list[Tried] = []
     for move in moves:
-        if is_unsafe(move):
+        if move not in cleared and is_unsafe(move):
             found.append(move)
     return tuple(found)
 

@@ -87,7 +87,8 @@ def resolve_settings(
         "lr": several(values["lr"]),
         "seed": several(options.seed),
         "augmentation": {field: values[name] for name, field in _AUGMENTATION.items()}
-        | {"left_out": left_out, "tones": bool(stored and stored.augmentation.tones)},
+        | (stored.augmentation.model_dump(include={"tones", "close_ups"}) if stored else {})
+        | {"left_out": left_out},
         "pretrained": base.pretrained,
         "lora": values.get("lora", 0),
         "cycles_may_end": values["cycles_may_end"] and options.cycles is None,

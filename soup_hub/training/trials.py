@@ -30,7 +30,7 @@ from soup_hub.training.loop import load_state, trainable
 from soup_hub.training.optimiser import choose_rate
 from soup_hub.training.preparation import Job
 from soup_hub.training.probe import Head, Labelled, Probe, fit_probe, refit
-from soup_hub.training.safe_augmentations import Moved, is_in_colour, layout, unsafe_moves
+from soup_hub.training.safe_augmentations import Moved, Tried, is_in_colour, layout, unsafe_moves
 from soup_hub.training.settings import Undecided, check_rates
 
 log = logging.getLogger("soup_hub")
@@ -102,7 +102,7 @@ class Trials:
             self._augment(stain_jitter=0.0, tones=tones)
             undecided = tuple(name for name in undecided if tones or name != "stain")
         if {"flips", "warp", "stain"} & set(undecided):
-            self._augment(left_out=self._unsafe_moves(undecided))
+            self._try_moves(undecided)
         if "lr" in undecided:
             rate = on_main(self.rate)
             log.info("Chose a peak rate of %g, from how far a step moves this model's features on this data.", rate)
@@ -273,7 +273,7 @@ class Trials:
             f"Pass --no-probe{uncached if self._settings.cached_features else ''}."
         )
 
-    def _unsafe_moves(self, undecided: Collection[Undecided]) -> tuple[Move, ...]:
+    def _try_moves(self, undecided: Collection[Undecided]) -> None:
         size, settings = self.job.config.preprocessing.input_size, self._settings
         flips: list[Move] = ["left-right", "up-down", "diagonal"]
         flips = flips[: 1 if len(size) == 4 else 3 if size[1] == size[2] and "flips" in undecided else 2]
@@ -281,16 +281,21 @@ class Trials:
         # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
         moves = warps if settings.augmentation.dihedral and "flips" not in undecided else flips + warps
         moves = [*(moves if {"flips", "warp"} & set(undecided) else ()), *_STAIN * ("stain" in undecided)]
+        # A finding, a grade or a measurement is often in one place, and a close-up would lose it.
+        enlarges = bool(warps) and settings.fit != "crop" and self._task.exclusive and not self._task.ordered
         rows, patients = self._rows[: self._moved_samples], group_hashes(self.job.train)
 
-        def features(made: tuple[Move, ...]) -> NDArray[np.float32]:
+        def features(made: tuple[Tried, ...]) -> NDArray[np.float32]:
             inputs = Moved(self._train, made, settings) if made else self._train
             pooled = self._features(inputs, rows, settings.mixed_precision).at(0) if made else self._drawn
             return np.hstack([pooled.features[: len(rows)], layout(inputs, rows)])
 
         in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
         labels = self._task.strata(self._drawn.labels)[: len(rows)]
-        unsafe = unsafe_moves(moves, features, labels, patients[rows], in_class[rows], self._task)
+        tried: list[Tried] = [*moves, "close-up"] if enlarges else [*moves]
+        found = unsafe_moves(tried, features, labels, patients[rows], in_class[rows], self._task)
+        unsafe = tuple(move for move in moves if move in found)
+        self._augment(left_out=unsafe, close_ups=enlarges and "close-up" not in found)
         if unsafe:
             advice = " If direction means nothing in these samples, pass --dihedral." * (
                 "flips" in undecided and unsafe[0] in flips
@@ -300,7 +305,6 @@ class Trials:
                 ", ".join(map(MOVES.__getitem__, unsafe)),
                 advice,
             )
-        return unsafe
 
     def rate(self) -> float:
         model, _ = trainable(self.job.config, self._settings)

@@ -45,6 +45,35 @@ def test_only_moves_that_keep_the_label_are_used(finished, tmp_path, dark, optio
 
 
 @pytest.mark.parametrize(
+    ("mark", "options", "close_ups"),
+    [
+        (np.s_[8:24, 8:24], {}, True),
+        (np.s_[:3, :3], {"dihedral": True}, False),
+        (np.s_[:0], {"dihedral": True}, False),
+        (np.s_[8:24, 8:24], {"warp": 0}, False),
+        (np.s_[8:24, 8:24], {"task": "ordinal", "grades": ["none", "spot"]}, False),
+    ],
+    ids=["in the middle", "in a corner", "too faint for the trial", "no warp", "grades"],
+)
+def test_close_ups_are_made_only_where_a_part_shows_the_class(finished, tmp_path, mark, options, close_ups):
+    data = shaded(tmp_path / "data", {"spot": mark, "none": np.s_[:0]})
+    for cycles in (1, 2):  # a resumed run keeps the choice
+        run = soup_hub.train(finished, data, tmp_path / "run", **SHORT | options | {"cycles": cycles})
+        assert run.record.settings.augmentation.close_ups == close_ups
+
+
+@pytest.mark.parametrize("close_ups", [False, True])
+def test_only_close_ups_enlarge(close_ups):
+    augmentation = Augmentation(operations=0, warp=1, close_ups=close_ups)
+    augment = ImageAugmenter(Preprocessing(input_size=(1, 64, 64), mean=(0,), std=(1,)), augmentation, crops=False)
+    spot, random = Image.fromarray(np.pad(np.full((16, 16), 255, np.uint8), 24)), np.random.default_rng(0)
+    areas = np.array([np.mean(augment(spot, random)) for _ in range(400)]) / np.mean(spot)
+    assert np.mean(areas > 1.03) == pytest.approx(0.36 * close_ups, abs=0.06 * close_ups)
+    assert np.mean(areas < 0.97) > 0.3
+    assert areas.max() < 3
+
+
+@pytest.mark.parametrize(
     ("cue", "options", "strength", "left_out"),
     [
         ("tint", {}, 0.15, ("stain",)),

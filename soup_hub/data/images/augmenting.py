@@ -35,6 +35,7 @@ _TONES += [f"{name}Increasing" for name in ("Posterize", "Solarize", "Contrast",
 _ZOOM, _STRETCH = 0.35, 0.2  # at full strength: the share of the area that a crop may lose, and the log of its aspect
 _TILT, _SHEAR = np.radians(27), 0.27  # at full strength, as far as timm's operations go
 _WARPED = 0.75  # the share of whole views that are warped; the others fill the frame, as scored images do
+_CLOSE_UPS, _CLOSE_ZOOM = 0.5, 0.65  # the share of those warps that enlarge, if any may; and their `_ZOOM`
 _GLOBAL_RANDOM = threading.Lock()
 
 _VOLUME_SHIFT = 0.05  # of each side, at most
@@ -47,7 +48,7 @@ class ImageAugmenter:
     """Warp, dihedral, stain jitter, RandAugment.
 
     If it `crops`, it takes an image that covers the input size. Otherwise the image has that size, and the warp keeps
-    all of it in view, so that no view has lost its finding.
+    all of it in view, so that no view has lost its finding. Only close-ups do not.
     """
 
     def __init__(self, preprocessing: Preprocessing, augmentation: Augmentation, *, crops: bool) -> None:
@@ -68,7 +69,8 @@ class ImageAugmenter:
             left, top = (int(rng.integers(each + 1)) if self._shifts else each // 2 for each in spare)
             image = image.crop((left, top, left + self._width, top + self._height))
         if self._settings.warp and self._zooms and (self._crops or rng.random() < _WARPED):
-            image = self.warped(image, rng)
+            enlarges = self._settings.close_ups and rng.random() < _CLOSE_UPS
+            image = self.close_up(image, rng) if enlarges else self.warped(image, rng)
         if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
             image = image.transpose(turn)
         if "stain" not in self._settings.left_out:
@@ -80,15 +82,20 @@ class ImageAugmenter:
             image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
         return _apply(self._tones, 2, image, rng) if self._settings.tones else image
 
+    def close_up(self, image: Image.Image, rng: np.random.Generator, zoom: float = _CLOSE_ZOOM) -> Image.Image:
+        """A box of random size, shape and place is cut out and enlarged."""
+        size = np.array(image.size)
+        sides = size * self._sides(zoom, rng)
+        corner = self._place(size - sides, rng)
+        return image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
+
     def warped(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
-        """A box of random size, shape and place is cut out and enlarged, or else the image shrinks into that box."""
-        size, strength = np.array(image.size), self._settings.warp
-        area, aspect = 1 - strength * rng.uniform(0, _ZOOM), np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
-        sides = size * np.sqrt([area * aspect, area / aspect]).clip(max=1)
+        """A crop is enlarged, and a whole view shrinks into a random box. Either may be slanted."""
         if self._crops:
-            corner = self._place(size - sides, rng)
-            image = image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
+            image = self.close_up(image, rng, _ZOOM)
             return _apply(self._slants, 1, image, rng) if self._shifts else image
+        size, strength = np.array(image.size), self._settings.warp
+        sides = size * self._sides(_ZOOM, rng)
         forward = np.diag(sides / size)
         if self._shifts and rng.random() < 0.5:  # less for a long image, whose ends would need much room
             forward = _slant(strength * rng.uniform(-1, 1) * size.min() / size.max(), rng) @ forward
@@ -97,6 +104,12 @@ class ImageAugmenter:
         centre, back = self._place((size - taken).clip(min=0), rng) + taken / 2, np.linalg.inv(forward)
         affine = np.column_stack([back, size / 2 - back @ centre]).ravel().tolist()
         return image.transform(image.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR, 1, self._fill)
+
+    def _sides(self, zoom: float, rng: np.random.Generator) -> NDArray[np.float64]:
+        """A width and a height, as shares of the image's."""
+        strength = self._settings.warp
+        area, aspect = 1 - strength * rng.uniform(0, zoom), np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
+        return np.sqrt([area * aspect, area / aspect]).clip(max=1)
 
     def _place(self, room: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
         return rng.uniform(0, room) if self._shifts else room / 2

@@ -11,6 +11,7 @@ from soup_hub.federation.messages import (
     Survey,
     Validated,
     Votes,
+    round_step,
 )
 from soup_hub.federation.plan import Plan
 from soup_hub.federation.site_data import SiteData, may_be_in_head, patients_by_class
@@ -27,7 +28,7 @@ def describe_messages(plan: Plan, site: str, data: SiteData) -> Description:
     has_classes = data.data.cohort.label_kind.name == "classes"
     steps: list[tuple[str, type[Record]]] = [("survey", Survey), ("start", Start)] if 1 in rounds else []
     if rounds:
-        steps.append((" to ".join(f"round-{number:03d}" for number in sorted({rounds[0], rounds[-1]})), Round))
+        steps.append((" to ".join(map(round_step, sorted({rounds[0], rounds[-1]}))), Round))
     if plan.rounds in rounds:
         last: dict[str, type[Record]] = {
             "votes": Votes,
@@ -37,7 +38,7 @@ def describe_messages(plan: Plan, site: str, data: SiteData) -> Description:
             "test": Outcome,
         }
         del last["totals" if has_classes else "sums"]
-        steps += [(f"round-{plan.rounds:03d}-{name}", kind) for name, kind in last.items()]
+        steps += [(round_step(plan.rounds, name), kind) for name, kind in last.items()]
     listed = [f"{name} ({MANIFEST}{f', {TENSORS}' * (kind in _WITH_TENSORS)}): {_words(kind)}" for name, kind in steps]
     train = data.data.cohort.split("train")
     train = train.take(train.labelled)

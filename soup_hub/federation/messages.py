@@ -129,6 +129,11 @@ class Step(Generic[Content]):
     instead: str | None = None  # the step that a plan with another number of rounds would have here
 
 
+def round_step(number: int, *part: str) -> str:
+    """The name of a round's step, or of a `part` of the finish that follows it."""
+    return "-".join([f"round-{number:03d}", *part])
+
+
 def digest_of(content: bytes | JsonValue) -> str:
     encoded = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
     return hashlib.sha256(encoded).hexdigest()

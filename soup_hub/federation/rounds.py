@@ -14,7 +14,19 @@ from soup_hub.federation.averaging import class_sums, soup_of, start_of
 from soup_hub.federation.choosing import HEADS, Candidate, choose, counted, rank_rounds
 from soup_hub.federation.exchange import Exchange, Messages
 from soup_hub.federation.head import feature_count, refitted
-from soup_hub.federation.messages import Outcome, Round, Scores, Start, Step, Sums, Survey, Validated, Votes, digest_of
+from soup_hub.federation.messages import (
+    Outcome,
+    Round,
+    Scores,
+    Start,
+    Step,
+    Sums,
+    Survey,
+    Validated,
+    Votes,
+    digest_of,
+    round_step,
+)
 from soup_hub.federation.site import Site, stages_of
 from soup_hub.federation.site_folder import Weights
 from soup_hub.metrics.totals import TALLIES, fits_task, summed_totals
@@ -103,9 +115,7 @@ class _Steps:
             max(1, number - 1),
         )
         soup, samples = self._take(
-            Step(
-                f"round-{number:03d}", title, Round, members, settled, (before.digest,), f"round-{number - 1:03d}-votes"
-            ),
+            Step(round_step(number), title, Round, members, settled, (before.digest,), round_step(number - 1, "votes")),
             train,
             combine,
         )
@@ -118,9 +128,7 @@ class _Steps:
         digests = tuple(each.digest for each in soups[1:])
 
         def step(name: str, title: str, kind: Any, left_from: tuple[str, ...] = digests) -> Step[Any]:
-            return Step(
-                f"round-{last:03d}-{name}", title, kind, plan.members(last), last, left_from, f"round-{last + 1:03d}"
-            )
+            return Step(round_step(last, name), title, kind, plan.members(last), last, left_from, round_step(last + 1))
 
         def soup(rounds: Sequence[int]) -> State:
             return {**soups[0].read(), **fuse(Blend.uniform(rounds), lambda number: soups[number].read())}

@@ -78,6 +78,8 @@ def take_snapshots(
                 trainer.restore(trials.whole(own), optimiser)
             progress = trainer.run(stage, limit)
             state, extras, current = trainer.state(), trainer.extras(), stage.name
+            if settings.adapted_statistics and not stage.cycle:  # at the peak rate, running statistics lag behind
+                state, current = trials.with_own_statistics(state), None
         epochs[stage.name] = (epochs[stage.parent] if stage.parent else 0) + progress.epochs
 
         began, last = time.monotonic(), False

@@ -157,10 +157,15 @@ class Trials:
     @cached_property
     def _adapted(self) -> "Trials":
         log.info("Adapting the BatchNorm statistics to this data, and the probe to them.")
-        adapted, draw = Trials(self.job), np.random.default_rng(0).permutation(len(self._train))[:_STATISTICS_SAMPLES]
+        adapted = Trials(self.job)
         adapted._train, adapted._validation = self._train, self._validation  # so that nothing is decoded again
-        adapted._base = on_main(lambda: self._scorer.refreshed(self._base, self._train, draw))
+        adapted._base = self.with_own_statistics(self._base)
         return adapted
+
+    def with_own_statistics(self, state: State) -> State:
+        """These weights with BatchNorm statistics that are measured on some of the training samples."""
+        draw = np.random.default_rng(0).permutation(len(self._train))[:_STATISTICS_SAMPLES]
+        return on_main(lambda: self._scorer.refreshed(state, self._train, draw))
 
     def whole(self, snapshot: State) -> State:
         """With the base model's tensors, which an adapter's snapshot lacks."""

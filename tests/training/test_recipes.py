@@ -202,6 +202,17 @@ def test_the_start_has_a_head_for_the_statistics_that_training_uses(finished, ot
     assert start.score > max(0.7, probe.score - 0.15)
 
 
+def test_the_start_has_the_statistics_of_its_own_weights(finished, other, tmp_path):
+    """The warm-up ends at its highest rate, where running statistics are those of earlier weights."""
+    run = soup_hub.train(finished, other, tmp_path, lr=0.03, warmup_epochs=1, **UNMOVED)
+    start = load(run.folder / "start").eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(start))
+    images = torch.stack([transform(Image.open(file).convert("RGB")) for file in other.glob("*/*.png")])
+    with torch.no_grad():
+        seen = start.conv1(images)
+    assert ((start.bn1.running_mean - seen.mean((0, 2, 3))) / seen.std((0, 2, 3))).abs().max() < 0.05
+
+
 def test_a_stored_warm_up_ends_once_the_loss_has_levelled_off(finished, other, tmp_path):
     options = {"lr": 1e-9, "warmup_epochs": 4, **UNMOVED}  # nothing is learned
     given = soup_hub.train(finished, other, tmp_path, **options)

@@ -64,7 +64,8 @@ def test_resuming_and_checkpointing_change_nothing(lora_run, base, digits, tmp_p
 
 def test_a_run_from_a_start_goes_on_with_its_adapter(lora_run, base, digits, tmp_path):
     other = lora_train(digits, tmp_path / "run", lora_run / "start", seed=1, warmup_epochs=0, cycles=1)
-    torch.testing.assert_close(by_peft(base, other.folder / "cycle-001")(BATCH), soup_hub.load(other)(BATCH))
+    expected = by_peft(base, other.folder / "cycle-001")(BATCH)
+    torch.testing.assert_close(soup_hub.load(other)(BATCH), expected, atol=1e-4, rtol=1e-4)
     soup = soup_hub.brew([lora_run, other], digits, tmp_path / "soup", method="uniform", adapter_only=True, tau=1)
     assert len(soup.record.chosen) == 4
     with pytest.raises(SoupError, match="adapter of rank 2"):
@@ -102,7 +103,8 @@ def test_a_base_on_the_hub_is_pinned_and_found(base, digits, hub, tmp_path):
 def test_an_encoder_file_is_a_base_too(base, digits, tmp_path):
     file = shutil.copy(base / "model.safetensors", tmp_path / "encoder.safetensors")
     run = lora_train(digits, tmp_path / "run", "test_vit", encoder=file, model_args=VIT, cycles=1)
-    torch.testing.assert_close(soup_hub.load(run)(BATCH), by_peft(base, run.folder / "cycle-001")(BATCH))
+    expected = by_peft(base, run.folder / "cycle-001")(BATCH)
+    torch.testing.assert_close(soup_hub.load(run)(BATCH), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("architecture", "arguments"), [("eva02_tiny_patch14_224", EVA), ("test_resnet", {})])

@@ -78,8 +78,8 @@ def test_what_was_asked_for_is_shipped_beside_the_probe(command, ruined, clinic,
     assert first["accuracy"] == pytest.approx(files.timm_figures(model, clinic, validation)[0])
     ours, probes = (scored(each, clinic, test, f1_score, average="macro") for each in (soup, ruined / "probe"))
     difference = record["evaluation"]["versus_probe"]
-    assert (difference["metric"], difference["verdict"]) == ("f1", "loss")
-    assert difference["value"] == pytest.approx(ours - probes)
+    assert (difference["metric"], difference["value"]) == ("f1", pytest.approx(ours - probes))
+    assert difference["value"] < -0.25
 
     commonest = np.unique([row["label"] for row in test], return_counts=True)[1].max() / len(test)
     for text in (shown, card[: card.index("## Use it")]):

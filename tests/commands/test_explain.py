@@ -1,5 +1,6 @@
 """Heat maps, on models that have learned to find a planted mark."""
 
+import shutil
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,7 @@ import soup_hub
 from soup_hub import SoupError
 from soup_hub.models.weights import write_model
 from soup_hub.store.config import ModelConfig, Preprocessing
+from tests.brewing.probes import ruin
 
 MODELS = {"test_resnet": {}, "test_vit": {"img_size": 64, "patch_size": 8, "depth": 2}}
 
@@ -104,7 +106,8 @@ def test_each_image_gets_a_file_and_none_is_lost(tmp_path, command):
     assert (images / "a/1.png").read_bytes() == before
 
 
-def test_the_page_of_mistakes_shows_them(stray_run, clinic, tmp_path):
-    evaluation = soup_hub.evaluate(f"{stray_run}@start", clinic, mistakes=tmp_path / "page.html")
+def test_the_page_of_mistakes_shows_them(run_a, clinic, tmp_path):
+    run = ruin(shutil.copytree(run_a, tmp_path / "run"), ["cycle-003"])
+    evaluation = soup_hub.evaluate(run, clinic, mistakes=tmp_path / "page.html")
     wrong = round((1 - evaluation.model.accuracy) * evaluation.samples)
     assert (tmp_path / "page.html").read_text().count('alt="Heat map"') == wrong > 0

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
+from huggingface_hub import close_session
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from soup_hub.cli import main
@@ -42,6 +43,7 @@ torch.nn.modules.module.register_module_forward_hook(on_forward)
 register_optimizer_step_pre_hook(on_step)
 for name, command in commands.items():
     seen = report[name] = {"connections": 0, "writes": 0, "scored": [], "rates": [], "weights": []}
+    close_session()  # a connection that the last command left open would not be counted
     gc.freeze()  # or each command's last collection would walk through torch
     with (folder / f"{name}-{state.process_index}.txt").open("w", buffering=1) as sys.stdout:
         sys.stderr = sys.stdout

@@ -34,12 +34,12 @@ from soup_hub.scoring.passes import true_float32
 
 DATA = {"HAM10000": ("ham10000", "lesion"), "Blood cells": ("wbc_sites", "file_name")}
 MODEL, SIZE = quality.BACKBONES["DINOv2-S"]
-TRAIN, VALIDATION, TEST_A_CLASS, DRAWS = 480, 120, 120, 2000
+VALIDATION, TEST_A_CLASS, DRAWS = 120, 120, 2000
 
 
-def cut(root, name, seed, tuning):
-    """A table of file_name, label, unit, site and split. Each site keeps its share of the images."""
-    folder, unit = DATA[name]
+def cut(root, images, name, seed):
+    """A table of file_name, label, unit, site and split. Each site keeps its share of the training `images`."""
+    (folder, unit), tuning = DATA[name], seed >= 100
     listed = pd.read_csv(root / folder / "metadata.csv", dtype=str)
     files = [str((root / folder / file).resolve()) for file in listed.file_name]
     table = listed[["label", "site"]].assign(file_name=files, unit=listed[unit], split="")
@@ -47,7 +47,7 @@ def cut(root, name, seed, tuning):
     aside = np.array([int(hashlib.sha256(each.encode()).hexdigest(), 16) % 2 == 1 for each in table.unit])
     aside &= name == "HAM10000"
     for (split, size), (site, share) in product(
-        (("train", TRAIN), ("validation", VALIDATION)), table.site.value_counts(normalize=True).items()
+        (("train", images), ("validation", VALIDATION)), table.site.value_counts(normalize=True).items()
     ):
         free = (table.split == "") & ~aside & (table.site == site)
         table.loc[table.unit.isin(table.unit[free][: round(size * share)]), "split"] = split
@@ -161,11 +161,11 @@ def measure(recipe, table, seed, work):
     return best | {"seconds": seconds}  # the best site is picked on test, which favours it
 
 
-def report(root, cases):
+def report(tables, cases):
     """`cases` are by recipe, data and seed. Each draw resamples the test units of every case, and the seeds."""
     random, rows = np.random.default_rng(0), {}
     for data, seed in sorted({key[1:] for key in cases}):
-        table = cut(root, data, seed, seed >= 100)
+        table = tables(data, seed)
         unit = pd.factorize(table[table.split == "test"].unit)[0]
         count = unit.max() + 1
         weights = np.vstack([np.ones(count), random.multinomial(count, np.ones(count) / count, DRAWS)])[:, unit]
@@ -198,6 +198,7 @@ def main():
     parser.add_argument("root", type=Path, help="holds ham10000 and wbc_sites")
     parser.add_argument("work", type=Path, help="where the results are stored; take a new one after any change")
     parser.add_argument("--seeds", type=int, default=3, help="each draws other samples")
+    parser.add_argument("--images", type=int, default=480, help="to train on, at all sites together")
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--only", default="", help="run only the cases whose names match this regular expression")
     parser.add_argument(
@@ -207,6 +208,7 @@ def main():
     given = parser.parse_args()
     keep_freed_memory()
     given.work.mkdir(parents=True, exist_ok=True)
+    tables = partial(cut, given.root, given.images)
     ours = " ".join(["federate", *(f"{key}={value}" for key, value in given.options.items())])
     recipes = {ours: partial(federated, **given.options), "pooled": on_one_machine, "best site alone": alone}
     recipes |= {
@@ -221,10 +223,10 @@ def main():
                 if not file.exists():
                     seed, work = number + 100 * given.tuning, given.keep / file.stem if given.keep else Path(scratch)
                     work.mkdir(parents=True, exist_ok=True)
-                    file.write_text(json.dumps(measure(recipe, cut(given.root, data, seed, given.tuning), seed, work)))
+                    file.write_text(json.dumps(measure(recipe, tables(data, seed), seed, work)))
                     print(file.stem, flush=True)
     cases = {tuple(file.stem.split(", ")): json.loads(file.read_text()) for file in given.work.glob("*.json")}
-    report(given.root, {(name, data, int(seed.split()[1])): case for (name, data, seed), case in cases.items()})
+    report(tables, {(name, data, int(seed.split()[1])): case for (name, data, seed), case in cases.items()})
 
 
 if __name__ == "__main__":

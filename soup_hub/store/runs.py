@@ -115,7 +115,7 @@ class TrainSettings(Record):
     adapted_statistics: bool = Field(
         default=False, exclude_if=not_
     )  # training leaves from a second probe, under the data's BatchNorm statistics
-    centred: bool = Field(default=False, exclude_if=not_)  # the loss sees the outputs less their mean over the batch
+    centred: bool = Field(default=False, exclude_if=not_)  # the loss sees the outputs less a centre, plus a level
     fixed_statistics: bool = Field(default=False, exclude_if=not_)  # BatchNorm keeps the base model's
     head_rate: PositiveFloat | None = Field(default=None, exclude_if=not_)  # a centred head's own peak rate
     lora: NonNegativeInt = Field(default=0, le=1024, exclude_if=not_)  # the adapter's rank; 0: the weights are trained

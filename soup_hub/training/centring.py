@@ -34,7 +34,7 @@ class Centring:
         self.level, self._weight = head.get_parameter("bias"), head.get_parameter("weight")
         self._key = next(key for key, parameter in model.named_parameters() if parameter is self.level)
         self._accelerator, self._is_bias = accelerator, True
-        self._removed = torch.empty(0)  # from the latest batch
+        self._seen = torch.empty(0)  # the latest batch's mean of the plain outputs, less the level
         head.register_forward_hook(self._centred)
 
     def peaks(self, head_rate: float | None) -> list[tuple[nn.Parameter, float]]:
@@ -59,19 +59,50 @@ class Centring:
         mean: torch.Tensor | None,
     ) -> State:
         """With the bias that gives the outputs of these batches this `mean`, or else the `level`."""
-        removed = []
+        seen = []
         for batch in batches:
             forward(batch)
-            removed.append(self._removed)
+            seen.append(self._seen)
         shift = self._accelerator.reduce(
-            torch.stack(removed).mean(dim=0) + (0 if mean is None else self.level - mean), "mean"
+            torch.stack(seen).mean(dim=0) + (0 if mean is None else self.level - mean), "mean"
         )
         return {**state, self._key: state[self._key] - shift}
 
-    def _centred(self, head: nn.Module, inputs: object, outputs: torch.Tensor) -> torch.Tensor:
-        mean = (outputs := outputs.float()).mean(dim=0)
-        self._removed = (mean - self.level).detach()
+    def _centre(self, features: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs.mean(dim=0)
+
+    def _centred(self, head: nn.Module, inputs: tuple[torch.Tensor], outputs: torch.Tensor) -> torch.Tensor:
+        centre = self._centre(inputs[0], outputs := outputs.float())
+        self._seen = (outputs.mean(dim=0) - self.level).detach()
         if self._is_bias:
-            self.level.data.add_(self._accelerator.reduce(self._removed, "mean"))
+            self.level.data.add_(self._accelerator.reduce((centre - self.level).detach(), "mean"))
             self._is_bias = False
-        return outputs - mean + self.level
+        return outputs - centre + self.level
+
+
+class Anchoring(Centring):
+    """For a site of a federation. The centre is the output for one fixed point: the first batch's mean of the features.
+
+    A batch's own mean would hide from the loss how this site's images differ from the other sites'. Here the loss sees
+    the plain model's outputs, and the head's weights can still take large steps without shifting them all.
+    """
+
+    def stored(self) -> None:
+        """Each round takes its level from the soup."""
+
+    @torch.no_grad()
+    def plain(
+        self,
+        state: State,
+        forward: Callable[[torch.Tensor], object],
+        batches: Iterable[torch.Tensor],
+        mean: torch.Tensor | None,
+    ) -> State:
+        if mean is not None:
+            return super().plain(state, forward, batches, mean)
+        return {**state, self._key: state[self._key] - (self._weight * self._anchor).sum(dim=1)}
+
+    def _centre(self, features: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+        if self._is_bias:
+            self._anchor = self._accelerator.reduce(features.detach().float().mean(dim=0), "mean")
+        return (self._weight * self._anchor).sum(dim=1) + self.level  # not a matmul, which autocast would round

@@ -14,6 +14,7 @@ from timm.models._hub import save_for_hf
 import soup_hub
 from soup_hub.data.cohort import hash_bytes
 from soup_hub.errors import SoupError
+from soup_hub.federation.site_folder import SiteFolder
 from tests.digits import write_digits
 from tests.federation.sites import LABELS, SITES, TRAIN
 
@@ -182,6 +183,7 @@ def test_a_pretrained_transformer_gets_one_input_depth_and_rate(team, tmp_path):
         "features.squares",
     }
     assert first.record.round_scores[0] > 1 / len(LABELS)
+    assert SiteFolder(team.root / "graz").extras(1)["level"] is None  # no site has a bias of its own
 
 
 @pytest.mark.parametrize(

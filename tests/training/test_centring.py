@@ -5,7 +5,7 @@ from accelerate import Accelerator
 from timm.models._hub import save_for_hf
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from soup_hub.training.centring import Centring
+from soup_hub.training.centring import Anchoring, Centring
 from tests.training.runs import brief_train, digests, index
 
 
@@ -28,6 +28,24 @@ def test_a_shift_of_all_features_reaches_neither_the_loss_nor_the_plain_models_o
     torch.testing.assert_close(model(batch), before)
     plain.load_state_dict(centring.plain(model.state_dict(), model, [batch], None))
     torch.testing.assert_close(plain(batch), before)
+
+
+def test_a_sites_loss_sees_the_plain_model_whose_head_turns_about_the_first_batch():
+    torch.manual_seed(0)
+    model, plain = (timm.create_model("test_vit", img_size=32, depth=1, num_classes=3) for _ in range(2))
+    first, other = torch.randn(16, 3, 32, 32), torch.randn(16, 3, 32, 32) + 2
+    before, anchoring = model(first), Anchoring(model, Accelerator())
+    torch.testing.assert_close(model(first), before)
+
+    model.head.weight.data += torch.randn_like(model.head.weight)
+    torch.testing.assert_close(model(first).mean(dim=0), before.mean(dim=0), atol=1e-4, rtol=0)
+    model.norm.bias.data += 3
+    plain.load_state_dict(anchoring.plain(model.state_dict(), model, [], None))
+    torch.testing.assert_close(plain(other), model(other), atol=1e-4, rtol=0)
+    assert (model(first) - before).mean(dim=0).abs().max() > 1
+
+    plain.load_state_dict(anchoring.plain(model.state_dict(), model, [other], torch.ones(3)))
+    torch.testing.assert_close(plain(other).mean(dim=0), torch.ones(3), atol=1e-4, rtol=0)
 
 
 def test_a_centred_run_resumes_exactly(digits, base, finished, tmp_path):

@@ -117,7 +117,7 @@ class TrainSettings(Record):
     )  # training leaves from a second probe, under the data's BatchNorm statistics
     centred: bool = Field(default=False, exclude_if=not_)  # the loss sees the outputs less a centre, plus a level
     fixed_statistics: bool = Field(default=False, exclude_if=not_)  # BatchNorm keeps the base model's
-    head_rate: PositiveFloat | None = Field(default=None, exclude_if=not_)  # a centred head's own peak rate
+    head_rate: PositiveFloat | None = Field(default=None, exclude_if=not_)  # an anchored head's own peak rate
     lora: NonNegativeInt = Field(default=0, le=1024, exclude_if=not_)  # the adapter's rank; 0: the weights are trained
     fixed_a: bool = Field(default=False, exclude_if=not_)  # of the adapter, only B is trained
     grad_checkpointing: bool = Field(default=False, exclude_if=not_)

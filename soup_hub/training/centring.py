@@ -34,7 +34,7 @@ class Centring:
         self.level, self._weight = head.get_parameter("bias"), head.get_parameter("weight")
         self._key = next(key for key, parameter in model.named_parameters() if parameter is self.level)
         self._accelerator, self._is_bias = accelerator, True
-        self._seen = torch.empty(0)  # the latest batch's mean of the plain outputs, less the level
+        self._removed = torch.empty(0)  # from the latest batch
         head.register_forward_hook(self._centred)
 
     def peaks(self, head_rate: float | None) -> list[tuple[nn.Parameter, float]]:
@@ -59,12 +59,12 @@ class Centring:
         mean: torch.Tensor | None,
     ) -> State:
         """With the bias that gives the outputs of these batches this `mean`, or else the `level`."""
-        seen = []
+        removed = []
         for batch in batches:
             forward(batch)
-            seen.append(self._seen)
+            removed.append(self._removed)
         shift = self._accelerator.reduce(
-            torch.stack(seen).mean(dim=0) + (0 if mean is None else self.level - mean), "mean"
+            torch.stack(removed).mean(dim=0) + (0 if mean is None else self.level - mean), "mean"
         )
         return {**state, self._key: state[self._key] - shift}
 
@@ -73,15 +73,15 @@ class Centring:
 
     def _centred(self, head: nn.Module, inputs: tuple[torch.Tensor], outputs: torch.Tensor) -> torch.Tensor:
         centre = self._centre(inputs[0], outputs := outputs.float())
-        self._seen = (outputs.mean(dim=0) - self.level).detach()
+        self._removed = (centre - self.level).detach()
         if self._is_bias:
-            self.level.data.add_(self._accelerator.reduce((centre - self.level).detach(), "mean"))
+            self.level.data.add_(self._accelerator.reduce(self._removed, "mean"))
             self._is_bias = False
         return outputs - centre + self.level
 
 
 class Anchoring(Centring):
-    """For a site of a federation. The centre is the output for one fixed point: the first batch's mean of the features.
+    """For the classes of a federation. The centre is the output for one fixed point: the first batch's mean features.
 
     A batch's own mean would hide from the loss how this site's images differ from the other sites'. Here the loss sees
     the plain model's outputs, and the head's weights can still take large steps without shifting them all.
@@ -98,8 +98,6 @@ class Anchoring(Centring):
         batches: Iterable[torch.Tensor],
         mean: torch.Tensor | None,
     ) -> State:
-        if mean is not None:
-            return super().plain(state, forward, batches, mean)
         return {**state, self._key: state[self._key] - (self._weight * self._anchor).sum(dim=1)}
 
     def _centre(self, features: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:

@@ -88,8 +88,6 @@ class Trainer:
         samples: TrainSet | CachedFeatures,
         objective: Objective,
         workers: int | None,
-        *,
-        federated: bool = False,
     ) -> None:
         self._accelerator, self._settings, self._objective = accelerator, settings, objective.to(accelerator.device)
         self._config, self._samples = config, samples
@@ -111,7 +109,9 @@ class Trainer:
         self._model = trained.to(accelerator.device, memory_format=self._format)  # type: ignore[call-overload]
         groups = parameter_groups(self._model, settings)
         centres = settings.centred and self._batches.size >= LEAST_BATCH
-        self._centring = (Anchoring if federated else Centring)(self._backbone, accelerator) if centres else None
+        self._centring = (
+            (Anchoring if settings.head_rate else Centring)(self._backbone, accelerator) if centres else None
+        )
         self._latest = deque[Batch](maxlen=MEASURED_BATCHES * centres)  # of the stage in hand
         for parameter, peak in self._centring.peaks(settings.head_rate) if self._centring else ():
             groups = [group | {"params": [p for p in group["params"] if p is not parameter]} for group in groups]

@@ -124,7 +124,7 @@ def new_trainer(accelerator: Accelerator, job: Job, trials: Trials, workers: int
     else:
         crops, views = settings.fit == "crop", job.objective.views
         samples = TrainSet(job.train, job.config.preprocessing, settings.augmentation, crops=crops, views=views)
-    trainer = Trainer(accelerator, job.config, settings, samples, job.objective, workers, federated=job.federated)
+    trainer = Trainer(accelerator, job.config, settings, samples, job.objective, workers)
     if settings.schedule == "cyclic" and trainer.steps_per_epoch * settings.cycle_epochs == 1:
         log.warning(
             "Each cycle is a single step, which is taken at the lowest rate, so the snapshots will hardly differ. "

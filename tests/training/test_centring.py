@@ -44,9 +44,6 @@ def test_a_sites_loss_sees_the_plain_model_whose_head_turns_about_the_first_batc
     torch.testing.assert_close(plain(other), model(other), atol=1e-4, rtol=0)
     assert (model(first) - before).mean(dim=0).abs().max() > 1
 
-    plain.load_state_dict(anchoring.plain(model.state_dict(), model, [other], torch.ones(3)))
-    torch.testing.assert_close(plain(other).mean(dim=0), torch.ones(3), atol=1e-4, rtol=0)
-
 
 def test_a_centred_run_resumes_exactly(digits, base, finished, tmp_path):
     whole = brief_train(digits, tmp_path / "whole", model=base)

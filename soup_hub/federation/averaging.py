@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from soup_hub.federation.agreement import Agreement
+from soup_hub.federation.choosing import class_weights
 from soup_hub.federation.exchange import Message, Messages
-from soup_hub.federation.head import START_MARGIN, ClassSums, as_head, feature_count, refitted, total
+from soup_hub.federation.head import START_MARGIN, ClassSums, as_head, feature_count, total
 from soup_hub.federation.messages import Round, Start, Sums
 from soup_hub.models.adapters import is_factor
 from soup_hub.models.averaging import Blend, State, fuse
@@ -61,7 +62,7 @@ def start_of(messages: Messages[Start], agreed: Agreement, base: TrainOptions) -
         return {**state, **as_head(total(counts * heads) / counts.sum(axis=0).clip(min=1), config)}
     for found in _added(messages, [*tensors.values()], config):
         blank = {key: torch.zeros_like(state[key]) for key in head_keys(config)}
-        state |= refitted(blank, config, found, margin=START_MARGIN)
+        state |= found.refitted(blank, config, margin=START_MARGIN)
     return state
 
 
@@ -83,15 +84,15 @@ def _added(messages: Messages[Summed], tensors: Sequence[State], config: ModelCo
 
 
 def soup_of(messages: Messages[Round], agreed: Agreement, before: State, stages: Sequence[Stage]) -> State:
-    """The mean of a round's snapshots, in which each training image weighs the same."""
-    snapshots, count = [*messages.values()], sum(each.content.samples for each in messages.values())
-    blend = Blend({place: each.content.samples / count for place, each in enumerate(snapshots)})
+    """The mean of a round's snapshots. Each class has the same say, and a site has its share of each class's images."""
+    snapshots, counts = [*messages.values()], np.array([each.content.samples for each in messages.values()])
+    blend = Blend(dict(enumerate(total(counts * class_weights(counts.sum(axis=0)), axis=1).tolist())))
     return fuse(blend, lambda place: _snapshot(snapshots[place], agreed, before, stages))
 
 
 def _snapshot(message: Message[Round], agreed: Agreement, before: State, stages: Sequence[Stage]) -> State:
     """Refused if it lies further from the soup `before` than training could have taken it."""
-    state, settings, samples = message.tensors(agreed.trained), agreed.settings, message.content.samples
+    state, settings, samples = message.tensors(agreed.trained), agreed.settings, sum(message.content.samples)
     steps = math.ceil(samples / settings.batch_size) * sum(len(stage.epochs) for stage in stages)
     head = head_keys(agreed.config)
     in_units = head if agreed.config.task == "regression" else ()  # of any size

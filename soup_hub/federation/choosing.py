@@ -15,7 +15,7 @@ from soup_hub.scoring.temperature import CHI_SQUARE
 from soup_hub.store.config import ModelConfig
 from soup_hub.store.joint import Finalist, HeadKind
 
-HEADS: dict[HeadKind, float] = {"refitted": 1, "blended": 0.5, "trained": 0}  # how far towards the head of sums
+HEADS: dict[HeadKind, float] = {"refitted": 1, "blended": 0.5, "trained": 0}  # how far towards the head from sums
 TEMPERATURES = (1.0, 0.35, 0.5, 0.7, 1.4, 2.0, 2.8)
 
 Candidate = tuple[tuple[int, ...], HeadKind]  # the rounds whose soups are averaged, and the head
@@ -38,7 +38,7 @@ class Ranked:
 
 
 def counted(config: ModelConfig) -> int:
-    """How many classes the sites count their validation samples in. Other tasks count them all together."""
+    """How many classes the sites count their samples in. Other tasks count them all together."""
     return config.num_classes if config.task == "classes" else 1
 
 

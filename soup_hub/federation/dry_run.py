@@ -2,6 +2,7 @@
 
 from soup_hub.federation.messages import (
     LEAST_PATIENTS,
+    SUMMED,
     Manifest,
     Outcome,
     Round,
@@ -25,20 +26,20 @@ _WITH_TENSORS = (Sums, Start, Round)
 
 def describe_messages(plan: Plan, site: str, data: SiteData) -> Description:
     rounds = [number for number in range(1, plan.rounds + 1) if site in plan.members(number)]
-    has_classes = data.data.cohort.label_kind.name == "classes"
+    task = data.data.cohort.label_kind.name
+    has_classes = task == "classes"
     steps: list[tuple[str, type[Record]]] = [("survey", Survey), ("start", Start)] if 1 in rounds else []
     if rounds:
         steps.append((" to ".join(map(round_step, sorted({rounds[0], rounds[-1]}))), Round))
     if plan.rounds in rounds:
-        last: dict[str, type[Record]] = {
+        last = {
             "votes": Votes,
-            "sums": Sums,
+            "sums": SUMMED.get(task),
             "scores": Scores,
-            "totals": Validated,
+            "totals": None if has_classes else Validated,
             "test": Outcome,
         }
-        del last["totals" if has_classes else "sums"]
-        steps += [(round_step(plan.rounds, name), kind) for name, kind in last.items()]
+        steps += [(round_step(plan.rounds, name), kind) for name, kind in last.items() if kind]
     listed = [f"{name} ({MANIFEST}{f', {TENSORS}' * (kind in _WITH_TENSORS)}): {_words(kind)}" for name, kind in steps]
     train = data.data.cohort.split("train")
     train = train.take(train.labelled)

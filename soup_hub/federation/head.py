@@ -43,34 +43,31 @@ class ClassSums:
         counts = np.sum([each.counts for each in parts], axis=0)
         return cls(counts, total([each.sums for each in parts]), total([each.squares for each in parts]))
 
+    def refitted(self, state: State, config: ModelConfig, share: float = 1, margin: float | None = None) -> State:
+        """The head's tensors, moved by this `share` to those of the sums. A class without sums keeps its row.
+
+        Features are not independent, so that head is far too sure. It is scaled to the `margin`, or the old head's.
+        """
+        head, known = head_of(state, config), self.counts > 0
+        if known.sum() > 1:
+            counts = self.counts[known, None]
+            means = self.sums[known] / counts
+            variance = (self.squares - total(means * means * counts)).clip(min=0) / counts.sum()
+            variance = (1 - _SHRINKING) * variance + _SHRINKING * total(variance) / len(variance) + 1e-12
+            centre = total(means) / len(means)
+            weight = (means - centre) / variance
+            new = _less_mean(np.column_stack([weight, -total(weight * (means + centre), axis=1) / 2]))
+            old = _less_mean(head[known])
+            wanted, reached = margin or _margin(old, means), _margin(new, means)
+            if min(wanted, reached) > 0:
+                head[known] += share * (new * (wanted / reached) - old)
+        return as_head(head, config)
+
 
 def feature_count(config: ModelConfig) -> int | None:
     """None unless the head is one linear layer with a bias."""
     sizes = [shapes(config)[key] for key in head_keys(config)]
     return sizes[0][1] if outline(config).linear_head and [len(each) > 1 for each in sizes] == [True, False] else None
-
-
-def refitted(
-    state: State, config: ModelConfig, found: ClassSums, share: float = 1, margin: float | None = None
-) -> State:
-    """The head's tensors, moved by this `share` to those of the sums. A class without sums keeps its row.
-
-    Features are not independent, so the head of sums is far too sure. It is scaled to the `margin`, or the old head's.
-    """
-    head, known = head_of(state, config), found.counts > 0
-    if known.sum() > 1:
-        counts = found.counts[known, None]
-        means = found.sums[known] / counts
-        variance = (found.squares - total(means * means * counts)).clip(min=0) / counts.sum()
-        variance = (1 - _SHRINKING) * variance + _SHRINKING * total(variance) / len(variance) + 1e-12
-        centre = total(means) / len(means)
-        weight = (means - centre) / variance
-        new = _less_mean(np.column_stack([weight, -total(weight * (means + centre), axis=1) / 2]))
-        old = _less_mean(head[known])
-        wanted, reached = margin or _margin(old, means), _margin(new, means)
-        if min(wanted, reached) > 0:
-            head[known] += share * (new * (wanted / reached) - old)
-    return as_head(head, config)
 
 
 def head_of(state: State, config: ModelConfig) -> Values:

@@ -59,9 +59,9 @@ class Start(Sums):
 
 
 class Round(Record):
-    """The weights that were trained, and the number of training images."""
+    """The weights that were trained, and the number of training images in each class."""
 
-    samples: Samples
+    samples: tuple[Total, ...]
 
 
 class Votes(Record):
@@ -72,6 +72,15 @@ class Votes(Record):
     samples: tuple[Total, ...]
     right: tuple[tuple[NonNegativeFloat, ...], ...]  # by model and class
     diversity: tuple[tuple[NonNegativeFloat, ...], ...]
+
+
+class Moments(Record):
+    """The number of training images, and the sum of their measurements. Under one or two soups of the rounds, the sums
+    of the outputs, of their squares, and of their products with the measurement. All are 0 for under five patients."""
+
+    samples: Total
+    truth: float
+    outputs: tuple[tuple[float, float, float], ...]  # by model
 
 
 class Scores(Record):
@@ -95,6 +104,8 @@ class Validated(Record):
 
     totals: Totals
 
+
+SUMMED: dict[str, type[Record]] = {"classes": Sums, "regression": Moments}  # the tasks whose head is fitted again
 
 Content = TypeVar("Content", bound=Record)
 

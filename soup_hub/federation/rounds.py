@@ -13,14 +13,15 @@ from soup_hub.federation.agreement import Agreement, agree
 from soup_hub.federation.averaging import class_sums, soup_of, start_of
 from soup_hub.federation.choosing import HEADS, Candidate, choose, counted, rank_rounds
 from soup_hub.federation.exchange import Exchange, Messages
-from soup_hub.federation.head import feature_count, refitted
+from soup_hub.federation.head import ClassSums, feature_count
+from soup_hub.federation.line import Line, lines_of
 from soup_hub.federation.messages import (
+    SUMMED,
     Outcome,
     Round,
     Scores,
     Start,
     Step,
-    Sums,
     Survey,
     Validated,
     Votes,
@@ -65,7 +66,7 @@ def federation(exchange: Exchange, site: Site | None) -> Joint:
 class _Steps:
     def __init__(self, exchange: Exchange, site: Site | None) -> None:
         self._exchange, self._plan, self._site = exchange, exchange.plan, site
-        self._samples: dict[str, int] = {}  # by site, for training
+        self._samples: dict[str, tuple[int, ...]] = {}  # by site and class, for training
 
     def _take(self, step: Step[Any], make: Callable[[Site], Any], combine: Callable[[Messages[Any]], Any]) -> Any:
         return self._exchange.take(step, lambda: make(cast(Site, self._site)), combine)
@@ -98,12 +99,12 @@ class _Steps:
                 site.check_start(start.read(), min(agreed.samples))
             return site.round(number, {**start.read(), **before.read()})
 
-        def combine(messages: Messages[Round]) -> tuple[Weights, dict[str, int]]:
+        def combine(messages: Messages[Round]) -> tuple[Weights, dict[str, tuple[int, ...]]]:
             for name, message in messages.items():
-                count = message.content.samples
-                message.require(
-                    (agreed.samples | self._samples).get(name, count) == count, "its number of images has changed."
-                )
+                counts, count = message.content.samples, sum(message.content.samples)
+                message.require(count and len(counts) == counted(agreed.config), "its counts do not fit the classes.")
+                as_before = (self._samples.get(name, counts), agreed.samples.get(name, count)) == (counts, count)
+                message.require(as_before, "its number of images has changed.")
             stages = stages_of(agreed.settings, number)
             soup = self._exchange.kept(messages, lambda: soup_of(messages, agreed, before.read(), stages))
             return soup, {name: message.content.samples for name, message in messages.items()}
@@ -138,25 +139,29 @@ class _Steps:
             lambda site: site.votes(soup([number]) for number in range(1, last + 1)),
             partial(rank_rounds, rounds=last, classes=counted(config)),
         )
-        refits = config.task == "classes" and bool(feature_count(config))
+        refits = config.task == "regression" or (config.task == "classes" and bool(feature_count(config)))
         kinds = [kind for kind, share in HEADS.items() if refits or not share]
         candidates: list[Candidate] = [(rounds, kind) for rounds in ranked.soups for kind in kinds]
 
-        def refit(messages: Messages[Sums]) -> State:
+        def refit(messages: Messages[Any]) -> State:
             heads: dict[str, torch.Tensor] = {}
-            for rounds, found in zip(ranked.soups, class_sums(messages, config, len(ranked.soups)), strict=True):
+            models = len(ranked.soups)
+            fits: Sequence[ClassSums | Line] = (
+                class_sums(messages, config, models) if config.task == "classes" else lines_of(messages, models)
+            )
+            for rounds, fit in zip(ranked.soups, fits, strict=True):
                 state = soup(rounds)
                 for kind in filter(HEADS.get, kinds):
-                    head = refitted(state, config, found, HEADS[kind])
+                    head = fit.refitted(state, config, HEADS[kind])
                     heads |= {f"{candidates.index((rounds, kind))}/{key}": tensor for key, tensor in head.items()}
             return heads
 
         heads: list[Weights] = []
-        if config.task == "classes":
+        if config.task in SUMMED:
             heads.append(
                 self._take(
-                    step("sums", "Fitting the head again", Sums),
-                    lambda site: site.sums(map(soup, ranked.soups)),
+                    step("sums", "Fitting the head again", SUMMED[config.task]),
+                    lambda site: (site.sums if config.task == "classes" else site.moments)(map(soup, ranked.soups)),
                     lambda messages: self._exchange.kept(messages, partial(refit, messages)),
                 )
             )
@@ -201,8 +206,8 @@ class _Steps:
         return Joint(weights, config_file, record)
 
     def _results(self, tests: dict[str, Counts | Totals | None]) -> Iterator[SiteResult]:
-        for name, samples in sorted(self._samples.items()):
-            member, rounds = self._plan.sites[name], self._plan.rounds
+        for name, counts in sorted(self._samples.items()):
+            member, rounds, samples = self._plan.sites[name], self._plan.rounds, sum(counts)
             last = min(member.until or rounds, rounds)
             yield SiteResult(name=name, first=member.first, last=last, training_samples=samples, test=tests.get(name))
 

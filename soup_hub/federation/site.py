@@ -22,7 +22,19 @@ from soup_hub.federation.agreement import MACHINE, Agreement
 from soup_hub.federation.averaging import PROBE, SQUARES, SUMS, sum_shapes
 from soup_hub.federation.choosing import TEMPERATURES, Ranked, counted
 from soup_hub.federation.head import ClassSums, feature_count, head_of
-from soup_hub.federation.messages import DepthTotals, Outcome, Round, Scores, Start, Sums, Survey, Validated, Votes
+from soup_hub.federation.line import moments_of
+from soup_hub.federation.messages import (
+    DepthTotals,
+    Moments,
+    Outcome,
+    Round,
+    Scores,
+    Start,
+    Sums,
+    Survey,
+    Validated,
+    Votes,
+)
 from soup_hub.federation.plan import Plan
 from soup_hub.federation.site_data import SiteData, check_unchanged, hashes_of, may_be_in_head, may_be_summed
 from soup_hub.federation.site_folder import SiteFolder
@@ -149,7 +161,7 @@ class Site:
             raise Diverged(stage, "the weights are no longer finite")
         on_main(lambda: self._folder.keep_extras(number, trainer.extras()))
         log.info("Round %d of %d: training loss %.3f.", number, self.plan.rounds, progress.loss)
-        return Round(samples=len(job.train)), state
+        return Round(samples=self._by_class(self._groups(job.train), 1)), state
 
     def sums(self, models: Iterable[State]) -> tuple[Sums, State]:
         train, config = self.job.train, self.job.config
@@ -170,9 +182,15 @@ class Site:
         }
         return Sums(counts=self._by_class(train.labels[rows], 1)), tensors
 
+    def moments(self, models: Iterable[State]) -> tuple[Moments, None]:
+        """Of the training images, so that validation stays unseen by the line, and can set the prediction interval."""
+        train, outputs = self.job.train, np.stack([self._scorer.logits(state, self._train) for state in models])
+        rows = slice(None if may_be_in_head(train).all() else 0)
+        return moments_of(outputs[:, rows, 0].astype(np.float64), train.labels[rows]), None
+
     def votes(self, soups: Iterable[State]) -> tuple[Votes, None]:
         validation, task, logits = self._validation.cohort, task_of(self.job.config), self._logits(soups)
-        labels, groups = validation.labels, self._groups
+        labels, groups = validation.labels, self._groups(validation)
         by_class = [task.diversity(logits, labels, (groups == each) * 1.0) for each in range(counted(self.job.config))]
         return Votes(
             patients=units(len(labels), validation.groups).max() + 1,
@@ -186,7 +204,7 @@ class Site:
         doubt = 1 / (ranked.samples.sum() + 2)  # as in `fit_temperature`
         losses = [
             task.losses(logits / (each if task.takes_temperature else 1), labels, doubt).clip(max=_WORST_LOSS)
-            @ ranked.weights[self._groups]
+            @ ranked.weights[self._groups(self._validation.cohort)]
             for each in TEMPERATURES
         ]
         return Scores(right=self._right(logits), losses=np.transpose(losses).round(4).tolist()), None
@@ -267,11 +285,9 @@ class Site:
         assert self.job.validation is not None
         return EvalSet(self.job.validation, self.job.config.preprocessing)
 
-    @property
-    def _groups(self) -> Indices:
-        """Of the validation samples, which are counted by class where there are classes."""
-        labels = self._validation.cohort.labels
-        return labels if self.job.config.task == "classes" else np.zeros(len(labels), dtype=np.int64)
+    def _groups(self, cohort: Cohort) -> Indices:
+        """Samples are counted by class where there are classes."""
+        return cohort.labels if self.job.config.task == "classes" else np.zeros(len(cohort), dtype=np.int64)
 
     def _logits(self, models: Iterable[State]) -> Logits:
         """Models in a row that differ only in their heads share one pass."""
@@ -286,8 +302,9 @@ class Site:
         return np.stack(found)
 
     def _right(self, logits: Logits) -> tuple[tuple[float, ...], ...]:
-        correct = task_of(self.job.config).correct(logits, self._validation.cohort.labels)
-        totals = [np.bincount(self._groups, each, counted(self.job.config)) for each in correct]
+        config, validation = self.job.config, self._validation.cohort
+        correct = task_of(config).correct(logits, validation.labels)
+        totals = [np.bincount(self._groups(validation), each, counted(config)) for each in correct]
         return tuple(map(tuple, np.round(totals, 4).clip(min=0).tolist()))
 
     def _by_class(self, labels: Indices, values: ArrayLike) -> tuple[int, ...]:

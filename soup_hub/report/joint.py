@@ -53,8 +53,9 @@ def describe_joint(record: JointRecord) -> Description:
     title = f"Joint model of {plural(len(record.sites), 'site')} after {plural(rounds, 'round')}"
     if record.task != "classes":
         totals, chosen = JointTotals(record), ", ".join(map(str, record.chosen.rounds))
-        sections = [*totals.sections(), Section("The final choice", [f"The model is the mean of the rounds {chosen}."])]
-        warnings = [*_warnings(record, None), *totals.warnings()]
+        line = " A straight line then fits its outputs to the measurements." * (record.chosen.head != "trained")
+        made = Section("The final choice", [f"The model is the mean of the rounds {chosen}.{line}"])
+        warnings, sections = [*_warnings(record, None), *totals.warnings()], [*totals.sections(), made]
         return Description(title, [totals.headline()], warnings, [totals.site_table()], sections, status="unverified")
     by_round = [[str(number), percent(value)] for number, value in enumerate(record.round_scores, 1)]
     finalists = [

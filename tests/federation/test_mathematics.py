@@ -7,7 +7,8 @@ from scipy.stats import binomtest
 
 from soup_hub.federation.agreement import median
 from soup_hub.federation.choosing import TEMPERATURES, Ranked, choose, rank_rounds
-from soup_hub.federation.head import ClassSums, refitted
+from soup_hub.federation.head import ClassSums
+from soup_hub.federation.line import lines_of, moments_of
 from soup_hub.federation.messages import Scores, Votes
 from soup_hub.methods.ranking import rank
 from soup_hub.metrics.counts import recall_interval
@@ -33,7 +34,7 @@ def test_the_head_of_summed_sums_is_the_nearest_mean_under_one_variance():
     )
     found = ClassSums.added([ClassSums.of(features[rows], labels[rows], 3) for rows in (slice(20), slice(20, None))])
     old = {"fc.weight": torch.zeros(3, 96), "fc.bias": torch.tensor([0.0, 0, 7])}
-    head = refitted(old, CONFIG, found, margin=3.0)
+    head = found.refitted(old, CONFIG, margin=3.0)
 
     means = np.stack([features[labels == each].mean(axis=0) for each in (0, 1)])
     variance = (features - means[labels]).var(axis=0)
@@ -43,6 +44,16 @@ def test_the_head_of_summed_sums_is_the_nearest_mean_under_one_variance():
     wanted = (distances[:, 0] - distances[:, 1]) * 3 / ((means[0] - means[1]) ** 2 / variance).sum()
     assert logits[:, 1] - logits[:, 0] == pytest.approx(wanted, abs=1e-3)
     assert (logits[:, 2] == 7).all()  # a class without sums keeps its row
+
+
+def test_the_line_from_sums_is_that_of_the_pooled_images():
+    random = np.random.default_rng(0)
+    truth = np.sort(random.uniform(1900, 2000, 60))
+    outputs = np.stack([0.2 * truth + random.normal(size=60), np.full(60, 1950.1)])
+    parts = {"young": slice(20), "old": slice(20, None), "too few": slice(0)}
+    line, flat = lines_of(as_messages({k: moments_of(outputs[:, rows], truth[rows]) for k, rows in parts.items()}), 2)
+    assert (line.slope, line.offset) == pytest.approx(tuple(np.polyfit(outputs[0], truth, 1)))
+    assert (flat.slope, flat.offset) == (1, 0)
 
 
 def test_ddwa_on_totals_ranks_as_on_the_pooled_logits():

@@ -57,17 +57,16 @@ def test_every_site_ends_with_the_same_plain_model_and_the_card_has_its_counts(d
         assert words in card.text
 
 
-def test_a_rounds_soup_is_the_mean_by_images_in_float64(done):
-    sent = [(json.loads(done.file(site, "round-001").read_text()), site) for site in sorted(SITES)]
-    total = sum(manifest["content"]["samples"] for manifest, _ in sent)
+def test_in_a_rounds_soup_each_class_has_the_same_say(done):
+    counts = [json.loads(done.file(site, "round-001").read_text())["content"]["samples"] for site in sorted(SITES)]
+    assert counts[sorted(SITES).index("vienna")][LABELS.index("cyst")] == 1
+    totals = [sum(column) for column in zip(*counts, strict=True)]
+    shares = [sum(count * (1 / (4 * total)) for count, total in zip(own, totals, strict=True)) for own in counts]
+    assert sum(shares) == pytest.approx(1)
     (file,) = (done.root / "vienna" / "computed").glob("round-001-*")
+    sent = [load_file(done.file(site, "round-001", "tensors.safetensors")) for site in sorted(SITES)]
     for key, tensor in load_file(file).items():
-        parts = (
-            load_file(done.file(site, "round-001", "tensors.safetensors"))[key].double()
-            * (manifest["content"]["samples"] / total)
-            for manifest, site in sent
-        )
-        assert tensor.equal(sum(parts).float())
+        assert tensor.equal(sum(state[key].double() * share for state, share in zip(sent, shares, strict=True)).float())
 
 
 def test_no_wait_says_for_whom_and_ends_well(midway, command):

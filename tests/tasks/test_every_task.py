@@ -163,3 +163,25 @@ def test_sites_end_with_one_model_and_its_summed_figures(made, tmp_path, probes)
     assert case.is_good(score)
     assert (soup_hub.predict(joint, made.files).threshold is None) == (case.task in ("classes", "ordinal"))
     assert not any(b"film-" in file.read_bytes() for file in (tmp_path / "exchange").rglob("*.*"))
+
+
+def test_sites_with_other_ranges_of_a_measurement_get_a_model_for_all(tmp_path):
+    case, sites = CASES["regression"], ("low", "middle", "high", "few")
+    table = pd.read_csv(case.write(tmp_path / "films", samples=400) / "metadata.csv").sort_values("label")
+    table = table.assign(file_name=[str(tmp_path / "films" / name) for name in table.file_name], patient=table.index)
+    table["split"] = np.resize(["train", "train", "train", "validation"], 400)
+    for site, rows in zip(sites, (slice(130), slice(130, 260), slice(260, 394), slice(394, None)), strict=True):
+        (tmp_path / site).mkdir()
+        table[rows].to_csv(tmp_path / site / "metadata.csv", index=False)
+    (tmp_path / "work").mkdir()
+    places, train = {site: f"exchange/{site}" for site in sites}, TRAIN | {"task": "regression"}
+    team = Team(tmp_path / "work", tmp_path).agree(labels=case.names, sites=places, train=train)
+    joint, *_ = team.finish(sites)
+
+    fitted = table[:394].query("split == 'train'")
+    outputs = through_timm(joint.folder, fitted.file_name)[0][:, 0]
+    assert np.polyfit(outputs, fitted.label, 1)[0] == pytest.approx(1, abs=0.01)
+    assert case.is_good(case.score(fitted.label, outputs))
+    few = json.loads(team.file("few", "round-002-sums").read_text())["content"]
+    assert (few["samples"], few["truth"], few["outputs"][0]) == (0, 0, [0, 0, 0])
+    assert "products with the measurement" in str(team.go("low", dry_run=True).describe().summary)

@@ -5,7 +5,7 @@ from collections import Counter
 from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import yaml
 from pydantic import (
@@ -39,6 +39,12 @@ Plan = TypeVar("Plan", bound="Section")
 def _whole(value: Any) -> Any:
     if isinstance(value, str) and "." in value:  # 100.000 is a hundred to some, and a hundred thousand to others
         raise ValueError(f"write a whole number without a point, not {value}")
+    return value
+
+
+def _depth(value: Any) -> Any:
+    if not re.fullmatch("full|[1-9][0-9]{0,3}", str(value)):
+        raise ValueError(f"write a number of blocks or 'full', not {value}")
     return value
 
 
@@ -105,7 +111,8 @@ class Section(Record):
 
 def keyword_fields(options: type, *left_out: str) -> dict[str, Any]:
     """A plan's keys for these keywords of `train()`. None leaves one at its default."""
-    own = {
+    own: dict[str, Any] = {
+        "depth": Annotated[int | Literal["full"], BeforeValidator(_depth)],
         "lr": PositiveFloat,
         "model_args": dict[str, _Literal],
         "recipe": _Recipe,

@@ -1,12 +1,17 @@
 import json
 import shutil
+from contextlib import suppress
 
 import pandas as pd
 import pytest
 import torch
+from pydantic import ValidationError
 
 from soup_hub.errors import SoupError
 from soup_hub.federation import places, site_folder
+from soup_hub.federation.plan import Plan
+from soup_hub.options.keywords import keywords_of
+from soup_hub.options.training import TrainOptions
 from tests.digits import write_digits
 from tests.federation.sites import LABELS, SITES, TRAIN
 
@@ -211,3 +216,15 @@ def test_a_plan_as_people_type_it(team):
     agreed = json.loads(team.file("graz", "survey").read_text())["agreed"]
     assert agreed["labels"][-2:] == ["NO", "010"]
     assert agreed["train"] == {"image_size": 32, "lr": 0.001, "pretrained": False}
+
+
+@pytest.mark.parametrize("text", ["3", "0.5", "yes", "full"])
+def test_every_value_that_a_plans_train_takes_is_of_its_keywords_type(text):
+    """Studies have the same keys."""
+    training, taken = type(Plan.model_fields["train"].default), {}
+    for keyword in keywords_of(TrainOptions):
+        with suppress(ValidationError):
+            taken[keyword.name] = keyword, getattr(training.model_validate({keyword.name: text}), keyword.name)
+    assert ("depth" in taken) == (text in ("3", "full"))
+    for keyword, value in taken.values():
+        assert keyword.checked(value) in (value, (value,)), keyword.name

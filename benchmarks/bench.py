@@ -33,7 +33,8 @@ def arguments(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("tiles", type=Path, help="Kather's tiles, in class folders")
     parser.add_argument("work", type=Path, help="a scratch folder, which the benchmarks share")
-    return parser.parse_args()
+    (given := parser.parse_args()).work.mkdir(parents=True, exist_ok=True)
+    return given
 
 
 def split_folders(tiles, work):

@@ -16,7 +16,8 @@ from tests.digits import write_digits
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a scratch folder")
-    with tempfile.TemporaryDirectory(dir=parser.parse_args().work) as scratch:
+    (parent := parser.parse_args().work).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
         work = Path(scratch)
         data = write_digits(work / "data", samples=100, names="01")
         run = soup_hub.train("resnet50.a1_in1k", data, work / "run", image_size=32, recipe="paper", cycles=1)
@@ -27,7 +28,7 @@ def main():
             write_model(folder, base.config, {**state, "fc.bias": state["fc.bias"] + 0.05 * torch.randn(2)})
         peaks = {}
         for count in (10, 100):
-            flags = ["--dataset", data, "--method", "uniform", "--tau", 1, "--output", work / "soup"]
+            flags = ["--dataset", data, "--split", "all", "--method", "uniform", "--tau", 1, "--output", work / "soup"]
             seconds, peaks[count] = bench.command("brew", *folders[:count], *flags)
             print(f"{count} ingredients: {peaks[count]:.0f} MB, {seconds:.0f} s", flush=True)
     print(f"Growth: {peaks[100] / peaks[10] - 1:+.1%}")

@@ -51,7 +51,7 @@ class Augmentation(Record):
     stain_jitter: float = Field(default=0.0, ge=0, le=1)
     tones: bool = Field(default=False, exclude_if=not_)  # changes of shade, which grey images get in place of stains
     warp: float = Field(default=0.0, ge=0, le=1)  # tilts, zooms and shifts
-    close_ups: bool = Field(default=False, exclude_if=not_)  # some warps enlarge a part of a whole view
+    close_ups: bool = Field(default=False, exclude_if=not_)  # a part shows the class, so views may lose the rest
 
 
 SnapshotName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.+-]*$")]  # a folder and a tag

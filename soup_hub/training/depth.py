@@ -17,7 +17,6 @@ from soup_hub.training.probe import Labelled, held_out_losses
 _SHARES = (2 / 3, 5 / 6)  # of the blocks
 _FROZEN_ONE_IN = 3  # of the blocks that are kept
 _SURE = 0.999
-_TOLERANCE, _NEGLIGIBLE = 0.1, 0.02  # a share of the whole model's loss, and nats
 
 
 def frozen_blocks(config: ModelConfig) -> int:
@@ -58,28 +57,30 @@ def cut_losses(task: Task, train: Labelled, validation: Labelled, patients: Indi
 
 
 def choose_cut(cuts: Sequence[Cut | None], found: CutLosses) -> int:
-    """The place of the shallowest cut that is shown to be about as good as the last one, with its better pooling."""
-    mean, last, count = found.losses / found.samples, len(cuts) - 1, found.patients
+    """The place of the shallowest cut that is clearly better than the last one, with its better pooling.
+
+    To be as good is not enough: a cut whose probe is level falls behind in fine-tuning, most of all on unlike images.
+    """
+    mean, count = found.losses / found.samples, found.patients
     # In standard errors, which few patients estimate badly. It is rounded, so that every machine has the same.
     clearly = round(float(stdtrit(max(1, count - 1), _SURE)), 3)
 
-    def excess(place: int, other: int, errors: float) -> float:
-        """Of one loss over another, plus some standard errors over patients."""
+    def beats(place: int, other: int) -> bool:
         if count < 2:
-            return np.inf
+            return False
         error = np.sqrt(found.spreads[place, other] * count / (count - 1)) / found.samples
-        return float(mean[place] - mean[other] + errors * error)
+        return bool(mean[place] + clearly * error < mean[other])
 
     def may_serve(place: int) -> bool:
         """An inner class token varies so little that its probe has huge weights, and training from it is unstable."""
         cut = cuts[place]
         pooled = cut and cut.model_copy(update={"mean_of_patches": True})
-        return pooled == cut or pooled not in cuts or excess(place, cuts.index(pooled), clearly) < 0
+        return pooled == cut or pooled not in cuts or beats(place, cuts.index(pooled))
 
-    places = list(filter(may_serve, range(len(cuts))))
-    depths = [cut.depth if cut else max(each.depth for each in cuts if each) for cut in cuts]
-    shown = [place for place in places if excess(place, last, 1) <= _TOLERANCE * mean[last] + _NEGLIGIBLE]
-    return min(shown, key=lambda place: (depths[place], mean[place]), default=places[-1])
+    *others, last = filter(may_serve, range(len(cuts)))
+    depths = [cut.depth if cut else 0 for cut in cuts]
+    better = [place for place in others if beats(place, last)]
+    return min(better, key=lambda place: (depths[place], mean[place]), default=last)
 
 
 def describe_cut(uncut: ModelConfig, cut: Cut | None) -> str:

@@ -17,7 +17,7 @@ from soup_hub.errors import SoupError
 from soup_hub.models.adapters import plain_name
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import batchnorms
-from soup_hub.models.blocks import freeze
+from soup_hub.models.blocks import drop_patches, freeze
 from soup_hub.models.building import build, head_keys, rescaled_head
 from soup_hub.progress import bar as progress_bar
 from soup_hub.scoring.passes import memory_format, mixed
@@ -35,6 +35,9 @@ from soup_hub.training.schedules import Stage, has_levelled_off
 _REPORT_STEPS = 20  # reading the loss makes a GPU wait, so it is not read at every step
 _SLOW_STEPS = 4
 _UNFUSED_SIDE = 256
+# Where a part of an image shows its class: the share of the patches that is left out, and of a stage's steps that do
+# so. The last steps see them all, or a model would take a small finding that is absent for one that is hidden.
+_DROPPED_PATCHES, _DROPPING_STEPS = 0.25, 0.75
 _DIVERGED_LOSS = 1000.0  # guessing among a million classes costs 14
 
 
@@ -98,6 +101,8 @@ class Trainer:
         self._logged_steps, self._paces = 0, deque[float](maxlen=_REPORT_STEPS)  # seconds a step
 
         self._backbone, self._frozen = trainable(config, settings)
+        drops = settings.augmentation.close_ups
+        self._dropping = drop_patches(self._backbone, config, _DROPPED_PATCHES) if drops else None
         if accelerator.device.type == "cpu" and settings.mixed_precision == "bf16":
             unfuse_attention(self._backbone, max(config.preprocessing.input_size))
         if settings.freeze_backbone:
@@ -194,6 +199,8 @@ class Trainer:
                     # A model's first steps are slow, so they tell nothing.
                     deadline.check((steps - taken) * median(self._paces) if len(self._paces) > _SLOW_STEPS else 0)
                     rate = stage.rate(self._settings, taken + 1, self.steps_per_epoch)
+                    if self._dropping:
+                        self._dropping.train(taken < _DROPPING_STEPS * steps)
                     try:
                         total += self._step(batches, rate, stage.lr)
                     except torch.OutOfMemoryError as error:

@@ -24,6 +24,7 @@ from soup_hub.store.runs import Move, TrainSettings
 from soup_hub.training.probe import few_threads
 
 Tried = Move | Literal["close-up"]
+_WARP: set[Tried] = {"shift", "zoom"}
 _FOLDS = 5
 _PENALTY = 0.5  # for each standardised feature
 # In ROC-AUC. A pair is told apart if it beats chance by `_ERRORS` standard errors or, with few patients, by `_MARGIN`.
@@ -56,14 +57,12 @@ class Moved(EvalSet):
         made = set(self._moves)
         if made <= _FLIPS.keys():
             return samples
-        tried = self._settings.augmentation.model_copy(
-            update={"left_out": () if made & {"shift", "close-up"} else ("shift",)}
-        )
+        tried = self._settings.augmentation.model_copy(update={"left_out": () if "shift" in made else ("shift",)})
         augmenter = ImageAugmenter(self.preprocessing, tried, crops=self._settings.fit == "crop")
 
         def moved(sample: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
             image = augmenter.close_up(as_image(sample), rng) if "close-up" in made else as_image(sample)
-            image = augmenter.warped(image, rng) if made & {"shift", "zoom"} else image
+            image = augmenter.warped(image, rng) if made & _WARP else image
             return np.atleast_3d(np.asarray(augmenter.recoloured(image, rng) if "stain" in made else image))
 
         pairs = zip(samples.numpy(), np.asarray(rows).tolist(), strict=True)
@@ -100,8 +99,9 @@ def unsafe_moves(
     in_class: NDArray[np.int64],
     kind: LabelKind = CLASSES,
 ) -> tuple[Tried, ...]:
-    """Of `moves`, in the order of `Tried`. `features` gives those of the samples after some moves, or none.
+    """Of `moves`: flips, close-ups, the warp and the stain, in this order. The warp is tried only without close-ups.
 
+    `features` gives those of the samples after some moves, or none.
     `in_class` is the number of patients that each sample's class has in all of the training data. For another `kind`,
     the `labels` are strata: many, and often alike by nature, as neighbouring grades are. Small ones are then not
     judged, and only a flip is left out for a doubt. Strata of findings overlap, so harm to a faint pair is a doubt.
@@ -123,6 +123,8 @@ def unsafe_moves(
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
         hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | (plain - moved > _MARGIN))
         judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | (fewest == fewest.max(initial=0))
+        if _FLIPS.keys().isdisjoint(made):  # what faintly tells a few patients apart need not be their class
+            judged &= (plain >= _PLAIN) | (fewest >= _ENOUGH_PATIENTS)
         faint = (plain < _PLAIN) & kind.overlapping
         return bool((harmed & ~faint)[judged].any()), bool((hidden | harmed)[judged].any())
 
@@ -131,19 +133,22 @@ def unsafe_moves(
     def is_unsafe(move: Tried) -> bool:
         # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.
         sides = {"left-right", "up-down"} & set(found if are_classes or move == "diagonal" else harmful)
-        if (sides and move in ("diagonal", "shift")) or (move == "close-up" and {"shift", "zoom"} & set(found)):
+        if sides and move in ("diagonal", "close-up", "shift"):
             return True
         harms, hides = doubts((move,))
         harmful.extend([move] * harms)
         # A zoom or a stain changes no side. Doubt about a pair that the probe never sees is for the flips to raise.
         return harms or (hides and move not in ("zoom", "stain") and (move != "shift" or bool((plain >= enough).all())))
 
-    mild = tuple(move for move in moves if move != "close-up")
-    cleared = mild if len(mild) > 2 and not any(doubts(mild)) else ()  # one pass for them all
     found: list[Tried] = []
-    for move in moves:
-        if move not in cleared and is_unsafe(move):
-            found.append(move)
+
+    def wanted() -> tuple[Tried, ...]:
+        return tuple(move for move in moves if move not in _WARP or "close-up" not in {*moves} - {*found})
+
+    if len(wanted()) <= 2 or any(doubts(wanted())):  # one pass may clear them all
+        for move in moves:
+            if move in wanted() and is_unsafe(move):
+                found.append(move)
     return tuple(found)
 
 

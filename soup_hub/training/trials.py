@@ -286,8 +286,9 @@ class Trials:
         # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
         moves = warps if settings.augmentation.dihedral and "flips" not in undecided else flips + warps
         moves = [*(moves if {"flips", "warp"} & set(undecided) else ()), *_STAIN * ("stain" in undecided)]
-        # A finding, a grade or a measurement is often in one place, and a close-up would lose it.
+        # A finding, a grade or a measurement is often in one place, and a close-up would lose it. It also mirrors.
         enlarges = bool(warps) and settings.fit != "crop" and self._task.exclusive and not self._task.ordered
+        enlarges &= settings.augmentation.dihedral
         rows, patients = self._rows[: self._moved_samples], group_hashes(self.job.train)
 
         def features(made: tuple[Tried, ...]) -> NDArray[np.float32]:
@@ -297,7 +298,9 @@ class Trials:
 
         in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
         labels = self._task.strata(self._drawn.labels)[: len(rows)]
-        tried: list[Tried] = [*moves, "close-up"] if enlarges else [*moves]
+        tried: list[Tried] = [*moves]
+        if enlarges:
+            tried.insert(tried.index("shift"), "close-up")
         found = unsafe_moves(tried, features, labels, patients[rows], in_class[rows], self._task)
         unsafe = tuple(move for move in moves if move in found)
         self._augment(left_out=unsafe, close_ups=enlarges and "close-up" not in found)

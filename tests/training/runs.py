@@ -94,10 +94,12 @@ class Recorder(GeneralTracker):
 
 
 def tiny_transformer(folder, name="test_vit", **arguments):
-    """Stands in for a published encoder of six blocks. They change little, so every depth is as good as the last."""
+    """Stands in for a published encoder of six blocks. The last blots out the image, so it is cut to four."""
     torch.manual_seed(0)
     arguments = {"img_size": 32, "patch_size": 8, "depth": 6, **arguments}
     model = timm.create_model(name, num_classes=0, **arguments)
+    for block in model.blocks[5:]:
+        block.mlp.fc2.bias.data.normal_(std=1e6)
     config = timm.data.resolve_model_data_config(model) | {"input_size": (3, 32, 32)}
     save_for_hf(model, folder, model_args=arguments, data_config=config, safe_serialization=True)
     return folder

@@ -46,14 +46,15 @@ def config_of(architecture, **arguments):
 @pytest.mark.parametrize(
     ("signals", "samples", "chosen"),
     [
-        ((2, 1, 2, 2), 400, 0),  # as good, and the better pooling
-        ((1, 2.5, 2, 2), 400, 1),
-        ((1, 1, 2, 2), 400, 2),  # the shallowest is clearly worse
-        ((1, 1, 1, 2), 400, 3),
-        ((1.9, 1.9, 1.9, 2), 1, 3),  # one patient shows nothing
+        ((3, 1, 4, 2), 400, 0),  # the shallowest that is better, with its better pooling
+        ((1, 3, 2, 2), 400, 1),
+        ((2, 2, 3, 2), 400, 2),
+        ((2, 1, 2, 2), 400, 3),  # as good is not enough
+        ((3, 3, 3, 2), 2, 3),  # few patients show nothing
+        ((3, 3, 3, 2), 1, 3),
     ],
 )
-def test_the_shallowest_cut_that_is_as_good_wins(signals, samples, chosen):
+def test_the_shallowest_cut_that_is_clearly_better_wins(signals, samples, chosen):
     labels, noise = np.arange(800) % 2, np.random.default_rng(0).normal(size=(800, 1, 4))
     features = (noise + np.multiply.outer(labels, signals)[..., None] * [1, 0, 0, 0]).astype(np.float32)
     train, validation = (Labelled(features[rows], labels[rows]) for rows in (slice(400), slice(400, None)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import soup_hub
@@ -9,6 +10,7 @@ from soup_hub.data.images.augmenting import ImageAugmenter
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
 from soup_hub.training.safe_augmentations import unsafe_moves
+from tests.training.runs import digests, tiny_transformer
 
 SHORT = {"image_size": 32, "cycles": 1, "cycle_epochs": 1, "warmup_epochs": 0, "lr": 3e-3, "probe": False}
 SIDES = {"left": np.s_[:, :16], "right": np.s_[:, 16:]}
@@ -60,9 +62,10 @@ def test_a_pair_that_the_trial_cannot_tell_apart_rules_out_flips(finished, tmp_p
         (np.s_[:3, :3], {"dihedral": True}, False),
         (np.s_[:0], {"dihedral": True}, False),
         (np.s_[8:24, 8:24], {"warp": 0}, False),
+        (np.s_[8:24, 8:24], {"dihedral": False}, False),
         (np.s_[8:24, 8:24], {"task": "ordinal", "grades": ["none", "spot"]}, False),
     ],
-    ids=["in the middle", "in a corner", "too faint for the trial", "no warp", "grades"],
+    ids=["in the middle", "in a corner", "too faint for the trial", "no warp", "no mirrors", "grades"],
 )
 def test_close_ups_are_made_only_where_a_part_shows_the_class(finished, tmp_path, mark, options, close_ups):
     data = shaded(tmp_path / "data", {"spot": mark, "none": np.s_[:0]})
@@ -71,15 +74,79 @@ def test_close_ups_are_made_only_where_a_part_shows_the_class(finished, tmp_path
         assert run.record.settings.augmentation.close_ups == close_ups
 
 
+def views(image, close_ups):
+    augmentation, random = Augmentation(operations=0, warp=1, close_ups=close_ups), np.random.default_rng(0)
+    size = Preprocessing(input_size=(len(image.mode), image.height, image.width), mean=(0,), std=(1,))
+    augment = ImageAugmenter(size, augmentation, crops=False)
+    return np.array([augment(image, random) for _ in range(400)])
+
+
 @pytest.mark.parametrize("close_ups", [False, True])
 def test_only_close_ups_enlarge(close_ups):
-    augmentation = Augmentation(operations=0, warp=1, close_ups=close_ups)
-    augment = ImageAugmenter(Preprocessing(input_size=(1, 64, 64), mean=(0,), std=(1,)), augmentation, crops=False)
-    spot, random = Image.fromarray(np.pad(np.full((16, 16), 255, np.uint8), 24)), np.random.default_rng(0)
-    areas = np.array([np.mean(augment(spot, random)) for _ in range(400)]) / np.mean(spot)
-    assert np.mean(areas > 1.03) == pytest.approx(0.36 * close_ups, abs=0.06 * close_ups)
-    assert np.mean(areas < 0.97) > 0.3
+    spot = Image.fromarray(np.pad(np.full((16, 16), 255, np.uint8), 24))
+    areas = views(spot, close_ups).mean(axis=(1, 2)) / np.mean(spot)
+    assert np.mean(areas > 1.03) == pytest.approx(0.62 * close_ups, abs=0.06 * close_ups)
+    assert np.mean(areas < 0.97) > 0.15
     assert areas.max() < 3
+
+
+@pytest.mark.parametrize(("mode", "size"), [("L", (32, 32)), ("RGB", (96, 16)), ("RGB", (16, 96))])
+def test_a_close_up_shows_no_border(mode, size):
+    assert (views(Image.new(mode, size, "white"), close_ups=True) == 255).all()
+
+
+@pytest.mark.parametrize(
+    ("harmful", "left_out", "passes"),
+    [((), (), 2), (("shift", "zoom"), (), 2), (("close-up", "zoom"), ("close-up", "zoom"), 7)],
+)
+def test_the_whole_views_warp_is_tried_only_if_close_ups_fail(harmful, left_out, passes):
+    """Its border misleads a frozen model, which is no reason to train without close-ups."""
+    labels, noise, made = np.arange(96) % 2, np.random.default_rng(0).normal(size=(96, 8)), []
+
+    def features(moves):
+        made.append(moves)
+        return noise + 3 * labels[:, None] * {*moves}.isdisjoint(harmful)
+
+    moves = ["left-right", "up-down", "close-up", "shift", "zoom"]
+    assert unsafe_moves(moves, features, labels, np.arange(96), np.full(96, 48)) == left_out
+    assert len(made) == passes
+
+
+@pytest.mark.parametrize(
+    ("move", "patients", "lead", "left_out"),
+    [("zoom", 8, 1.2, False), ("zoom", 48, 1.2, True), ("zoom", 8, 4, True), ("left-right", 8, 1.2, True)],
+)
+def test_a_faint_cue_in_few_patients_rules_out_only_a_flip(move, patients, lead, left_out):
+    labels, noise = np.arange(400) % 2, np.random.default_rng(0).normal(size=(400, 1))
+    features = {(): noise + lead * labels[:, None], (move,): noise}
+    found = unsafe_moves([move], features.get, labels, np.arange(400) % (2 * patients), np.full(400, patients))
+    assert found == (move,) * left_out
+
+
+@pytest.mark.parametrize(
+    ("name", "mark", "early"),
+    [
+        ("test_vit", np.s_[4:28, 4:28], 13),
+        ("eva02_tiny_patch14_224", np.s_[4:28, 4:28], 13),
+        ("test_vit", np.s_[:3, :3], 17),
+    ],
+    ids=["large", "rotary positions", "in a corner"],
+)
+def test_a_transformer_skips_patches_with_close_ups_until_a_cycle_ends(tmp_path, name, mark, early):
+    encoder, tokens = tiny_transformer(tmp_path / "encoder", name, depth=2), []
+    data, options = shaded(tmp_path / "data", {"spot": mark, "none": np.s_[:0]}), SHORT | {"cycle_epochs": 4}
+
+    def count(module, inputs):
+        if type(module).__name__.endswith("Block") and torch.is_grad_enabled() and module.training:
+            tokens.append(inputs[0].shape[1])
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(count):
+        run = soup_hub.train(encoder, data, tmp_path / "run", dihedral=True, depth="full", **options)
+    assert tokens == [early] * (len(tokens) * 3 // 4) + [17] * (len(tokens) // 4) != []
+    assert "patch_drop" not in (run.folder / "cycle-001/config.json").read_text()
+    for folder in ("run", "at once"):
+        soup_hub.train(encoder, data, tmp_path / folder, dihedral=True, depth="full", **options | {"cycles": 2})
+    assert digests(tmp_path / "run") == digests(tmp_path / "at once")
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ _TONES += [f"{name}Increasing" for name in ("Posterize", "Solarize", "Contrast",
 _ZOOM, _STRETCH = 0.35, 0.2  # at full strength: the share of the area that a crop may lose, and the log of its aspect
 _TILT, _SHEAR = np.radians(27), 0.27  # at full strength, as far as timm's operations go
 _WARPED = 0.75  # the share of whole views that are warped; the others fill the frame, as scored images do
-_CLOSE_UPS, _CLOSE_ZOOM = 0.5, 0.65  # the share of those warps that enlarge, if any may; and their `_ZOOM`
+_CLOSE_UPS = 0.85  # the same share, where close-ups take the place of that warp
+_CLOSE_AREAS, _CLOSE_TILT, _CLOSE_SHIFT = (0.35, 1.4), np.radians(45), 0.05  # the last is the least, of each side
 _GLOBAL_RANDOM = threading.Lock()
 
 _VOLUME_SHIFT = 0.05  # of each side, at most
@@ -48,7 +49,7 @@ class ImageAugmenter:
     """Warp, dihedral, stain jitter, RandAugment.
 
     If it `crops`, it takes an image that covers the input size. Otherwise the image has that size, and the warp keeps
-    all of it in view, so that no view has lost its finding. Only close-ups do not.
+    all of it in view, so that no view has lost its finding. Close-ups, which replace it, do not.
     """
 
     def __init__(self, preprocessing: Preprocessing, augmentation: Augmentation, *, crops: bool) -> None:
@@ -68,9 +69,10 @@ class ImageAugmenter:
             spare = image.width - self._width, image.height - self._height
             left, top = (int(rng.integers(each + 1)) if self._shifts else each // 2 for each in spare)
             image = image.crop((left, top, left + self._width, top + self._height))
-        if self._settings.warp and self._zooms and (self._crops or rng.random() < _WARPED):
-            enlarges = self._settings.close_ups and rng.random() < _CLOSE_UPS
-            image = self.close_up(image, rng) if enlarges else self.warped(image, rng)
+        if self._settings.close_ups:
+            image = self.close_up(image, rng) if rng.random() < _CLOSE_UPS else image
+        elif self._settings.warp and self._zooms and (self._crops or rng.random() < _WARPED):
+            image = self.warped(image, rng)
         if self._settings.dihedral and (turn := self._turns[rng.integers(len(self._turns))]) is not None:
             image = image.transpose(turn)
         if "stain" not in self._settings.left_out:
@@ -82,20 +84,29 @@ class ImageAugmenter:
             image = Image.fromarray(jitter_stains(np.asarray(image), self._settings.stain_jitter, rng))
         return _apply(self._tones, 2, image, rng) if self._settings.tones else image
 
-    def close_up(self, image: Image.Image, rng: np.random.Generator, zoom: float = _CLOSE_ZOOM) -> Image.Image:
-        """A box of random size, shape and place is cut out and enlarged."""
-        size = np.array(image.size)
-        sides = size * self._sides(zoom, rng)
-        corner = self._place(size - sides, rng)
-        return image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
+    def close_up(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        """A box of random size, shape and place, tilted half the time, fills the view. Past the edge is a mirror."""
+        size, strength = np.array(image.size), self._settings.warp
+        area = np.exp(strength * rng.uniform(*np.log(_CLOSE_AREAS)))
+        aspect = np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
+        tilt = strength * _CLOSE_TILT * rng.uniform(-1, 1) * (rng.random() < 0.5)
+        back = _rotation(tilt) * np.sqrt([area * aspect, area / aspect])
+        shift = size * rng.uniform(-1, 1, 2) * max(abs(1 - np.sqrt(area)) / 2, strength * _CLOSE_SHIFT)
+        pixels, overhang = np.asarray(image), (np.abs(back) @ size - size) / 2 + np.abs(shift)
+        margin = int(max(0, *overhang)) + 3  # interpolation reads two pixels further
+        mirrored = Image.fromarray(np.pad(pixels, [[margin], [margin], [0]][: pixels.ndim], "reflect"))
+        affine = np.column_stack([back, (size - back @ size) / 2 + shift + margin]).ravel().tolist()
+        return mirrored.transform(image.size, Image.Transform.AFFINE, affine, Image.Resampling.BICUBIC)
 
     def warped(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
-        """A crop is enlarged, and a whole view shrinks into a random box. Either may be slanted."""
-        if self._crops:
-            image = self.close_up(image, rng, _ZOOM)
-            return _apply(self._slants, 1, image, rng) if self._shifts else image
+        """A random box of a crop is enlarged, and a whole view shrinks into one. Either may be slanted."""
         size, strength = np.array(image.size), self._settings.warp
-        sides = size * self._sides(_ZOOM, rng)
+        area, aspect = 1 - strength * rng.uniform(0, _ZOOM), np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
+        sides = size * np.sqrt([area * aspect, area / aspect]).clip(max=1)
+        if self._crops:
+            corner = self._place(size - sides, rng)
+            image = image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
+            return _apply(self._slants, 1, image, rng) if self._shifts else image
         forward = np.diag(sides / size)
         if self._shifts and rng.random() < 0.5:  # less for a long image, whose ends would need much room
             forward = _slant(strength * rng.uniform(-1, 1) * size.min() / size.max(), rng) @ forward
@@ -105,20 +116,18 @@ class ImageAugmenter:
         affine = np.column_stack([back, size / 2 - back @ centre]).ravel().tolist()
         return image.transform(image.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR, 1, self._fill)
 
-    def _sides(self, zoom: float, rng: np.random.Generator) -> NDArray[np.float64]:
-        """A width and a height, as shares of the image's."""
-        strength = self._settings.warp
-        area, aspect = 1 - strength * rng.uniform(0, zoom), np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
-        return np.sqrt([area * aspect, area / aspect]).clip(max=1)
-
     def _place(self, room: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
         return rng.uniform(0, room) if self._shifts else room / 2
 
 
+def _rotation(angle: float) -> NDArray[np.float64]:
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+
+
 def _slant(amount: float, rng: np.random.Generator) -> NDArray[np.float64]:
     """A tilt, or a shear along either axis. `amount` runs from -1 to 1."""
-    cos, sin, shear = np.cos(amount * _TILT), np.sin(amount * _TILT), amount * _SHEAR
-    return rng.choice(np.array([[[cos, -sin], [sin, cos]], [[1, shear], [0, 1]], [[1, 0], [shear, 1]]]))
+    shear = amount * _SHEAR
+    return rng.choice(np.array([_rotation(amount * _TILT), [[1, shear], [0, 1]], [[1, 0], [shear, 1]]]))
 
 
 def _apply(operations: Sequence[Any], count: int, image: Image.Image, rng: np.random.Generator) -> Image.Image:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from timm.models import Beit, Eva, VisionTransformer, group_parameters
+from timm.models.vision_transformer import Block
 from torch import nn
 
 from soup_hub.errors import SoupError
@@ -52,6 +53,12 @@ def drop_patches(model: nn.Module, config: ModelConfig, share: float) -> nn.Modu
     dropping = config.model_copy(update={"model_args": config.model_args | {"patch_drop_rate": share}})
     model.patch_drop = layer = copy.deepcopy(outline(dropping).model.get_submodule("patch_drop"))
     return layer
+
+
+def skip_unread_patches(model: Any) -> None:
+    """Under a head on the class token, the last block's MLP runs for that token alone. The outputs stay the same."""
+    if type(model) is VisionTransformer and model.global_pool == "token" and type(last := model.blocks[-1]) is Block:
+        last.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
 
 class FeaturesAtCuts(nn.Module):

@@ -14,9 +14,9 @@ from soup_hub.store.runs import Cut, TrainSettings
 from soup_hub.tasks.task import Task
 from soup_hub.training.probe import Labelled, held_out_losses
 
-_SHARES = (2 / 3, 5 / 6)  # of the blocks
+_KEPT = 2 / 3  # of the blocks
 _FROZEN_ONE_IN = 3  # of the blocks that are kept
-_SURE = 0.999
+_SURE_OF_CUT, _SURE_OF_TOKEN = 0.975, 0.999
 
 
 def frozen_blocks(config: ModelConfig) -> int:
@@ -24,14 +24,15 @@ def frozen_blocks(config: ModelConfig) -> int:
 
 
 def offered_cuts(uncut: ModelConfig, settings: TrainSettings, *, depth: bool, pooling: bool) -> list[Cut | None]:
-    """From the shallowest up, where the `depth` and the `pooling` are open. The last is that of `settings`."""
+    """Where the `depth` and the `pooling` are open. The last is that of `settings`; a whole model keeps its pooling."""
     deepest = settings.cut.depth if settings.cut else depth_of(uncut)
     if deepest is None:
         return [None]
-    depths = sorted({deepest, *(round(share * deepest) for share in _SHARES if depth)})
-    means = [True] * (pooling and fits(uncut, Cut(depth=deepest, mean_of_patches=True)))
-    cuts = [Cut(depth=each, mean_of_patches=mean) for each in depths for mean in (*means, False)]
-    return [*(cut for cut in cuts[:-1] if cut.depth > settings.freeze_blocks), settings.cut]
+    kept = round(_KEPT * deepest) if depth else deepest
+    if kept <= settings.freeze_blocks or (kept == deepest and not settings.cut):
+        return [settings.cut]
+    means = [True] * (pooling and fits(uncut, Cut(depth=kept, mean_of_patches=True)))
+    return [*dict.fromkeys([*(Cut(depth=kept, mean_of_patches=mean) for mean in (*means, False)), settings.cut])]
 
 
 @dataclass(frozen=True)
@@ -57,30 +58,28 @@ def cut_losses(task: Task, train: Labelled, validation: Labelled, patients: Indi
 
 
 def choose_cut(cuts: Sequence[Cut | None], found: CutLosses) -> int:
-    """The place of the shallowest cut that is clearly better than the last one, with its better pooling.
+    """The place of the cut with the better pooling if that is clearly better than the last one, or else of the last.
 
     To be as good is not enough: a cut whose probe is level falls behind in fine-tuning, most of all on unlike images.
     """
     mean, count = found.losses / found.samples, found.patients
-    # In standard errors, which few patients estimate badly. It is rounded, so that every machine has the same.
-    clearly = round(float(stdtrit(max(1, count - 1), _SURE)), 3)
 
-    def beats(place: int, other: int) -> bool:
+    def beats(place: int, other: int, confidence: float) -> bool:
         if count < 2:
             return False
+        # Few patients estimate a standard error badly. The factor is rounded, so that every machine has the same.
+        errors = round(float(stdtrit(count - 1, confidence)), 3)
         error = np.sqrt(found.spreads[place, other] * count / (count - 1)) / found.samples
-        return bool(mean[place] + clearly * error < mean[other])
+        return bool(mean[place] + errors * error < mean[other])
 
     def may_serve(place: int) -> bool:
         """An inner class token varies so little that its probe has huge weights, and training from it is unstable."""
         cut = cuts[place]
         pooled = cut and cut.model_copy(update={"mean_of_patches": True})
-        return pooled == cut or pooled not in cuts or beats(place, cuts.index(pooled))
+        return pooled == cut or pooled not in cuts or beats(place, cuts.index(pooled), _SURE_OF_TOKEN)
 
     *others, last = filter(may_serve, range(len(cuts)))
-    depths = [cut.depth if cut else 0 for cut in cuts]
-    better = [place for place in others if beats(place, last)]
-    return min(better, key=lambda place: (depths[place], mean[place]), default=last)
+    return min((place for place in others if beats(place, last, _SURE_OF_CUT)), key=mean.__getitem__, default=last)
 
 
 def describe_cut(uncut: ModelConfig, cut: Cut | None) -> str:

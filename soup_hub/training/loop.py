@@ -17,7 +17,7 @@ from soup_hub.errors import SoupError
 from soup_hub.models.adapters import plain_name
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import batchnorms
-from soup_hub.models.blocks import drop_patches, freeze
+from soup_hub.models.blocks import drop_patches, freeze, skip_unread_patches
 from soup_hub.models.building import build, head_keys, rescaled_head
 from soup_hub.progress import bar as progress_bar
 from soup_hub.scoring.passes import memory_format, mixed
@@ -67,6 +67,7 @@ def trainable(config: ModelConfig, settings: TrainSettings) -> tuple[Any, list[t
     """A model in which only what is trained takes gradients, and those of its modules that stay in evaluation mode."""
     model: Any = build(config)
     frozen = freeze(model, settings.freeze_blocks) + batchnorms(model) * settings.fixed_statistics
+    skip_unread_patches(model)
     if settings.lora:
         add_adapter(model, config, settings)
     if settings.grad_checkpointing:

@@ -24,12 +24,10 @@ def encoder(tmp_path_factory):
 
 
 def test_folds_of_other_depths_give_a_final_model_of_the_median(encoder, cohort, tmp_path, monkeypatch):
-    depths = iter([4, 6, 5])
-    monkeypatch.setattr(
-        trials, "choose_cut", lambda cuts, _: [each and each.depth for each in cuts].index(next(depths))
-    )
+    places = iter([-1, 0, 0])
+    monkeypatch.setattr(trials, "choose_cut", lambda *_: next(places))
     result = brief(cohort, tmp_path, encoder)
-    assert [len(load(tmp_path / each / "soup").blocks) for each in ("fold-0", "fold-1", "fold-2", ".")] == [4, 6, 5, 5]
+    assert [len(load(tmp_path / each / "soup").blocks) for each in ("fold-0", "fold-1", "fold-2", ".")] == [6, 4, 4, 4]
     assert soup_hub.verify(result.folder, dataset=cohort).ok
     with pytest.raises(SoupError, match="chose different depths"):
         brief(cohort, tmp_path, encoder, final="average")

@@ -7,7 +7,7 @@ import torch
 
 import soup_hub
 from soup_hub import SoupError
-from soup_hub.models.blocks import FeaturesAtCuts, cut_config, depth_of, fits, freeze
+from soup_hub.models.blocks import FeaturesAtCuts, cut_config, depth_of, fits, freeze, skip_unread_patches
 from soup_hub.models.building import build, shapes
 from soup_hub.store.config import ModelConfig, Preprocessing
 from soup_hub.store.runs import Cut
@@ -20,7 +20,7 @@ from tests.support import files
 from tests.training.runs import digests, load, tiny_transformer, weights
 
 SHORT = {"image_size": 32, "cycles": 2, "cycle_epochs": 1, "warp": 0, "dihedral": False, "lr": 1e-3}
-CUTS = [Cut(depth=8, mean_of_patches=True), Cut(depth=8), Cut(depth=10), None]
+CUTS = [Cut(depth=8, mean_of_patches=True), Cut(depth=8), None]
 
 
 @pytest.fixture(scope="module")
@@ -46,15 +46,14 @@ def config_of(architecture, **arguments):
 @pytest.mark.parametrize(
     ("signals", "samples", "chosen"),
     [
-        ((3, 1, 4, 2), 400, 0),  # the shallowest that is better, with its better pooling
-        ((1, 3, 2, 2), 400, 1),
-        ((2, 2, 3, 2), 400, 2),
-        ((2, 1, 2, 2), 400, 3),  # as good is not enough
-        ((3, 3, 3, 2), 2, 3),  # few patients show nothing
-        ((3, 3, 3, 2), 1, 3),
+        ((3, 1, 2), 400, 0),
+        ((1, 3, 2), 400, 1),
+        ((2, 1, 2), 400, 2),  # as good is not enough
+        ((1, 1, 2), 400, 2),
+        ((3, 3, 2), 1, 2),  # one patient shows nothing
     ],
 )
-def test_the_shallowest_cut_that_is_clearly_better_wins(signals, samples, chosen):
+def test_only_a_cut_that_is_clearly_better_wins(signals, samples, chosen):
     labels, noise = np.arange(800) % 2, np.random.default_rng(0).normal(size=(800, 1, 4))
     features = (noise + np.multiply.outer(labels, signals)[..., None] * [1, 0, 0, 0]).astype(np.float32)
     train, validation = (Labelled(features[rows], labels[rows]) for rows in (slice(400), slice(400, None)))
@@ -89,6 +88,19 @@ def test_one_pass_gives_what_each_cut_model_computes(architecture):
 @pytest.mark.parametrize("architecture", ["resnet18", "cait_xxs24_224", "convmixer_768_32"])
 def test_other_models_are_not_cut(architecture):
     assert depth_of(config_of(architecture)) is None
+
+
+@pytest.mark.parametrize(("pooling", "tokens"), [("token", 1), ("avg", 21)])
+def test_patches_that_no_head_reads_are_skipped_with_the_same_gradients(pooling, tokens):
+    config = config_of(
+        "vit_small_patch14_reg4_dinov2", img_size=32, patch_size=8, depth=2, global_pool=pooling, init_values=1
+    )
+    plain, skipping, batch, seen = build(config), build(config), torch.randn(2, 3, 32, 32), []
+    skip_unread_patches(skipping)
+    skipping.blocks[-1].mlp.fc1.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[1]))
+    gradients = [torch.autograd.grad(each(batch).square().sum(), [*each.parameters()]) for each in (plain, skipping)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+    assert seen == [tokens]
 
 
 def test_register_tokens_are_frozen_with_the_stem():
@@ -139,7 +151,7 @@ def test_a_snapshot_and_a_stored_run_fix_the_cut(encoder, data, cut, tmp_path, m
     [
         ({"depth": "full"}, 6, 2),
         ({"depth": "3", "freeze_blocks": 0}, 3, 0),
-        ({"freeze_blocks": 4}, 5, 4),
+        ({"freeze_blocks": 4}, 6, 4),
         ({"recipe": "paper"}, 6, 0),
     ],
 )

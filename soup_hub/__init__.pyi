@@ -451,7 +451,7 @@ def cross_validate(
         stain_jitter: Strength of random changes of stain, and so of colour. Default: 0.15 for images in colour, if it
             keeps the label.
         probe: Fit a linear probe, start the head from it, and keep it. Default: for a new head on learned weights.
-        depth: The blocks of a transformer that are kept. Default: as few as the data needs.
+        depth: The blocks of a transformer that are kept. Default: all, unless fewer are clearly better.
         freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.
         freeze_backbone: Train the head alone.
         lora: Train a LoRA adapter of this rank, and the head. Snapshots hold only those.
@@ -1167,7 +1167,7 @@ def train(
         stain_jitter: Strength of random changes of stain, and so of colour. Default: 0.15 for images in colour, if it
             keeps the label.
         probe: Fit a linear probe, start the head from it, and keep it. Default: for a new head on learned weights.
-        depth: The blocks of a transformer that are kept. Default: as few as the data needs.
+        depth: The blocks of a transformer that are kept. Default: all, unless fewer are clearly better.
         freeze_blocks: The first blocks, which are not trained. Default: a third of a transformer's.
         freeze_backbone: Train the head alone.
         lora: Train a LoRA adapter of this rank, and the head. Snapshots hold only those.

@@ -115,7 +115,7 @@ class FitOptions:
     ] = None
     depth: Annotated[
         PositiveInt | Literal["full"] | None,
-        _model("The blocks of a transformer that are kept.", "as few as the data needs", metavar="N|full"),
+        _model("The blocks of a transformer that are kept.", "all, unless fewer are clearly better", metavar="N|full"),
     ] = None
     freeze_blocks: Annotated[
         NonNegativeInt | None, _model("The first blocks, which are not trained.", "a third of a transformer's")

@@ -17,6 +17,7 @@ from soup_hub.errors import SoupError
 from soup_hub.federation.site_folder import SiteFolder
 from tests.digits import write_digits
 from tests.federation.sites import LABELS, SITES, TRAIN
+from tests.training.runs import tiny_transformer
 
 
 def record(team, site=SITES[0]):
@@ -154,11 +155,7 @@ def test_verify_rebuilds_it_from_the_exchange(finished, command):
 
 def test_a_pretrained_transformer_gets_one_input_depth_and_rate(team, tmp_path):
     """The sites' images differ in size and in bits, and so would their own choices."""
-    torch.manual_seed(0)
-    arguments = {"img_size": 32, "patch_size": 8, "depth": 6}
-    save_for_hf(
-        timm.create_model("test_vit", **arguments), tmp_path / "base", model_args=arguments, safe_serialization=True
-    )
+    tiny_transformer(tmp_path / "base")
     train = {key: TRAIN[key] for key in ("batch_size", "cycle_epochs")}
     team.agree(model="base", train=train, rounds=1, sites={site: f"exchange/{site}" for site in SITES[::2]})
     data = team.data
@@ -173,7 +170,7 @@ def test_a_pretrained_transformer_gets_one_input_depth_and_rate(team, tmp_path):
     first, _ = team.finish(SITES[::2])
     assert team.model("graz") == team.model("vienna")
     config = json.loads(team.model("graz")[1])
-    assert config["soup_hub"]["intensity_scale"]["integer"] == 4095
+    assert (config["soup_hub"]["intensity_scale"]["integer"], config["model_args"]["depth"]) == (4095, 4)
     start, sent = (load_file(team.file("graz", step, "tensors.safetensors")) for step in ("start", "round-001"))
     assert {"head.weight", "norm.weight"} <= sent.keys() < start.keys()
     assert not any(key.startswith(("patch_embed", "pos_embed", "blocks.0.")) for key in sent)  # they are frozen

@@ -86,7 +86,7 @@ def test_only_close_ups_enlarge(close_ups):
     spot = Image.fromarray(np.pad(np.full((16, 16), 255, np.uint8), 24))
     areas = views(spot, close_ups).mean(axis=(1, 2)) / np.mean(spot)
     assert np.mean(areas > 1.03) == pytest.approx(0.62 * close_ups, abs=0.06 * close_ups)
-    assert np.mean(areas < 0.97) > 0.15
+    assert np.mean(areas < 0.97) > (0.15 if close_ups else 0.3)
     assert areas.max() < 3
 
 

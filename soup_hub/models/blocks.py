@@ -1,4 +1,4 @@
-"""A model as a row of blocks: cutting a transformer, thinning its patches, and freezing the first blocks of any."""
+"""A model as a row of blocks: cutting a transformer, and freezing the first blocks of any."""
 
 import copy
 from collections.abc import Sequence
@@ -44,15 +44,6 @@ def fits(config: ModelConfig, cut: Cut) -> bool:
     with suppress(SoupError):
         return shapes(cut_config(config, cut)).items() <= shapes(config).items()
     return False
-
-
-def drop_patches(model: nn.Module, config: ModelConfig, share: float) -> nn.Module | None:
-    """Give a plain transformer timm's layer for that, unless it has one. Its config stays as it is."""
-    if not depth_of(config) or argument(config, "patch_drop_rate") != 0:
-        return None
-    dropping = config.model_copy(update={"model_args": config.model_args | {"patch_drop_rate": share}})
-    model.patch_drop = layer = copy.deepcopy(outline(dropping).model.get_submodule("patch_drop"))
-    return layer
 
 
 def skip_unread_patches(model: Any) -> None:

@@ -135,24 +135,36 @@ def _image_size(base: Base, train: Cohort, settings: TrainSettings, kept: ModelC
 
 def default_size(config: ModelConfig, typical: int, aspect: float = 1, zoom: float = 1) -> tuple[int, ...]:
     """For images whose short side is `typical`, and whose width is `aspect` times their height."""
-    own, model = config.preprocessing.input_size[1:], outline(config)
-    registered, side = get_pretrained_cfg(config.architecture), math.sqrt(math.prod(own))
-    if issubclass(model.kind, VisionTransformer | Eva) and model.patch:
-        step, narrowest = model.patch, 2 * model.patch
-        least = _LEAST_SIDE if "dinov2" in config.architecture else _LEAST_TRANSFORMER_SIDE
-        least = least if side > _USUAL_SIDE else _USUAL_SIDE
-    elif registered and not registered.fixed_input_size and "img_size" not in config.model_args:
-        step = model.patch if model.patch and _STRIDE % model.patch else _STRIDE
-        narrowest = max(2 * step, *(registered.min_input_size or [0]))
-        least = max(_LEAST_SIDE, narrowest)
-    else:  # its windows or its token mixing are made for one size
+    own = config.preprocessing.input_size[1:]
+    if (step := side_step(config)) is None:
         return own
+    registered, side = get_pretrained_cfg(config.architecture), math.sqrt(math.prod(own))
+    if _is_plain_transformer(config):
+        narrowest, least = 2 * step, _LEAST_SIDE if "dinov2" in config.architecture else _LEAST_TRANSFORMER_SIDE
+        least = least if side > _USUAL_SIDE else _USUAL_SIDE
+    else:
+        narrowest = max(2 * step, *((registered and registered.min_input_size) or [0]))
+        least = max(_LEAST_SIDE, narrowest)
     side = min(side, step * math.ceil(zoom * max(typical, least) / step))
     if aspect == 1:
         return (round(side),) * 2 if own[0] == own[1] else (step * round(side / step),) * 2
     short = step * max(round(side / math.sqrt(max(aspect, 1 / aspect)) / step), math.ceil(narrowest / step))
     long = max(short, step * round(side**2 / short / step))
     return (short, long) if aspect > 1 else (long, short)
+
+
+def side_step(config: ModelConfig) -> int | None:
+    """Of which an input's sides should be multiples. None if its windows or its token mixing are made for one size."""
+    patch, registered = outline(config).patch, get_pretrained_cfg(config.architecture)
+    if _is_plain_transformer(config):
+        return patch
+    if registered and not registered.fixed_input_size and "img_size" not in config.model_args:
+        return patch if patch and _STRIDE % patch else _STRIDE
+    return None
+
+
+def _is_plain_transformer(config: ModelConfig) -> bool:
+    return issubclass(outline(config).kind, VisionTransformer | Eva) and bool(outline(config).patch)
 
 
 def _in_whole_patches(config: ModelConfig, asked: tuple[int, ...]) -> tuple[int, ...]:

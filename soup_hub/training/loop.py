@@ -17,7 +17,7 @@ from soup_hub.errors import SoupError
 from soup_hub.models.adapters import plain_name
 from soup_hub.models.averaging import State
 from soup_hub.models.batchnorm import batchnorms
-from soup_hub.models.blocks import drop_patches, freeze, skip_unread_patches
+from soup_hub.models.blocks import freeze, skip_unread_patches
 from soup_hub.models.building import build, head_keys, rescaled_head
 from soup_hub.progress import bar as progress_bar
 from soup_hub.scoring.passes import memory_format, mixed
@@ -31,13 +31,11 @@ from soup_hub.training.lora import add_adapter
 from soup_hub.training.optimiser import parameter_groups
 from soup_hub.training.probe import CachedFeatures, Head
 from soup_hub.training.schedules import Stage, has_levelled_off
+from soup_hub.training.small_views import SMALL_STEPS, has_small_views, of_any_size, shrunk, small_size
 
 _REPORT_STEPS = 20  # reading the loss makes a GPU wait, so it is not read at every step
 _SLOW_STEPS = 4
 _UNFUSED_SIDE = 256
-# Where a part of an image shows its class: the share of the patches that is left out, and of a stage's steps that do
-# so. The last steps see them all, or a model would take a small finding that is absent for one that is hidden.
-_DROPPED_PATCHES, _DROPPING_STEPS = 0.25, 0.75
 _DIVERGED_LOSS = 1000.0  # guessing among a million classes costs 14
 
 
@@ -65,7 +63,7 @@ def unfuse_attention(model: torch.nn.Module, side: int) -> None:
 
 def trainable(config: ModelConfig, settings: TrainSettings) -> tuple[Any, list[torch.nn.Module]]:
     """A model in which only what is trained takes gradients, and those of its modules that stay in evaluation mode."""
-    model: Any = build(config)
+    model: Any = build(of_any_size(config) if has_small_views(settings) else config)
     frozen = freeze(model, settings.freeze_blocks) + batchnorms(model) * settings.fixed_statistics
     skip_unread_patches(model)
     if settings.lora:
@@ -102,8 +100,7 @@ class Trainer:
         self._logged_steps, self._paces = 0, deque[float](maxlen=_REPORT_STEPS)  # seconds a step
 
         self._backbone, self._frozen = trainable(config, settings)
-        drops = settings.augmentation.close_ups
-        self._dropping = drop_patches(self._backbone, config, _DROPPED_PATCHES) if drops else None
+        self._small_size = small_size(self._backbone, config) if has_small_views(settings) else None
         if accelerator.device.type == "cpu" and settings.mixed_precision == "bf16":
             unfuse_attention(self._backbone, max(config.preprocessing.input_size))
         if settings.freeze_backbone:
@@ -200,10 +197,9 @@ class Trainer:
                     # A model's first steps are slow, so they tell nothing.
                     deadline.check((steps - taken) * median(self._paces) if len(self._paces) > _SLOW_STEPS else 0)
                     rate = stage.rate(self._settings, taken + 1, self.steps_per_epoch)
-                    if self._dropping:
-                        self._dropping.train(taken < _DROPPING_STEPS * steps)
+                    size = self._small_size if taken + 1 <= SMALL_STEPS * steps else None
                     try:
-                        total += self._step(batches, rate, stage.lr)
+                        total += self._step(batches, rate, stage.lr, size)
                     except torch.OutOfMemoryError as error:
                         raise SoupError(
                             f"A batch of {self._batches.size} does not fit in the memory of {accelerator.device}. "
@@ -229,18 +225,19 @@ class Trainer:
         """Have trackers' steps go on from this many epochs, which an earlier attempt may have trained."""
         self._logged_steps = epochs * self.steps_per_epoch
 
-    def _step(self, batches: Iterator[Batch], rate: float, peak: float) -> torch.Tensor:
-        """One optimiser step, and its mean loss."""
+    def _step(self, batches: Iterator[Batch], rate: float, peak: float, size: tuple[int, ...] | None) -> torch.Tensor:
+        """One optimiser step, on views of this `size` or else of their own, and its mean loss."""
         accelerator, settings = self._accelerator, self._settings
         for group, scale in zip(self._optimizer.param_groups, self._rate_scales, strict=True):
             group["lr"] = rate * (group["peak"] / peak if "peak" in group else scale)
         losses = []
         for _ in range(settings.gradient_accumulation):
             inputs, rows = next(batches)
+            self._latest.append((inputs := inputs.to(memory_format=self._format), rows))
+            views = shrunk(inputs, size) if size else inputs
             with accelerator.accumulate(self._prepared):
                 with mixed(accelerator.device, settings.mixed_precision):
-                    outputs = self._prepared(inputs := inputs.to(memory_format=self._format))
-                self._latest.append((inputs, rows))
+                    outputs = self._prepared(views)
                 loss = self._objective.loss(outputs.float(), rows)
                 accelerator.backward(loss)
                 if settings.clip_gradients and accelerator.sync_gradients:

@@ -141,13 +141,11 @@ def unsafe_moves(
         return harms or (hides and move not in ("zoom", "stain") and (move != "shift" or bool((plain >= enough).all())))
 
     found: list[Tried] = []
-
-    def wanted() -> tuple[Tried, ...]:
-        return tuple(move for move in moves if move not in _WARP or "close-up" not in {*moves} - {*found})
-
-    if len(wanted()) <= 2 or any(doubts(wanted())):  # one pass may clear them all
+    replaced = _WARP if "close-up" in moves else set()  # unless the close-ups fail
+    together = tuple(move for move in moves if move not in replaced)
+    if len(together) <= 2 or any(doubts(together)):  # one pass may clear them all
         for move in moves:
-            if move in wanted() and is_unsafe(move):
+            if (move in together or "close-up" in found) and is_unsafe(move):
                 found.append(move)
     return tuple(found)
 

@@ -282,13 +282,14 @@ class Trials:
         size, settings = self.job.config.preprocessing.input_size, self._settings
         flips: list[Move] = ["left-right", "up-down", "diagonal"]
         flips = flips[: 1 if len(size) == 4 else 3 if size[1] == size[2] and "flips" in undecided else 2]
-        warps: list[Move] = ["shift", "zoom"] if "warp" in undecided else []
-        # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
-        moves = warps if settings.augmentation.dihedral and "flips" not in undecided else flips + warps
-        moves = [*(moves if {"flips", "warp"} & set(undecided) else ()), *_STAIN * ("stain" in undecided)]
+        warps: list[Tried] = ["shift", "zoom"] if "warp" in undecided else []
         # A finding, a grade or a measurement is often in one place, and a close-up would lose it. It also mirrors.
-        enlarges = bool(warps) and settings.fit != "crop" and self._task.exclusive and not self._task.ordered
-        enlarges &= settings.augmentation.dihedral
+        are_classes = self._task.exclusive and not self._task.ordered
+        if warps and are_classes and settings.fit != "crop" and settings.augmentation.dihedral:
+            warps = ["close-up", *warps]
+        # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
+        tries_flips = "flips" in undecided or (bool(warps) and not settings.augmentation.dihedral)
+        moves = [*flips * tries_flips, *warps, *_STAIN * ("stain" in undecided)]
         rows, patients = self._rows[: self._moved_samples], group_hashes(self.job.train)
 
         def features(made: tuple[Tried, ...]) -> NDArray[np.float32]:
@@ -298,12 +299,9 @@ class Trials:
 
         in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
         labels = self._task.strata(self._drawn.labels)[: len(rows)]
-        tried: list[Tried] = [*moves]
-        if enlarges:
-            tried.insert(tried.index("shift"), "close-up")
-        found = unsafe_moves(tried, features, labels, patients[rows], in_class[rows], self._task)
-        unsafe = tuple(move for move in moves if move in found)
-        self._augment(left_out=unsafe, close_ups=enlarges and "close-up" not in found)
+        found = unsafe_moves(moves, features, labels, patients[rows], in_class[rows], self._task)
+        unsafe = tuple(move for move in found if move != "close-up")
+        self._augment(left_out=unsafe, close_ups="close-up" in moves and "close-up" not in found)
         if unsafe:
             advice = " If direction means nothing in these samples, pass --dihedral." * (
                 "flips" in undecided and unsafe[0] in flips

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import soup_hub
@@ -10,7 +9,6 @@ from soup_hub.data.images.augmenting import ImageAugmenter
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
 from soup_hub.training.safe_augmentations import unsafe_moves
-from tests.training.runs import digests, tiny_transformer
 
 SHORT = {"image_size": 32, "cycles": 1, "cycle_epochs": 1, "warmup_epochs": 0, "lr": 3e-3, "probe": False}
 SIDES = {"left": np.s_[:, :16], "right": np.s_[:, 16:]}
@@ -121,32 +119,6 @@ def test_a_faint_cue_in_few_patients_rules_out_only_a_flip(move, patients, lead,
     features = {(): noise + lead * labels[:, None], (move,): noise}
     found = unsafe_moves([move], features.get, labels, np.arange(400) % (2 * patients), np.full(400, patients))
     assert found == (move,) * left_out
-
-
-@pytest.mark.parametrize(
-    ("name", "mark", "early"),
-    [
-        ("test_vit", np.s_[4:28, 4:28], 13),
-        ("eva02_tiny_patch14_224", np.s_[4:28, 4:28], 13),
-        ("test_vit", np.s_[:3, :3], 17),
-    ],
-    ids=["large", "rotary positions", "in a corner"],
-)
-def test_a_transformer_skips_patches_with_close_ups_until_a_cycle_ends(tmp_path, name, mark, early):
-    encoder, tokens = tiny_transformer(tmp_path / "encoder", name, depth=2), []
-    data, options = shaded(tmp_path / "data", {"spot": mark, "none": np.s_[:0]}), SHORT | {"cycle_epochs": 4}
-
-    def count(module, inputs):
-        if type(module).__name__.endswith("Block") and torch.is_grad_enabled() and module.training:
-            tokens.append(inputs[0].shape[1])
-
-    with torch.nn.modules.module.register_module_forward_pre_hook(count):
-        run = soup_hub.train(encoder, data, tmp_path / "run", dihedral=True, depth="full", **options)
-    assert tokens == [early] * (len(tokens) * 3 // 4) + [17] * (len(tokens) // 4) != []
-    assert "patch_drop" not in (run.folder / "cycle-001/config.json").read_text()
-    for folder in ("run", "at once"):
-        soup_hub.train(encoder, data, tmp_path / folder, dihedral=True, depth="full", **options | {"cycles": 2})
-    assert digests(tmp_path / "run") == digests(tmp_path / "at once")
 
 
 @pytest.mark.parametrize(

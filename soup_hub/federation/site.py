@@ -96,7 +96,7 @@ class Site:
 
     def survey(self) -> tuple[Survey, None]:
         """`train`'s trials, up to where they would choose the depth."""
-        job = self._prepared(None)
+        job = replace(self._prepared(None), federated=True)
         trials, cuts, depth = Trials(job), cuts_of(job), None
         if len(cuts) > 1:
             found = {name: np.asarray(value).tolist() for name, value in vars(trials.cut_losses()).items()}

@@ -48,7 +48,7 @@ class Job:
     validation: Cohort | None  # None for contrastive pretraining, and for a run on all patients
     history: History
     undecided: tuple[Undecided, ...] = ()  # left to the trials; until then `settings` has stand-ins
-    federated: bool = False  # other sites teach the classes that this one lacks
+    federated: bool = False  # other sites teach the classes that this one lacks, and try the moves too
 
     @cached_property
     def config(self) -> ModelConfig:

@@ -98,6 +98,8 @@ def unsafe_moves(
     patients: NDArray[np.uint64],
     in_class: NDArray[np.int64],
     kind: LabelKind = CLASSES,
+    *,
+    federated: bool = False,
 ) -> tuple[Tried, ...]:
     """Of `moves`: flips, close-ups, the warp and the stain, in this order. The warp is tried only without close-ups.
 
@@ -105,6 +107,7 @@ def unsafe_moves(
     `in_class` is the number of patients that each sample's class has in all of the training data. For another `kind`,
     the `labels` are strata: many, and often alike by nature, as neighbouring grades are. Small ones are then not
     judged, and only a flip is left out for a doubt. Strata of findings overlap, so harm to a faint pair is a doubt.
+    If `federated`, any site's verdict holds for all, so a few patients must show clear harm, and raise no mere doubt.
     """
     are_classes = kind.exclusive and not kind.ordered
     labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
@@ -121,8 +124,9 @@ def unsafe_moves(
         views = [unmoved, features(made)]
         moved = on_main(lambda: _told_apart(views, labels, folds))
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
-        hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | (plain - moved > _MARGIN))
-        judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | (fewest == fewest.max(initial=0))
+        hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | ((plain - moved > _MARGIN) & (not federated)))
+        largest = (fewest == fewest.max(initial=0)) & ((plain >= _PLAIN) | (not federated))
+        judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | largest
         if _FLIPS.keys().isdisjoint(made):  # what faintly tells a few patients apart need not be their class
             judged &= (plain >= _PLAIN) | (fewest >= _ENOUGH_PATIENTS)
         faint = (plain < _PLAIN) & kind.overlapping

@@ -299,7 +299,9 @@ class Trials:
 
         in_class = pd.Series(patients).groupby(self.job.train.strata).transform("nunique").to_numpy()
         labels = self._task.strata(self._drawn.labels)[: len(rows)]
-        found = unsafe_moves(moves, features, labels, patients[rows], in_class[rows], self._task)
+        found = unsafe_moves(
+            moves, features, labels, patients[rows], in_class[rows], self._task, federated=self.job.federated
+        )
         unsafe = tuple(move for move in found if move != "close-up")
         self._augment(left_out=unsafe, close_ups="close-up" in moves and "close-up" not in found)
         if unsafe:

@@ -122,6 +122,19 @@ def test_a_faint_cue_in_few_patients_rules_out_only_a_flip(move, patients, lead,
 
 
 @pytest.mark.parametrize(
+    ("patients", "lead", "at_a_site"),
+    [(8, 0.9, False), (3, 0.9, False), (8, 4, True), (3, 4, True), (40, 0.9, True)],
+)
+def test_a_sites_few_patients_rule_out_a_flip_only_for_clear_harm(patients, lead, at_a_site):
+    """Each small site would have a chance of ruling it out for all."""
+    labels, noise = np.arange(2 * patients) % 2, np.linspace(-1, 1, patients).repeat(2)[:, None]
+    features = {(): noise + 0.6 * lead * labels[:, None], ("left-right",): noise}
+    trial = ["left-right"], features.get, labels, np.arange(2 * patients), np.full(2 * patients, patients)
+    assert unsafe_moves(*trial) == ("left-right",)
+    assert unsafe_moves(*trial, federated=True) == ("left-right",) * at_a_site
+
+
+@pytest.mark.parametrize(
     ("cue", "options", "strength", "left_out"),
     [
         ("tint", {}, 0.15, ("stain",)),

@@ -107,7 +107,7 @@ def unsafe_moves(
     `in_class` is the number of patients that each sample's class has in all of the training data. For another `kind`,
     the `labels` are strata: many, and often alike by nature, as neighbouring grades are. Small ones are then not
     judged, and only a flip is left out for a doubt. Strata of findings overlap, so harm to a faint pair is a doubt.
-    If `federated`, any site's verdict holds for all, so a few patients must show clear harm, and raise no mere doubt.
+    If `federated`, any site's verdict holds for all, so a few patients raise no doubt about a faint pair.
     """
     are_classes = kind.exclusive and not kind.ordered
     labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
@@ -118,14 +118,15 @@ def unsafe_moves(
     enough = 0.5 + np.minimum(_ERRORS * _error(0.5, counts), _MARGIN)
     patients_in = in_class[np.unique(labels, return_index=True)[1]]
     fewest = np.minimum.outer(patients_in, patients_in)[np.triu_indices(len(counts), 1)]  # of each pair
+    few_may_doubt = (plain >= _PLAIN) | (not federated)
 
     def doubts(made: tuple[Tried, ...]) -> tuple[bool, bool]:
         """Whether the moves harm a pair, and whether one is not told apart after them."""
         views = [unmoved, features(made)]
         moved = on_main(lambda: _told_apart(views, labels, folds))
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
-        hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | ((plain - moved > _MARGIN) & (not federated)))
-        largest = (fewest == fewest.max(initial=0)) & ((plain >= _PLAIN) | (not federated))
+        hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | ((plain - moved > _MARGIN) & few_may_doubt))
+        largest = (fewest == fewest.max(initial=0)) & few_may_doubt
         judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | largest
         if _FLIPS.keys().isdisjoint(made):  # what faintly tells a few patients apart need not be their class
             judged &= (plain >= _PLAIN) | (fewest >= _ENOUGH_PATIENTS)

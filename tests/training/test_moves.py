@@ -123,7 +123,7 @@ def test_a_faint_cue_in_few_patients_rules_out_only_a_flip(move, patients, lead,
 
 @pytest.mark.parametrize(
     ("patients", "lead", "at_a_site"),
-    [(8, 0.9, False), (3, 0.9, False), (8, 4, True), (3, 4, True), (40, 0.9, True)],
+    [(8, 0.9, False), (4, 1.3, False), (8, 4, True), (3, 4, True), (40, 0.9, True)],
 )
 def test_a_sites_few_patients_rule_out_a_flip_only_for_clear_harm(patients, lead, at_a_site):
     """Each small site would have a chance of ruling it out for all."""

@@ -8,7 +8,9 @@ import soup_hub
 from soup_hub.data.images.augmenting import ImageAugmenter
 from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
+from soup_hub.training import trials
 from soup_hub.training.safe_augmentations import unsafe_moves
+from tests.training.runs import write_plan
 
 SHORT = {"image_size": 32, "cycles": 1, "cycle_epochs": 1, "warmup_epochs": 0, "lr": 3e-3, "probe": False}
 SIDES = {"left": np.s_[:, :16], "right": np.s_[:, 16:]}
@@ -132,6 +134,14 @@ def test_a_sites_few_patients_rule_out_a_flip_only_for_clear_harm(patients, lead
     trial = ["left-right"], features.get, labels, np.arange(2 * patients), np.full(2 * patients, patients)
     assert unsafe_moves(*trial) == ("left-right",)
     assert unsafe_moves(*trial, federated=True) == ("left-right",) * at_a_site
+
+
+def test_only_a_site_judges_by_that_rule(tmp_path, monkeypatch):
+    rules, data = [], shaded(tmp_path / "data", SIDES)
+    monkeypatch.setattr(trials, "unsafe_moves", lambda *_, federated: rules.append(federated) or ())
+    soup_hub.federate(write_plan(tmp_path, SIDES), "here", data, tmp_path / "joint")
+    soup_hub.train(tmp_path / "base", data, tmp_path / "run", **SHORT)
+    assert rules == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,11 @@ class LabelKind(ABC):
     overlapping: ClassVar[bool] = False  # whether a sample can have several
     ordered: ClassVar[bool] = False  # whether labels lie on a scale
 
+    @property
+    def nominal(self) -> bool:
+        """Whether the labels are plain classes: one for each sample, in no order."""
+        return self.exclusive and not self.ordered
+
     @abstractmethod
     def labelled(self, labels: Labels) -> Mask:
         """(N,) False where a sample has no label."""

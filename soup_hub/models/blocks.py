@@ -28,7 +28,7 @@ def cut_config(config: ModelConfig, cut: Cut | None) -> ModelConfig:
         arguments |= {"global_pool": "avg"} | dict.fromkeys(
             {"fc_norm", "use_fc_norm"} & {*outline(config).arguments}, False
         )
-    return config.model_copy(update={"model_args": config.model_args | arguments})
+    return config.with_arguments(**arguments)
 
 
 def depth_of(config: ModelConfig) -> int | None:

@@ -221,4 +221,4 @@ def _readings(config: ModelConfig, stated: Mapping[str, Any], given: Mapping[str
         yield (reading := with_arguments(config, arguments))
         if registered and registered.fixed_input_size and "img_size" not in reading.model_args:
             size = {"img_size": registered.input_size[-1]}  # for a model that takes any size, timm builds its default
-            yield reading.model_copy(update={"model_args": reading.model_args | size})
+            yield reading.with_arguments(**size)

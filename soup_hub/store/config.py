@@ -115,6 +115,9 @@ class ModelConfig(HasCutoff, Record):
             raise ValueError(f"{self.num_classes} classes need as many distinct label names, not {len(set(names))}")
         return self
 
+    def with_arguments(self, **arguments: JsonValue) -> Self:
+        return self.model_copy(update={"model_args": self.model_args | arguments})
+
 
 def _values(value: JsonValue) -> Iterator[JsonValue]:
     yield value

@@ -109,7 +109,6 @@ def unsafe_moves(
     judged, and only a flip is left out for a doubt. Strata of findings overlap, so harm to a faint pair is a doubt.
     If `federated`, any site's verdict holds for all, so a few patients raise no doubt about a faint pair.
     """
-    are_classes = kind.exclusive and not kind.ordered
     labels, unmoved = np.unique(labels, return_inverse=True)[1], features(())
     table = pd.DataFrame({"label": labels, "patient": patients})
     folds = (table.groupby("patient", sort=False).first().groupby("label").cumcount() % _FOLDS).loc[patients].to_numpy()
@@ -127,7 +126,7 @@ def unsafe_moves(
         harmed = plain - moved > np.maximum(_ERRORS * _error(moved, np.bincount(labels)), _HARM)
         hidden = (moved < enough) & ((fewest >= _ENOUGH_PATIENTS) | ((plain - moved > _MARGIN) & few_may_doubt))
         largest = (fewest == fewest.max(initial=0)) & few_may_doubt
-        judged = (fewest >= (_FOLDS if are_classes else _ENOUGH_PATIENTS)) | largest
+        judged = (fewest >= (_FOLDS if kind.nominal else _ENOUGH_PATIENTS)) | largest
         if _FLIPS.keys().isdisjoint(made):  # what faintly tells a few patients apart need not be their class
             judged &= (plain >= _PLAIN) | (fewest >= _ENOUGH_PATIENTS)
         faint = (plain < _PLAIN) & kind.overlapping
@@ -137,7 +136,7 @@ def unsafe_moves(
 
     def is_unsafe(move: Tried) -> bool:
         # Quarter turns would bring back a flip that is left out, and a shift or a tilt may change a side.
-        sides = {"left-right", "up-down"} & set(found if are_classes or move == "diagonal" else harmful)
+        sides = {"left-right", "up-down"} & set(found if kind.nominal or move == "diagonal" else harmful)
         if sides and move in ("diagonal", "close-up", "shift"):
             return True
         harms, hides = doubts((move,))

@@ -20,9 +20,7 @@ def has_small_views(settings: TrainSettings) -> bool:
 
 def of_any_size(config: ModelConfig) -> ModelConfig:
     """The same tensors, in a transformer that resamples its position embeddings to each input."""
-    if "dynamic_img_size" not in outline(config).arguments:
-        return config
-    return config.model_copy(update={"model_args": config.model_args | {"dynamic_img_size": True}})
+    return config.with_arguments(dynamic_img_size=True) if "dynamic_img_size" in outline(config).arguments else config
 
 
 @torch.no_grad()

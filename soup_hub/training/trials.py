@@ -284,8 +284,7 @@ class Trials:
         flips = flips[: 1 if len(size) == 4 else 3 if size[1] == size[2] and "flips" in undecided else 2]
         warps: list[Tried] = ["shift", "zoom"] if "warp" in undecided else []
         # A finding, a grade or a measurement is often in one place, and a close-up would lose it. It also mirrors.
-        are_classes = self._task.exclusive and not self._task.ordered
-        if warps and are_classes and settings.fit != "crop" and settings.augmentation.dihedral:
+        if warps and self._task.nominal and settings.fit != "crop" and settings.augmentation.dihedral:
             warps = ["close-up", *warps]
         # Flips that are turned off still show whether sides matter. Those that are asked for say that they do not.
         tries_flips = "flips" in undecided or (bool(warps) and not settings.augmentation.dihedral)

@@ -44,21 +44,22 @@ def test_a_model_takes_small_views_if_it_can_and_stays_the_same_model(name, argu
 
 
 @pytest.mark.parametrize(
-    ("kind", "mark", "options", "early"),
+    ("name", "mark", "options", "early"),
     [
-        ("transformer", np.s_[4:28, 4:28], {"depth": "full"}, 64),
-        ("convolutional", np.s_[4:28, 4:28], {}, 64),
-        ("convolutional", np.s_[4:28, 4:28], {"freeze_backbone": True, "warp": 1}, 96),
-        ("transformer", np.s_[:3, :3], {"depth": "full"}, 96),
+        ("test_vit", np.s_[4:28, 4:28], {"depth": "full"}, 64),
+        ("eva02_tiny_patch14_224", np.s_[4:28, 4:28], {"depth": "full"}, 64),
+        ("test_resnet", np.s_[4:28, 4:28], {}, 64),
+        ("test_resnet", np.s_[4:28, 4:28], {"freeze_backbone": True, "warp": 1}, 96),
+        ("test_vit", np.s_[:3, :3], {"depth": "full"}, 96),
     ],
-    ids=["transformer", "convolutional", "frozen", "a finding in a corner"],
+    ids=["transformer", "rotary positions", "convolutional", "frozen", "a finding in a corner"],
 )
-def test_views_are_small_until_a_cycle_ends(tmp_path, kind, mark, options, early):
-    if kind == "transformer":
-        tiny_transformer(tmp_path / "base", depth=2)
+def test_views_are_small_until_a_cycle_ends(tmp_path, name, mark, options, early):
+    if name != "test_resnet":
+        tiny_transformer(tmp_path / "base", name, depth=2)
     else:
         torch.manual_seed(0)
-        save_for_hf(timm.create_model("test_resnet"), tmp_path / "base", safe_serialization=True)
+        save_for_hf(timm.create_model(name), tmp_path / "base", safe_serialization=True)
     data, sides = shaded(tmp_path / "data", {"spot": mark, "none": np.s_[:0]}), []
     options = SHORT | {"image_size": 96, "cycle_epochs": 4, "dihedral": True} | options
 

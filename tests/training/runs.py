@@ -6,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import timm
 import torch
 from accelerate.tracking import GeneralTracker
+from PIL import Image
 from safetensors.torch import load_file
 from timm.models._hub import save_for_hf
 
@@ -20,6 +22,7 @@ NAMES = ("ant", "bee", "cat")
 # RandAugment and dropout are on, so that exact resuming has to restore their randomness too.
 BRIEF = {"warmup_epochs": 1, "cycles": 2, "randaugment_ops": 2}
 DROPOUT = {"drop_rate": 0.2}
+SHORT = {"image_size": 32, "cycles": 1, "cycle_epochs": 1, "warmup_epochs": 0, "lr": 3e-3, "probe": False}
 
 
 def brief_train(dataset, output, **options):
@@ -40,6 +43,18 @@ def write_plan(folder, labels, **train):
     plan = {"model": "base", "labels": [*labels], "sites": {"here": "outputs/exchange"}, "rounds": 2}
     (folder / "plan.yaml").write_text(json.dumps(plan | {"train": {"image_size": 32, "cycle_epochs": 1} | train}))
     return folder / "plan.yaml"
+
+
+def shaded(folder, dark):
+    """Noise, of which `dark[label]` is darkened."""
+    random = np.random.default_rng(0)
+    for label in dark:
+        (folder / label).mkdir(parents=True)
+        for number in range(60):
+            pixels = random.integers(100, 256, (32, 32, 3), dtype=np.uint8)
+            pixels[dark[label]] //= 3
+            Image.fromarray(pixels).save(folder / label / f"{number}.png")
+    return folder
 
 
 def exit_code(arguments):

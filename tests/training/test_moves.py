@@ -10,23 +10,10 @@ from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
 from soup_hub.training import trials
 from soup_hub.training.safe_augmentations import unsafe_moves
-from tests.training.runs import write_plan
+from tests.training.runs import SHORT, shaded, write_plan
 
-SHORT = {"image_size": 32, "cycles": 1, "cycle_epochs": 1, "warmup_epochs": 0, "lr": 3e-3, "probe": False}
 SIDES = {"left": np.s_[:, :16], "right": np.s_[:, 16:]}
 FLIPS = ("left-right", "up-down", "diagonal")
-
-
-def shaded(folder, dark):
-    """Noise, of which `dark[label]` is darkened."""
-    random = np.random.default_rng(0)
-    for label in dark:
-        (folder / label).mkdir(parents=True)
-        for number in range(60):
-            pixels = random.integers(100, 256, (32, 32, 3), dtype=np.uint8)
-            pixels[dark[label]] //= 3
-            Image.fromarray(pixels).save(folder / label / f"{number}.png")
-    return folder
 
 
 @pytest.mark.parametrize(

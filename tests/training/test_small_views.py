@@ -10,8 +10,7 @@ import soup_hub
 from soup_hub.models.building import build
 from soup_hub.store.config import ModelConfig, Preprocessing
 from soup_hub.training.small_views import of_any_size, small_size
-from tests.training.runs import digests, tiny_transformer
-from tests.training.test_moves import SHORT, shaded
+from tests.training.runs import SHORT, digests, shaded, tiny_transformer
 
 TINY = {"depth": 1, "embed_dim": 24, "num_heads": 2}
 

@@ -88,9 +88,9 @@ class ImageAugmenter:
         """A box of random size, shape and place, tilted half the time, fills the view. Past the edge is a mirror."""
         size, strength = np.array(image.size), self._settings.warp
         area = np.exp(strength * rng.uniform(*np.log(_CLOSE_AREAS)))
-        aspect = np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
+        sides = self._sides(area, rng)
         tilt = strength * _CLOSE_TILT * rng.uniform(-1, 1) * (rng.random() < 0.5)
-        back = _rotation(tilt) * np.sqrt([area * aspect, area / aspect])
+        back = _rotation(tilt) * sides
         shift = size * rng.uniform(-1, 1, 2) * max(abs(1 - np.sqrt(area)) / 2, strength * _CLOSE_SHIFT)
         pixels, overhang = np.asarray(image), (np.abs(back) @ size - size) / 2 + np.abs(shift)
         margin = int(max(0, *overhang)) + 3  # interpolation reads two pixels further
@@ -101,8 +101,7 @@ class ImageAugmenter:
     def warped(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
         """A random box of a crop is enlarged, and a whole view shrinks into one. Either may be slanted."""
         size, strength = np.array(image.size), self._settings.warp
-        area, aspect = 1 - strength * rng.uniform(0, _ZOOM), np.exp(strength * rng.uniform(-_STRETCH, _STRETCH))
-        sides = size * np.sqrt([area * aspect, area / aspect]).clip(max=1)
+        sides = size * self._sides(1 - strength * rng.uniform(0, _ZOOM), rng).clip(max=1)
         if self._crops:
             corner = self._place(size - sides, rng)
             image = image.resize(image.size, Image.Resampling.BICUBIC, (*corner, *np.minimum(corner + sides, size)))
@@ -115,6 +114,11 @@ class ImageAugmenter:
         centre, back = self._place((size - taken).clip(min=0), rng) + taken / 2, np.linalg.inv(forward)
         affine = np.column_stack([back, size / 2 - back @ centre]).ravel().tolist()
         return image.transform(image.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR, 1, self._fill)
+
+    def _sides(self, area: float, rng: np.random.Generator) -> NDArray[np.float64]:
+        """Of a box of this area and a random shape, as shares of the image's."""
+        aspect = np.exp(self._settings.warp * rng.uniform(-_STRETCH, _STRETCH))
+        return np.sqrt([area * aspect, area / aspect])
 
     def _place(self, room: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
         return rng.uniform(0, room) if self._shifts else room / 2

@@ -26,7 +26,7 @@ from soup_hub.federation.plan import Plan
 from soup_hub.federation.site_folder import SiteFolder, Weights
 from soup_hub.hub.client import HubUnavailable, InvalidToken, Outage
 from soup_hub.models.averaging import State
-from soup_hub.models.weights import as_safetensors
+from soup_hub.models.weights import as_safetensors, is_finite
 from soup_hub.processes import on_main
 from soup_hub.report.text import one_line
 from soup_hub.store.disk import write_bytes
@@ -103,7 +103,7 @@ class Message(Generic[Content]):
         found = {key: tuple(tensor.shape) for key, tensor in state.items()}
         odd = sorted(key for key in {*found, *shapes} if found.get(key) != shapes.get(key))
         self.require(not odd, f"its tensors do not fit the model: {first_few(odd, 3)}.")
-        odd = [key for key, tensor in state.items() if tensor.dtype not in _TYPES or not tensor.isfinite().all()]
+        odd = [key for key, tensor in state.items() if tensor.dtype not in _TYPES or not is_finite(tensor)]
         self.require(not odd, f"it holds NaN, infinite or mistyped values, in {first_few(odd, 3)}.")
         return state
 

@@ -44,7 +44,7 @@ from soup_hub.models.adapters import own_tensors
 from soup_hub.models.averaging import State
 from soup_hub.models.blocks import FeaturesAtCuts
 from soup_hub.models.building import head_keys, load_with_timm, shapes
-from soup_hub.models.weights import write_soup_model
+from soup_hub.models.weights import is_finite, write_soup_model
 from soup_hub.options.training import TrainOptions
 from soup_hub.processes import on_main
 from soup_hub.scoring.passes import Scorer
@@ -83,6 +83,7 @@ class Site:
         self._joined = on_main(folder.joined)
         self._own: Job | None = None  # as the site would train alone
         self._agreed: Agreement | None = None
+        self._trained: int | None = None  # the round after which the trainer's optimiser stands
 
     @cached_property
     def data(self) -> SiteData:
@@ -152,14 +153,17 @@ class Site:
     def round(self, number: int, state: State) -> tuple[Round, State]:
         job, trainer, agreed = self.job, self._trainer, self._agreed
         assert agreed is not None
-        trained_before = self.name in self.plan.members(number - 1)
-        trainer.restore(state, self._folder.extras(number - 1) if trained_before else None)
+        extras = None
+        if self.name in self.plan.members(number - 1):
+            extras = trainer.extras() if self._trained == number - 1 else self._folder.extras(number - 1)
+        trainer.restore(state, extras)
         for stage in stages_of(job.settings, number):
             progress = trainer.run(stage)
         state = {key: tensor for key, tensor in trainer.state().items() if key in agreed.trained}
-        if not all(tensor.isfinite().all() for tensor in state.values()):
+        if not all(map(is_finite, state.values())):
             raise Diverged(stage, "the weights are no longer finite")
         on_main(lambda: self._folder.keep_extras(number, trainer.extras()))
+        self._trained = number
         log.info("Round %d of %d: training loss %.3f.", number, self.plan.rounds, progress.loss)
         return Round(samples=self._by_class(self._groups(job.train), 1)), state
 
@@ -172,8 +176,7 @@ class Site:
         for state in models:
             features = np.empty((0, width), dtype=np.float32)
             if len(rows) and width:
-                model, precision = FeaturesAtCuts(self._scorer.folded(state), [None]), self.job.settings.mixed_precision
-                features = self._scorer.run(model, self._train, rows, precision=precision)[:, 0]
+                features = self._features(state, self._train, self.job.settings.mixed_precision, rows)
             found.append(ClassSums.of(features, train.labels[rows[: len(features)]], config.num_classes))
         arrays = {SUMS: [each.sums for each in found], SQUARES: [each.squares for each in found]}
         tensors = {
@@ -189,7 +192,9 @@ class Site:
         return moments_of(outputs[:, rows, 0].astype(np.float64), train.labels[rows]), None
 
     def votes(self, soups: Iterable[State]) -> tuple[Votes, None]:
-        validation, task, logits = self._validation.cohort, task_of(self.job.config), self._logits(soups)
+        """In the precision of training, which is enough for a ranking."""
+        validation, task = self._validation.cohort, task_of(self.job.config)
+        logits = self._logits(soups, self.job.settings.mixed_precision)
         labels, groups = validation.labels, self._groups(validation)
         by_class = [task.diversity(logits, labels, (groups == each) * 1.0) for each in range(counted(self.job.config))]
         return Votes(
@@ -289,17 +294,21 @@ class Site:
         """Samples are counted by class where there are classes."""
         return cohort.labels if self.job.config.task == "classes" else np.zeros(len(cohort), dtype=np.int64)
 
-    def _logits(self, models: Iterable[State]) -> Logits:
+    def _logits(self, models: Iterable[State], precision: str = "no") -> Logits:
         """Models in a row that differ only in their heads share one pass."""
         config, found, before = self.job.config, [], None
         if not (self._agreed and self._agreed.fits_head):
-            return np.stack([self._scorer.logits(state, self._validation) for state in models])
+            return np.stack([self._scorer.logits(state, self._validation, precision=precision) for state in models])
         for state in models:
             if before is None or not all(state[key].equal(before[key]) for key in state.keys() - head_keys(config)):
-                features = self._scorer.run(FeaturesAtCuts(self._scorer.folded(state), [None]), self._validation)[:, 0]
+                features = self._features(state, self._validation, precision)
             head, before = head_of(state, config), state
             found.append((features @ head[:, :-1].T + head[:, -1]).astype(np.float32))
         return np.stack(found)
+
+    def _features(self, state: State, inputs: EvalSet, precision: str, rows: Indices | None = None) -> Logits:
+        model = FeaturesAtCuts(self._scorer.folded(state), [None])
+        return self._scorer.run(model, inputs, rows, precision=precision)[:, 0]
 
     def _right(self, logits: Logits) -> tuple[tuple[float, ...], ...]:
         config, validation = self.job.config, self._validation.cohort

@@ -50,7 +50,7 @@ class Folded:
         """`model` is overwritten with test weights. Nothing is folded unless it gives the same output on `probe`."""
         model.eval()
         self._pairs = _adjacent_pairs(model, probe)
-        self.model = copy.deepcopy(model)
+        self.model = copy.deepcopy(model) if self._pairs else model
         generator = torch.Generator().manual_seed(0)
         for convolution_name, norm_name, _ in self._pairs:
             convolution, norm = self.model.get_submodule(convolution_name), self.model.get_submodule(norm_name)

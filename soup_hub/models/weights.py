@@ -114,12 +114,14 @@ def read_ties(path: Path) -> dict[str, str]:
     return {name: other for name, other in read_metadata(path).items() if other in kept}
 
 
+def is_finite(tensor: torch.Tensor) -> bool:
+    # Any NaN or infinity reaches the sum, which is far cheaper than a mask. Finite values can overflow it too.
+    return not tensor.is_floating_point() or bool(tensor.sum().isfinite() or tensor.isfinite().all())
+
+
 def check_finite(state: State) -> None:
     for key, tensor in state.items():
-        # Any NaN or infinity reaches the sum, which is far cheaper than a mask. Finite values can overflow it too.
-        if tensor.is_meta:  # a header has no values
-            continue
-        if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all():
+        if not tensor.is_meta and not is_finite(tensor):  # a header has no values
             fault = "NaN" if tensor.isnan().any() else "infinite"
             raise SoupError(f"tensor {key} holds {fault} values, as after training diverges; use an earlier checkpoint")
 

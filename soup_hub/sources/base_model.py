@@ -20,7 +20,6 @@ from soup_hub.models.averaging import State
 from soup_hub.models.building import (
     argument,
     as_img_size,
-    build,
     head_keys,
     new_head,
     resampled,
@@ -29,6 +28,7 @@ from soup_hub.models.building import (
     with_channels,
 )
 from soup_hub.models.encoder import left_random, load_encoder, under_timm_names
+from soup_hub.models.outline import outline
 from soup_hub.models.weights import check_finite
 from soup_hub.options.keywords import several
 from soup_hub.options.recipes import DEFAULT_MODEL, DEFAULT_MODEL_SIDE
@@ -125,7 +125,7 @@ class Base:
         if self.snapshot is not None:
             return self._snapshot_state(self.snapshot, config)
         torch.default_generator.manual_seed(0 if self.pretrained else seed)  # a GPU's may be in a user's hands
-        build(config)  # a bad argument is reported as such, not as a failed download
+        outline(config)  # a bad argument is reported as such, not as a failed download
         name, arguments = self.timm_name or config.architecture, dict[str, Any](config.model_args)
         weights = pretrained_weights(name) if self.pretrained else nullcontext()
         try:

@@ -13,8 +13,8 @@ from torch import nn
 
 from soup_hub.data.label_kinds import Labels
 from soup_hub.models.averaging import State
-from soup_hub.models.building import build, head_keys, shapes
-from soup_hub.models.outline import classifier_modules
+from soup_hub.models.building import head_keys, shapes
+from soup_hub.models.outline import classifier_modules, outline
 from soup_hub.store.config import ModelConfig
 from soup_hub.tasks.task import Logits, Task
 
@@ -41,7 +41,7 @@ class Probe:
 
     def head(self, config: ModelConfig) -> State:
         """The head's tensors. Two classifiers whose outputs are averaged both get the probe; an auxiliary one is 0."""
-        model, sizes = build(config), shapes(config)
+        model, sizes = outline(config).model, shapes(config)
         classifiers = {name for name, module in model.named_modules() if module in classifier_modules(model)}
         head = {key: torch.zeros(sizes[key]) for key in head_keys(config)}
         for key, tensor in head.items():

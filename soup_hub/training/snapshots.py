@@ -9,6 +9,7 @@ import numpy as np
 from accelerate import Accelerator
 
 from soup_hub.data.inputs import TrainSet
+from soup_hub.models.weights import is_finite
 from soup_hub.processes import on_main
 from soup_hub.report import wording
 from soup_hub.scoring.criterion import Criterion
@@ -84,7 +85,7 @@ def take_snapshots(
 
         began, last = time.monotonic(), False
         logits = trials.validation_logits(state)
-        if not all(t.isfinite().all() for t in state.values()) or not (logits is None or np.isfinite(logits).all()):
+        if not all(map(is_finite, state.values())) or not (logits is None or np.isfinite(logits).all()):
             raise Diverged(stage, "the weights or outputs are no longer finite")
         figures: Mapping[str, float | None] = dict.fromkeys(("accuracy", "loss"))
         if job.validation is not None and logits is not None:

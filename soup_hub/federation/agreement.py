@@ -25,6 +25,7 @@ from soup_hub.training.lora import factor_shapes
 Item = TypeVar("Item")
 
 _RATE_FACTOR = 1.35  # the mean of the sites' steps is shorter than each
+_RATE_FACTOR_OF_CLASSES = 0.6  # without BatchNorm or an adapter; at a higher rate those sites drift apart
 HEAD_RATE = 1e-2  # a class that no site may sum has to be learned from nothing
 MACHINE = {"mixed_precision", "gradient_accumulation", "processes", "grad_checkpointing"}  # stay each site's own
 _OWN: dict[str, Any] = {
@@ -68,7 +69,9 @@ class Agreement:
 
     def at_rate(self, rates: dict[str, float]) -> Self:
         rate = median([*rates.values()], [*rates.values()], [self.samples[site] for site in rates])
-        rate = float(f"{_RATE_FACTOR * rate:.2g}")
+        drifts = self.uncut.task == "classes" and self.settings.centred and not self.settings.fixed_statistics
+        factor = _RATE_FACTOR_OF_CLASSES if drifts else _RATE_FACTOR
+        rate = float(f"{factor * rate:.2g}")
         return replace(self, settings=self.settings.model_copy(update={"lr": (rate,)})) if self.rate_is_open else self
 
 

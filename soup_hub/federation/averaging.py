@@ -10,7 +10,7 @@ import torch
 from soup_hub.federation.agreement import Agreement
 from soup_hub.federation.choosing import class_weights
 from soup_hub.federation.exchange import Message, Messages
-from soup_hub.federation.head import START_MARGIN, ClassSums, as_head, feature_count, total
+from soup_hub.federation.head import ClassSums, as_head, feature_count, total
 from soup_hub.federation.messages import Round, Start, Sums
 from soup_hub.models.adapters import is_factor
 from soup_hub.models.averaging import Blend, State, fuse
@@ -60,17 +60,16 @@ def start_of(messages: Messages[Start], agreed: Agreement, base: TrainOptions) -
         counts = np.array([message.content.counts for message in messages.values()])[..., None]
         heads = np.array([each[PROBE].double().numpy() for each in tensors.values()])
         return {**state, **as_head(total(counts * heads) / counts.sum(axis=0).clip(min=1), config)}
-    for found in _added(messages, [*tensors.values()], config):
-        blank = {key: torch.zeros_like(state[key]) for key in head_keys(config)}
-        state |= found.refitted(blank, config, margin=START_MARGIN)
+    for found in _joined(messages, [*tensors.values()], config):
+        state |= found.first_head(config)
     return state
 
 
 def class_sums(messages: Messages[Sums], config: ModelConfig, models: int) -> list[ClassSums]:
-    return _added(messages, [each.tensors(sum_shapes(config, models)) for each in messages.values()], config)
+    return _joined(messages, [each.tensors(sum_shapes(config, models)) for each in messages.values()], config)
 
 
-def _added(messages: Messages[Summed], tensors: Sequence[State], config: ModelConfig) -> list[ClassSums]:
+def _joined(messages: Messages[Summed], tensors: Sequence[State], config: ModelConfig) -> list[ClassSums]:
     """For each model."""
     by_site = []
     for message, state in zip(messages.values(), tensors, strict=True):
@@ -79,8 +78,8 @@ def _added(messages: Messages[Summed], tensors: Sequence[State], config: ModelCo
         sums, squares = (state[key].double().numpy() for key in (SUMS, SQUARES))
         least = (sums**2 / counts.clip(min=1)[:, None]).sum(axis=1)
         message.require((least <= 1.001 * squares).all() and (squares < 1e30).all(), "its sums contradict each other.")
-        by_site.append([ClassSums(counts, *pair) for pair in zip(sums, squares, strict=True)])
-    return [ClassSums.added(parts) for parts in zip(*by_site, strict=True)]
+        by_site.append([ClassSums(counts[None], *pair) for pair in zip(sums[:, None], squares, strict=True)])
+    return [ClassSums.joined(parts) for parts in zip(*by_site, strict=True)]
 
 
 def soup_of(messages: Messages[Round], agreed: Agreement, before: State, stages: Sequence[Stage]) -> State:

@@ -3,11 +3,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from scipy.stats import binomtest
 
-from soup_hub.federation.agreement import median
+from soup_hub.federation.agreement import Agreement, median
 from soup_hub.federation.choosing import TEMPERATURES, Ranked, choose, rank_rounds
-from soup_hub.federation.head import ClassSums
+from soup_hub.federation.head import ClassSums, _correction
 from soup_hub.federation.line import lines_of, moments_of
 from soup_hub.federation.messages import Scores, Votes
 from soup_hub.methods.ranking import rank
@@ -16,6 +18,7 @@ from soup_hub.report.joint import describe_joint
 from soup_hub.scoring.criterion import Criterion
 from soup_hub.store.config import ModelConfig, Preprocessing
 from soup_hub.store.joint import Counts, SiteResult, parse_joint
+from soup_hub.store.runs import TrainSettings
 from soup_hub.tasks.classification import CLASSIFICATION as TASK
 
 CONFIG = ModelConfig(
@@ -27,23 +30,83 @@ def as_messages(contents):
     return {site: SimpleNamespace(site=site, content=each, require=lambda *_: None) for site, each in contents.items()}
 
 
+def summed(features, labels, sites):
+    return ClassSums.joined([ClassSums.of(features[rows], labels[rows], 3) for rows in (sites, ~sites)])
+
+
+def through(head, features):
+    return features @ head["fc.weight"].numpy().T + head["fc.bias"].numpy()
+
+
 def test_the_head_of_summed_sums_is_the_nearest_mean_under_one_variance():
     random, labels = np.random.default_rng(0), np.arange(90) % 2
     features = (random.normal(size=(90, 96)) * random.uniform(0.5, 3, 96) + 0.2 * labels[:, None] + 5).astype(
         np.float32
     )
-    found = ClassSums.added([ClassSums.of(features[rows], labels[rows], 3) for rows in (slice(20), slice(20, None))])
-    old = {"fc.weight": torch.zeros(3, 96), "fc.bias": torch.tensor([0.0, 0, 7])}
-    head = found.refitted(old, CONFIG, margin=3.0)
+    head = summed(features, labels, np.arange(90) < 20).first_head(CONFIG)
 
     means = np.stack([features[labels == each].mean(axis=0) for each in (0, 1)])
     variance = (features - means[labels]).var(axis=0)
     variance = 0.9 * variance + 0.1 * variance.mean()
     distances = ((features[:, None] - means) ** 2 / variance).sum(axis=2)
-    logits = features @ head["fc.weight"].numpy().T + head["fc.bias"].numpy()
+    logits = through(head, features)
     wanted = (distances[:, 0] - distances[:, 1]) * 3 / ((means[0] - means[1]) ** 2 / variance).sum()
     assert logits[:, 1] - logits[:, 0] == pytest.approx(wanted, abs=1e-3)
-    assert (logits[:, 2] == 7).all()  # a class without sums keeps its row
+    assert (logits[:, 2] == 0).all()
+
+
+def test_the_refitted_head_sees_through_a_site_whose_pictures_shift_its_outputs():
+    random, sites = np.random.default_rng(0), np.arange(400) < 200
+    labels = (random.random(400) < np.where(sites, 0.6, 0.4)).astype(int)
+    finding, style = np.repeat(np.eye(2), 48, axis=1)
+    features = random.normal(size=(400, 96)) + labels[:, None] * finding + 1.5 * sites[:, None] * style
+    rows = np.stack([0 * style, 0.1 * (finding + style), random.normal(size=96)])
+    old = {"fc.weight": torch.tensor(rows).float(), "fc.bias": torch.tensor([0, -9.6, 7])}  # right at the first site
+    found = summed(features.astype(np.float32), labels, sites)
+
+    def recalls(head):
+        called = through(head, features)[:, :2].argmax(axis=1)
+        return [(called == label)[(sites == site) & (labels == label)].mean() for site in (0, 1) for label in (0, 1)]
+
+    new, half = found.refitted(old, CONFIG), found.refitted(old, CONFIG, 0.5)
+    assert min(recalls(old)) == 0
+    assert min(recalls(new)) > 0.8
+    means = np.stack([features[labels == each].mean(axis=0) for each in (0, 1)])
+    margins = [np.diff(np.diff(through(head, means)[:, :2]), axis=0).item() for head in (old, new)]
+    assert margins[1] == pytest.approx(margins[0], rel=1e-4)
+    for key in old:
+        assert new[key][2].equal(old[key][2])  # a class without sums keeps its row
+        assert half[key].allclose((old[key] + new[key]) / 2, atol=1e-5)
+
+
+def test_the_correction_is_scipys_penalised_logistic_regression():
+    random, labels = np.random.default_rng(0), np.arange(8) % 3
+    rows, means = random.normal(size=(3, 97)) / 10, random.normal(size=(8, 96)) + 4
+    weights, variance = random.dirichlet(np.ones(8)), random.uniform(0.5, 2, 96)
+    points = np.column_stack([(means - weights @ means) / np.sqrt(variance), np.full(8, np.sqrt(96 / 16))])
+    ones = np.column_stack([means, np.ones(8)])
+
+    def cost(added):
+        logs = log_softmax(ones @ rows.T + points @ added.reshape(97, 3), axis=1)
+        return -weights @ logs[range(8), labels] + 96 / 192 * (added**2).sum() / 2
+
+    wanted = points @ minimize(cost, np.zeros(97 * 3), method="L-BFGS-B", tol=1e-12).x.reshape(97, 3)
+    assert ones @ _correction(rows, means, labels, weights, variance).T == pytest.approx(wanted, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("task", "centred", "fixed", "rate"),
+    [
+        ("classes", True, False, 6e-5),
+        ("classes", True, True, 1.4e-4),
+        ("classes", False, False, 1.4e-4),
+        ("ordinal", True, False, 1.4e-4),
+    ],
+)
+def test_the_rate_follows_the_site_of_the_median_image(task, centred, fixed, rate):
+    settings = TrainSettings.model_construct(centred=centred, fixed_statistics=fixed)
+    agreed = Agreement("", CONFIG.model_copy(update={"task": task}), settings, True, {"a": 10, "b": 10, "c": 30})
+    assert agreed.at_rate({"a": 1e-5, "b": 2e-5, "c": 1.005e-4}).settings.lr == (rate,)
 
 
 def test_the_line_from_sums_is_that_of_the_pooled_images():

@@ -198,7 +198,7 @@ def main():
     parser.add_argument("root", type=Path, help="holds ham10000 and wbc_sites")
     parser.add_argument("work", type=Path, help="where the results are stored; take a new one after any change")
     parser.add_argument("--seeds", type=int, default=3, help="each draws other samples")
-    parser.add_argument("--images", type=int, default=480, help="to train on, at all sites together")
+    parser.add_argument("--images", type=int, default=900, help="to train on, at all sites together")
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--only", default="", help="run only the cases whose names match this regular expression")
     parser.add_argument(

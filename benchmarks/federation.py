@@ -1,18 +1,14 @@
 """`federate` against each site alone, the pooled images, and plain federated averaging, on two data sets of four sites.
 
 The test images of HAM10000 are those that `quality` sets aside. `--tuning` never touches them, and has no blood cells.
-Each result is stored when it is done, so the script resumes, and several copies of it can share the work.
+The results of plain averaging are kept in `plain_averaging.json`, so it runs once.
 """
 
-import argparse
 import copy
-import hashlib
 import json
 import multiprocessing
 import os
-import re
 import tempfile
-from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -21,33 +17,28 @@ import numpy as np
 import pandas as pd
 import timm
 import torch
-from filelock import FileLock, Timeout
 from PIL import Image
 from timm.optim import create_optimizer_v2
 
 import soup_hub
-from benchmarks import alternatives, quality
-from soup_hub.cli.memory import keep_freed_memory
+from benchmarks import alternatives, cases, quality
 from soup_hub.commands.federate import federate  # noqa: F401  (so that no site's time includes the imports)
 from soup_hub.federation.plan import ROUNDS
 from soup_hub.scoring.passes import true_float32
 
 DATA = {"HAM10000": ("ham10000", "lesion"), "Blood cells": ("wbc_sites", "file_name")}
 MODEL, SIZE = quality.BACKBONES["DINOv2-S"]
-VALIDATION, TEST_A_CLASS, DRAWS = 120, 120, 2000
+TRAIN, VALIDATION, TEST_A_CLASS = 900, 120, 120
+STORED = Path(__file__).with_name("plain_averaging.json")
 
 
-def cut(root, images, name, seed):
-    """A table of file_name, label, unit, site and split. Each site keeps its share of the training `images`."""
-    (folder, unit), tuning = DATA[name], seed >= 100
-    listed = pd.read_csv(root / folder / "metadata.csv", dtype=str)
-    files = [str((root / folder / file).resolve()) for file in listed.file_name]
-    table = listed[["label", "site"]].assign(file_name=files, unit=listed[unit], split="")
-    table = table.set_index("unit").loc[np.random.default_rng(seed).permutation(table.unit.unique())].reset_index()
-    aside = np.array([int(hashlib.sha256(each.encode()).hexdigest(), 16) % 2 == 1 for each in table.unit])
-    aside &= name == "HAM10000"
+def cut(root, name, seed):
+    """A table of file_name, label, unit, site and split. Each site keeps its share of the training images."""
+    (folder, unit), tuning = DATA[name], cases.is_tuning(seed)
+    table = cases.shuffled(cases.listed(root / folder, "label", unit), seed)
+    aside = (cases.lots(table, 2) == 1) & (name == "HAM10000")
     for (split, size), (site, share) in product(
-        (("train", images), ("validation", VALIDATION)), table.site.value_counts(normalize=True).items()
+        (("train", TRAIN), ("validation", VALIDATION)), table.site.value_counts(normalize=True).items()
     ):
         free = (table.split == "") & ~aside & (table.site == site)
         table.loc[table.unit.isin(table.unit[free][: round(size * share)]), "split"] = split
@@ -151,82 +142,47 @@ def predictions(model, table):
     return "".join(str(names.index(model.pretrained_cfg["label_names"][each])) for each in chosen)
 
 
-def measure(recipe, table, seed, work):
-    os.environ["SOUP_HUB_CACHE"], began = str(work / "cache"), sum(os.times()[:4])
-    models = recipe(table[table.split != "test"], seed, work)
-    seconds, names = round(sum(os.times()[:4]) - began, 1), sorted(set(table.label))
+def measure(recipe, root, data, seed):
+    table = cut(root, data, seed)
+    with tempfile.TemporaryDirectory() as work:
+        os.environ["SOUP_HUB_CACHE"], began = f"{work}/cache", sum(os.times()[:4])
+        models = recipe(table[table.split != "test"], seed, Path(work))
+        seconds, names = round(sum(os.times()[:4]) - began, 1), sorted(set(table.label))
     labels = "".join(str(names.index(label)) for label in table.label[table.split == "test"])
-    cases = [{"labels": labels, "predicted": predictions(model, table)} for model in models.values()]
-    best = max(cases, key=lambda case: quality.balanced_accuracies(case, np.ones((1, len(labels))))[0])
+    found = [{"labels": labels, "predicted": predictions(model, table)} for model in models.values()]
+    best = max(found, key=lambda case: cases.balanced_accuracies(case)[0])
     return best | {"seconds": seconds}  # the best site is picked on test, which favours it
 
 
-def report(tables, cases):
-    """`cases` are by recipe, data and seed. Each draw resamples the test units of every case, and the seeds."""
-    random, rows = np.random.default_rng(0), {}
-    for data, seed in sorted({key[1:] for key in cases}):
-        table = tables(data, seed)
-        unit = pd.factorize(table[table.split == "test"].unit)[0]
-        count = unit.max() + 1
-        weights = np.vstack([np.ones(count), random.multinomial(count, np.ones(count) / count, DRAWS)])[:, unit]
-        rows |= {
-            key: quality.balanced_accuracies(case, weights) for key, case in cases.items() if key[1:] == (data, seed)
-        }
-    scores = pd.DataFrame({key: {"score": each[0], "seconds": cases[key]["seconds"]} for key, each in rows.items()}).T
+def report(root, results):
+    """`results` are by recipe, data and seed."""
+    scores, by_recipe = {}, {}
+    for (recipe, data, seed), case in results.items():
+        by_recipe.setdefault(recipe, {})[data, seed] = case
+        scores[recipe, data, seed] = {"score": cases.balanced_accuracies(case)[0], "seconds": case["seconds"]}
+    scores = pd.DataFrame(scores).T
     print(scores.unstack().round(1).to_string(), scores.groupby(level=[0, 1]).mean().round(1).to_string(), sep="\n\n")
-    for other in sorted({key[0] for key in rows} - {"federate"}):
-        means = []
-        for data in DATA:
-            seeds = [
-                seed for name, each, seed in rows if (name, each) == (other, data) and ("federate", data, seed) in rows
-            ]
-            if gains := [rows["federate", data, seed] - rows[other, data, seed] for seed in seeds]:
-                picks = random.integers(len(gains), size=(len(gains), DRAWS + 1))
-                picks[:, 0] = range(len(gains))
-                means.append(np.take_along_axis(np.array(gains), picks, axis=0).mean(axis=0))
-        if means:
-            gain = np.mean(means, axis=0)
-            print(
-                "federate minus {}: {:+.1f} ({:+.1f} to {:+.1f})".format(
-                    other, gain[0], *np.percentile(gain[1:], (2.5, 97.5))
-                )
-            )
+    ours = by_recipe.pop("federate", {})
+    for other, theirs in by_recipe.items():
+        if gains := cases.paired_gains(ours, theirs, partial(cut, root)):
+            print(f"federate minus {other}: {cases.with_interval(np.mean([*gains.values()], axis=0))}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help="holds ham10000 and wbc_sites")
-    parser.add_argument("work", type=Path, help="where the results are stored; take a new one after any change")
-    parser.add_argument("--seeds", type=int, default=3, help="each draws other samples")
-    parser.add_argument("--images", type=int, default=900, help="to train on, at all sites together")
-    parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--only", default="", help="run only the cases whose names match this regular expression")
-    parser.add_argument(
-        "--options", type=json.loads, default={}, help="the plan's rounds and train, as one JSON object"
-    )
-    parser.add_argument("--keep", type=Path, help="keep the sites' folders here")
-    given = parser.parse_args()
-    keep_freed_memory()
-    given.work.mkdir(parents=True, exist_ok=True)
-    tables = partial(cut, given.root, given.images)
-    ours = " ".join(["federate", *(f"{key}={value}" for key, value in given.options.items())])
-    recipes = {ours: partial(federated, **given.options), "pooled": on_one_machine, "best site alone": alone}
-    recipes |= {
+    given = cases.parser(__doc__, (each[0] for each in DATA.values()), "the plan's rounds and train").parse_args()
+    recipes = {
+        cases.with_options("federate", given): partial(federated, **given.options),
+        "pooled": on_one_machine,
+        "best site alone": alone,
         "plain averaging": plain_averaging,
         "50 rounds of plain averaging": partial(plain_averaging, rounds=50, epochs=1),
     }
-    for number, data, (name, recipe) in product(range(given.seeds), DATA, recipes.items()):
-        file = given.work / f"{name}, {data}, seed {number + 100 * given.tuning}.json"
-        wanted = not (given.tuning and data != "HAM10000") and not (number and name.startswith("50"))
-        if wanted and re.search(given.only, file.name):
-            with suppress(Timeout), FileLock(f"{file}.lock", timeout=0), tempfile.TemporaryDirectory() as scratch:
-                if not file.exists():
-                    seed, work = number + 100 * given.tuning, given.keep / file.stem if given.keep else Path(scratch)
-                    work.mkdir(parents=True, exist_ok=True)
-                    file.write_text(json.dumps(measure(recipe, tables(data, seed), seed, work)))
-                    print(file.stem, flush=True)
-    cases = {tuple(file.stem.split(", ")): json.loads(file.read_text()) for file in given.work.glob("*.json")}
-    report(tables, {(name, data, int(seed.split()[1])): case for (name, data, seed), case in cases.items()})
+    measures = {
+        (name, data, seed): partial(measure, recipe, given.root, data, seed)
+        for seed, data, (name, recipe) in product(cases.seeds(given), DATA, recipes.items())
+        if not (given.tuning and data != "HAM10000") and not (seed and name.startswith("50"))
+    }
+    report(given.root, cases.results(given, measures, STORED))
 
 
 if __name__ == "__main__":

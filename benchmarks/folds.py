@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks import bench
+from benchmarks.cases import FIRST_TUNING_SEED
 from benchmarks.quality import BACKBONES, cut
 
 
@@ -17,7 +18,7 @@ def main():
     model, size = BACKBONES[given.backbone]
     with tempfile.TemporaryDirectory() as scratch:
         table, run, soup, folds = (Path(scratch, name) for name in ("samples.csv", "run", "soup", "folds"))
-        cut(given.root, "Cheng", 100, tuning=True).query("split != 'test'").drop(columns="split").to_csv(
+        cut(given.root, "Cheng", FIRST_TUNING_SEED).query("split != 'test'").drop(columns="split").to_csv(
             table, index=False
         )
         data = "--dataset", table, "--group-column", "unit"

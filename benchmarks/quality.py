@@ -1,18 +1,13 @@
 """The default train and brew against what a user would run instead, on five data sets and two backbones.
 
 Half of each data set's patients are only ever tested on. `--tuning` leaves them out, and uses seeds of its own.
-Each result is stored when it is done, so the script resumes, and several copies of it can share the work.
 The loop's results are kept in `loop.json`, so it runs once. Delete that file to measure its time on another machine.
 """
 
-import argparse
 import hashlib
-import json
 import os
 import random
-import re
 import tempfile
-from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -21,13 +16,11 @@ import numpy as np
 import pandas as pd
 import timm
 import torch
-from filelock import FileLock, Timeout
 from PIL import Image
 from sklearn.model_selection import StratifiedGroupKFold
 
 import soup_hub
-from benchmarks import alternatives
-from soup_hub.cli.memory import keep_freed_memory
+from benchmarks import alternatives, cases
 from soup_hub.scoring.passes import true_float32
 
 # The folder, the column of units that stay in one split, and the most images to test on.
@@ -41,7 +34,7 @@ DATA = {
 }
 BACKBONES = {"resnet18": ("resnet18.a1_in1k", 96), "DINOv2-S": ("vit_small_patch14_dinov2.lvd142m", 98)}
 TRAIN, VALIDATION, FOLDS = 700, 200, 3
-DRAWS, STORED = 2000, Path(__file__).with_name("loop.json")
+STORED = Path(__file__).with_name("loop.json")
 HELD_OUT = ("jiangxi_tecom", "bccd", "cellavision_blog")  # the fourth site has nearly all of the basophils
 TUNED_ON = HELD_OUT[0]
 # The benchmark uses the first rate, which suited the tuning samples. `--tuning` tries each.
@@ -51,12 +44,10 @@ LOOPS = {
 }
 
 
-def cut(root, name, seed, tuning):
+def cut(root, name, seed):
     """A table of file_name, label, unit and split. Three seeds test each fold of BreakHis, and each site."""
-    folder, unit, tested = DATA[name]
-    listed = pd.read_csv(root / folder / "metadata.csv", dtype=str)
-    files = [str((root / folder / file).resolve()) for file in listed.file_name]
-    table = pd.DataFrame({"file_name": files, "label": listed.label, "unit": listed[unit], "split": ""})
+    (folder, unit, tested), tuning = DATA[name], cases.is_tuning(seed)
+    table = (listed := cases.listed(root / folder, "label", unit)).drop(columns="site", errors="ignore")
     if name == "BreakHis":  # too small to set any aside
         for split, count, index, state in (("test", FOLDS, seed % FOLDS, seed // FOLDS), ("validation", 5, 0, seed)):
             rest = table[table.split == ""]
@@ -71,9 +62,8 @@ def cut(root, name, seed, tuning):
             [home.assign(split=["train"] * TRAIN + ["validation"] * VALIDATION), test.assign(split="test")]
         )
 
-    units = table.unit.unique()
-    table = table.set_index("unit").loc[np.random.default_rng(seed).permutation(units)].reset_index()
-    aside = np.array([int(hashlib.sha256(each.encode()).hexdigest(), 16) % 2 == 1 for each in table.unit])
+    table = cases.shuffled(table, seed)
+    aside = cases.lots(table, 2) == 1
     shares = {"nv": 20 / 21, "mel": 1 / 21} if name == "Melanoma" else {None: 1.0}
     for (split, size), (label, share) in product(
         (("train", TRAIN), ("validation", VALIDATION), ("test", tested)), shares.items()
@@ -118,9 +108,8 @@ def recipes(backbone, given):
     """By name, what makes a model from a table, a backbone and a seed."""
     rates, settings = LOOPS[backbone]
     loops = {f"cosine and EMA at {rate:g}": rate for rate in rates} if given.tuning else {"cosine and EMA": rates[0]}
-    ours = " ".join(["soup_hub", *(f"{key}={value}" for key, value in given.options.items())])
     return {
-        ours: partial(default, options=given.options, runs=given.runs),
+        cases.with_options("soup_hub", given): partial(default, options=given.options, runs=given.runs),
         "greedy soup": partial(default, options={}, method="greedy", runs=given.runs),
         "probe": partial(alternative, alternatives.probe),
         **{name: partial(alternative, alternatives.cosine_and_ema, rate=r, **settings) for name, r in loops.items()},
@@ -131,9 +120,9 @@ def recipes(backbone, given):
     }
 
 
-def measure(recipe, table, backbone, seed):
+def measure(recipe, root, data, backbone, seed):
     """The test split's labels and predictions, and the processor seconds from the files to the model."""
-    began = sum(os.times()[:4])
+    table, began = cut(root, data, seed), sum(os.times()[:4])
     model = recipe(table[table.split != "test"], backbone, seed).to(alternatives.DEVICE).eval()
     seconds, size = sum(os.times()[:4]) - began, BACKBONES[backbone][1]
     test = samples(table, "test", size)
@@ -150,90 +139,39 @@ def measure(recipe, table, backbone, seed):
     return {"labels": labels, "predicted": predicted, "seconds": round(seconds, 1)}
 
 
-def balanced_accuracies(case, weights):
-    """(draws,) in %, from (draws, N) weights of the test samples. A class that a draw lacks is left out."""
-    labels, predicted = (np.array(list(case[name]), dtype=int) for name in ("labels", "predicted"))
-    members = labels[:, None] == np.unique(labels)
-    with np.errstate(invalid="ignore"):
-        return 100 * np.nanmean((weights * (labels == predicted)) @ members / (weights @ members), axis=1)
-
-
-def paired_gain(root, ours, theirs):
-    """The mean over the data sets and seeds that both have, and its 95% interval. Each draw resamples the test
-    patients of every case, and the seeds of every data set."""
-    random, by_data = np.random.default_rng(0), {}
-    for data, seed in sorted(ours.keys() & theirs.keys()):
-        table = cut(root, data, seed, tuning=seed >= 100)
-        unit = pd.factorize(table[table.split == "test"].unit)[0]
-        count = unit.max() + 1
-        weights = np.vstack([np.ones(count), random.multinomial(count, np.ones(count) / count, DRAWS)])[:, unit]
-        first, second = (balanced_accuracies(each[data, seed], weights) for each in (ours, theirs))
-        by_data.setdefault(data, []).append(first - second)
-    means = {}
-    for data, gains in by_data.items():
-        picks = random.integers(len(gains), size=(len(gains), DRAWS + 1))
-        picks[:, 0] = range(len(gains))
-        means[data] = np.take_along_axis(np.array(gains), picks, axis=0).mean(axis=0)
-    means["mean"] = np.mean([gains for data, gains in means.items() if data != "Melanoma"], axis=0)
-    return {
-        data: "{:+.1f} ({:+.1f} to {:+.1f})".format(gains[0], *np.percentile(gains[1:], (2.5, 97.5)))
-        for data, gains in means.items()
-    }
-
-
-def report(root, cases):
-    """`cases` are by backbone and recipe, then by data and seed."""
-    rows = pd.DataFrame(
-        {"backbone": backbone, "recipe": recipe, "data": data, "seconds": case["seconds"], "seeds": 1}
-        | {"balanced accuracy": balanced_accuracies(case, np.ones((1, len(case["labels"]))))[0]}
-        for (backbone, recipe), found in cases.items()
-        for (data, _), case in found.items()
-    )
-    for name, how in (("balanced accuracy", "mean"), ("seconds", "min"), ("seeds", "sum")):
+def report(root, results):
+    """`results` are by backbone, recipe, data and seed."""
+    rows, by_recipe = [], {}
+    for (backbone, recipe, data, seed), case in results.items():
+        by_recipe.setdefault((backbone, recipe), {})[data, seed] = case
+        rows.append([backbone, recipe, data, cases.balanced_accuracies(case)[0], case["seconds"], 1])
+    summaries = {"balanced accuracy": "mean", "seconds": "min", "seeds": "sum"}
+    rows = pd.DataFrame(rows, columns=["backbone", "recipe", "data", *summaries])
+    for name, how in summaries.items():
         table = rows.pivot_table(name, ["backbone", "recipe"], "data", how)
         table["mean"] = table.drop(columns="Melanoma", errors="ignore").mean(axis=1, skipna=False)
         print(f"\n{name}\n{table.round(1).to_string()}")
-    gains = {
-        (backbone, ours, theirs): paired_gain(root, cases[backbone, ours], cases[backbone, theirs])
-        for (backbone, ours), (other, theirs) in product(cases, repeat=2)
-        if backbone == other and ours.startswith("soup_hub") and not theirs.startswith("soup_hub")
-    }
-    print(f"\npaired differences\n{pd.DataFrame(gains).T.to_string()}")
+    shown = {}
+    for (backbone, ours), (other, theirs) in product(by_recipe, repeat=2):
+        if backbone == other and ours.startswith("soup_hub") and not theirs.startswith("soup_hub"):
+            gains = cases.paired_gains(by_recipe[backbone, ours], by_recipe[backbone, theirs], partial(cut, root))
+            if counted := [gain for data, gain in gains.items() if data != "Melanoma"]:
+                gains["mean"] = np.mean(counted, axis=0)
+            shown[backbone, ours, theirs] = {data: cases.with_interval(gain) for data, gain in gains.items()}
+    print(f"\npaired differences\n{pd.DataFrame(shown).T.to_string()}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help=f"holds {', '.join(dict.fromkeys(each[0] for each in DATA.values()))}")
-    parser.add_argument("work", type=Path, help="where the results are stored; take a new one after any change")
-    parser.add_argument("--seeds", type=int, default=3, help="each draws other samples")
-    parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--only", default="", help="train only the cases whose names match this regular expression")
-    parser.add_argument("--options", type=json.loads, default={}, help="keywords for soup_hub.train, as JSON")
+    parser = cases.parser(__doc__, (each[0] for each in DATA.values()))
     parser.add_argument("--runs", type=Path, help="keep soup_hub's runs here, so that greedy's are not trained again")
     given = parser.parse_args()
-    keep_freed_memory()  # as the command does; the alternatives gain as much
-    given.work.mkdir(parents=True, exist_ok=True)
-    stored = json.loads(STORED.read_text()) if STORED.exists() else {}
-    for number, backbone, data in product(range(given.seeds), BACKBONES, DATA):
-        seed = number + 100 * given.tuning
-        if data == "Blood cells" and (HELD_OUT[seed % len(HELD_OUT)] == TUNED_ON) != given.tuning:
-            continue
-        for name, recipe in recipes(backbone, given).items():
-            file = given.work / f"{backbone}, {name}, {data}, seed {seed}.json"
-            if re.search(given.only, file.name) and file.stem not in stored:
-                with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
-                    if not file.exists():
-                        table = cut(given.root, data, seed, given.tuning)
-                        file.write_text(json.dumps(measure(recipe, table, backbone, seed)))
-                        print(file.stem, flush=True)
-    cases = {}
-    for name, case in (
-        stored | {file.stem: json.loads(file.read_text()) for file in given.work.glob("*.json")}
-    ).items():
-        backbone, recipe, data, seed = name.split(", ")
-        if (int(seed.split()[1]) >= 100) == given.tuning:
-            cases.setdefault((backbone, recipe), {})[data, int(seed.split()[1])] = case
-    report(given.root, dict(sorted(cases.items())))
+    measures = {
+        (backbone, name, data, seed): partial(measure, recipe, given.root, data, backbone, seed)
+        for seed, backbone, data in product(cases.seeds(given), BACKBONES, DATA)
+        if data != "Blood cells" or (HELD_OUT[seed % len(HELD_OUT)] == TUNED_ON) == given.tuning
+        for name, recipe in recipes(backbone, given).items()
+    }
+    report(given.root, cases.results(given, measures, STORED))
 
 
 if __name__ == "__main__":

@@ -1,32 +1,23 @@
 """Several findings, a measurement and grades: the default train and brew against what a user would run instead.
 
 Two fifths of each data set's patients are only ever tested on. `--tuning` leaves them out, and uses seeds of its own.
-Each result is stored when it is done, so the script resumes, and several copies of it can share the work.
 """
 
-import argparse
-import hashlib
-import json
 import os
 import random
-import re
-from contextlib import suppress
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import timm
 import torch
-from filelock import FileLock, Timeout
 from PIL import Image
 from sklearn.metrics import cohen_kappa_score, mean_absolute_error, roc_auc_score
 from timm.utils import ModelEmaV3
 from torch.nn import functional
 
-from benchmarks import alternatives, quality
-from soup_hub.cli.memory import keep_freed_memory
+from benchmarks import alternatives, cases, quality
 from soup_hub.scoring.passes import true_float32
 
 # The folder, the label's column, and that of the units which stay in one split.
@@ -41,14 +32,11 @@ RATES = {"Chest films": (1.5e-4, 5e-5, 4e-4), "Bone age": (1.5e-4, 5e-5, 4e-4)} 
 UPRIGHT = alternatives.AUGMENTATION | {"scale": (0.7, 1.0), "vflip": 0.0}
 
 
-def cut(root, name, seed, tuning):
+def cut(root, name, seed):
     """A table of file_name, label, unit and split."""
-    folder, label, unit = DATA[name]
-    listed = pd.read_csv(root / folder / "metadata.csv", dtype=str)
-    files = [str((root / folder / file).resolve()) for file in listed.file_name]
-    table = pd.DataFrame({"file_name": files, "label": listed[label], "unit": listed[unit], "split": ""})
-    table = table.set_index("unit").loc[np.random.default_rng(seed).permutation(table.unit.unique())].reset_index()
-    aside = np.array([int(hashlib.sha256(each.encode()).hexdigest(), 16) % 5 < 2 for each in table.unit])
+    (folder, label, unit), tuning = DATA[name], cases.is_tuning(seed)
+    table = cases.shuffled(cases.listed(root / folder, label, unit), seed)
+    aside = cases.lots(table, 5) < 2
     for split, size in (("train", quality.TRAIN), ("validation", quality.VALIDATION), ("test", len(table))):
         free = (table.split == "") & (aside == (split == "test" and not tuning))
         table.loc[table.unit.isin(table.unit[free][:size]), "split"] = split
@@ -89,9 +77,9 @@ def ours(table, name, seed, **options):
     return quality.default(table, BACKBONE, seed, task | options)
 
 
-def measure(recipe, table, name, seed):
+def measure(recipe, root, name, seed):
     """The outputs on the test split, and the processor seconds from the files to the model."""
-    began = sum(os.times()[:4])
+    table, began = cut(root, name, seed), sum(os.times()[:4])
     model = recipe(table[table.split != "test"], name, seed).to(alternatives.DEVICE).eval()
     seconds, transform = sum(os.times()[:4]) - began, alternatives.Task(MODEL, SIZE, None, None).transform()
     if "label_names" in model.pretrained_cfg:
@@ -118,55 +106,38 @@ def score(name, recipe, truth, outputs):
     return cohen_kappa_score(truth[:, 0], grades, weights="quadratic", labels=range(outputs.shape[1]))
 
 
-def report(root, cases, draws):
-    """`cases` are by data, recipe and seed. Each draw resamples the seeds, and the test patients of all alike."""
+def report(root, results, draws):
+    """`results` are by data, recipe and seed. Each draw resamples the seeds, and the test patients of all alike."""
     scores = {}
-    for (name, recipe, seed), case in sorted(cases.items()):
-        table = cut(root, name, seed, seed >= 100)
+    for (name, recipe, seed), case in results.items():
+        table = cut(root, name, seed)
         tested = table.split == "test"
         truth, outputs = targets(table, name)[tested].to_numpy(), np.array(case["outputs"])
         units, drawing = list(table[tested].groupby("unit").indices.values()), np.random.default_rng(0)
         picks = [range(len(units)), *drawing.integers(len(units), size=(draws, len(units)))]
         rows = (np.concatenate([units[unit] for unit in pick]) for pick in picks)
         scores[name, recipe, seed] = np.array([score(name, recipe, truth[each], outputs[each]) for each in rows])
-    found = pd.DataFrame({key: {"score": each[0], "seconds": cases[key]["seconds"]} for key, each in scores.items()}).T
+    found = pd.DataFrame({key: {"score": scores[key][0], "seconds": results[key]["seconds"]} for key in scores}).T
     print(found.unstack().round(3).to_string(), found.groupby(level=[0, 1]).mean().round(3).to_string(), sep="\n\n")
     for name, other in sorted({key[:2] for key in scores if draws and key[1] != "soup_hub"}):
         seeds = [key[2] for key in scores if key[:2] == (name, other) and (name, "soup_hub", key[2]) in scores]
         if gains := [scores[name, "soup_hub", seed] - scores[name, other, seed] for seed in seeds]:
-            picks = np.random.default_rng(0).integers(len(gains), size=(len(gains), draws + 1))
-            picks[:, 0] = range(len(gains))
-            gain = np.take_along_axis(np.array(gains), picks, axis=0).mean(axis=0)
-            low, high = np.percentile(gain[1:], (2.5, 97.5))
-            print(f"{name}, soup_hub minus {other}: {gain[0]:+.3f} ({low:+.3f} to {high:+.3f})")
+            gain = cases.over_seeds(gains, np.random.default_rng(0))
+            print(f"{name}, soup_hub minus {other}: {cases.with_interval(gain, digits=3)}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help=f"holds {', '.join(each[0] for each in DATA.values())}")
-    parser.add_argument("work", type=Path, help="where the results are stored; take a new one after any change")
-    parser.add_argument("--seeds", type=int, default=3, help="each draws other samples")
-    parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--only", default="", help="run only the cases whose names match this regular expression")
-    parser.add_argument("--options", type=json.loads, default={}, help="keywords for soup_hub.train, as JSON")
+    parser = cases.parser(__doc__, (each[0] for each in DATA.values()))
     parser.add_argument("--draws", type=int, default=DRAWS, help="for the intervals")
-    given = parser.parse_args()
-    keep_freed_memory()
-    given.work.mkdir(parents=True, exist_ok=True)
-    own = " ".join(["soup_hub", *(f"{key}={value}".replace(" ", "") for key, value in given.options.items())])
-    for number, name in product(range(given.seeds), DATA):
-        seed, rates = number + 100 * given.tuning, RATES.get(name, ())[: None if given.tuning else 1]
-        recipes = {own: partial(ours, **given.options)} | {f"loop at {r:g}": partial(loop, rate=r) for r in rates}
-        for recipe, make in (recipes | ({} if rates else {"classes": partial(ours, task="classes")})).items():
-            file = given.work / f"{name}, {recipe}, seed {seed}.json"
-            if re.search(given.only, file.name):
-                with suppress(Timeout), FileLock(f"{file}.lock", timeout=0):
-                    if not file.exists():
-                        table = cut(given.root, name, seed, given.tuning)
-                        file.write_text(json.dumps(measure(make, table, name, seed)))
-                        print(file.stem, flush=True)
-    cases = {tuple(file.stem.split(", ")): json.loads(file.read_text()) for file in given.work.glob("*.json")}
-    report(given.root, {(*key[:2], int(key[2].split()[1])): case for key, case in cases.items()}, given.draws)
+    given, measures = parser.parse_args(), {}
+    for seed, name in product(cases.seeds(given), DATA):
+        rates = RATES.get(name, ())[: None if given.tuning else 1]
+        recipes = {cases.with_options("soup_hub", given): partial(ours, **given.options)}
+        recipes |= {f"loop at {r:g}": partial(loop, rate=r) for r in rates} or {
+            "classes": partial(ours, task="classes")
+        }
+        measures |= {(name, key, seed): partial(measure, make, given.root, name, seed) for key, make in recipes.items()}
+    report(given.root, cases.results(given, measures), given.draws)
 
 
 if __name__ == "__main__":

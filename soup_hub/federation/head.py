@@ -22,6 +22,7 @@ from soup_hub.store.config import ModelConfig
 _START_MARGIN = 3.0  # nats by which a class's mean image leads the other classes, on average
 _SHRINKING = 0.1  # of each variance towards the mean one
 _PENALTY, _BIAS_SHARE = 1 / 192, 1 / 16  # for each standardised feature
+_LEAN = 0.2  # nats for each factor of e between two classes' sizes
 _STEPS, _SQUARINGS = 150, 16
 
 
@@ -63,11 +64,12 @@ class ClassSums:
                 head[self._known] = rows * (_START_MARGIN / reached)
         return as_head(head, config)
 
-    def refitted(self, state: State, config: ModelConfig, share: float = 1) -> State:
-        """The head's tensors, moved by this `share` to a head that is right about each class's mean at each site.
+    def refitted(self, state: State, config: ModelConfig) -> State:
+        """The tensors of a head that is right about each class's mean at each site.
 
         The mean of the sites' heads is not: a site's pictures shift all of its outputs. Means are easier than images,
-        so the new head is scaled back to the old one's margin. A class without sums keeps its row.
+        so the new head is scaled back to the old one's margin. It leans to the small classes, since training has
+        learned their few images by heart, and new ones lie nearer the others. A class without sums keeps its row.
         """
         head, counts = head_of(state, config), self.counts[:, self._known]
         if self._known.sum() > 1:
@@ -76,7 +78,9 @@ class ClassSums:
             weights = sizes / (counts.sum(axis=0)[labels] * len(old))  # each class weighs the same
             new = _less_mean(old + _correction(old, means, labels, weights, self._variance(means, sizes)))
             if min(wanted := self._margin(old), reached := self._margin(new)) > 0:
-                head[self._known] += share * (new * (wanted / reached) - old)
+                head[self._known] += new * (wanted / reached) - old
+            # Rounded, since a logarithm's last digit differs between machines.
+            head[self._known, -1] -= _LEAN * _less_mean(np.log(counts.sum(axis=0)).round(3))
         return as_head(head, config)
 
     @property

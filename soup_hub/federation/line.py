@@ -23,10 +23,9 @@ class Line:
     slope: float = 1
     offset: float = 0
 
-    def refitted(self, state: State, config: ModelConfig, share: float = 1) -> State:
-        """The head's tensors, moved by this `share` to those that follow the line."""
-        head = {key: state[key] for key in head_keys(config)}
-        return rescaled_head(head, config, 1 + share * (self.slope - 1), share * self.offset)
+    def refitted(self, state: State, config: ModelConfig) -> State:
+        """The tensors of a head that follows the line."""
+        return rescaled_head({key: state[key] for key in head_keys(config)}, config, self.slope, self.offset)
 
 
 def moments_of(outputs: Values, truth: Values) -> Moments:

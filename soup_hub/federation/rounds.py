@@ -3,10 +3,8 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
-
-import torch
 
 from soup_hub.brewing.calibration import with_temperature
 from soup_hub.federation.agreement import Agreement, agree
@@ -131,12 +129,13 @@ class _Steps:
         def step(name: str, title: str, kind: Any, left_from: tuple[str, ...] = digests) -> Step[Any]:
             return Step(round_step(last, name), title, kind, plan.members(last), last, left_from, round_step(last + 1))
 
-        def soup(rounds: Sequence[int]) -> State:
+        @lru_cache(maxsize=1)
+        def soup(rounds: tuple[int, ...]) -> State:
             return {**soups[0].read(), **fuse(Blend.uniform(rounds), lambda number: soups[number].read())}
 
         ranked = self._take(
             step("votes", "Ranking the rounds", Votes),
-            lambda site: site.votes(soup([number]) for number in range(1, last + 1)),
+            lambda site: site.votes(soup((number,)) for number in range(1, last + 1)),
             partial(rank_rounds, rounds=last, classes=counted(config)),
         )
         refits = config.task == "regression" or (config.task == "classes" and bool(feature_count(config)))
@@ -144,17 +143,15 @@ class _Steps:
         candidates: list[Candidate] = [(rounds, kind) for rounds in ranked.soups for kind in kinds]
 
         def refit(messages: Messages[Any]) -> State:
-            heads: dict[str, torch.Tensor] = {}
-            models = len(ranked.soups)
+            count = len(ranked.soups)
             fits: Sequence[ClassSums | Line] = (
-                class_sums(messages, config, models) if config.task == "classes" else lines_of(messages, models)
+                class_sums(messages, config, count) if config.task == "classes" else lines_of(messages, count)
             )
-            for rounds, fit in zip(ranked.soups, fits, strict=True):
-                state = soup(rounds)
-                for kind in filter(HEADS.get, kinds):
-                    head = fit.refitted(state, config, HEADS[kind])
-                    heads |= {f"{candidates.index((rounds, kind))}/{key}": tensor for key, tensor in head.items()}
-            return heads
+            return {
+                f"{place}/{key}": tensor
+                for place, (rounds, fit) in enumerate(zip(ranked.soups, fits, strict=True) if refits else ())
+                for key, tensor in fit.refitted(soup(rounds), config).items()
+            }
 
         heads: list[Weights] = []
         if config.task in SUMMED:
@@ -167,9 +164,11 @@ class _Steps:
             )
 
         def model(place: int) -> State:
-            stored = heads[0].read() if heads else {}
-            own = {key.partition("/")[2]: each for key, each in stored.items() if key.startswith(f"{place}/")}
-            return {**soup(candidates[place][0]), **own}
+            rounds, kind = candidates[place]
+            state, stored = soup(rounds), heads[0].read() if HEADS[kind] else {}
+            prefix, blend = f"{ranked.soups.index(rounds)}/", Blend({0: HEADS[kind], 1: 1 - HEADS[kind]})
+            own = {key.removeprefix(prefix): each for key, each in stored.items() if key.startswith(prefix)}
+            return {**state, **fuse(blend, [own, {key: state[key] for key in own}].__getitem__)} if own else state
 
         finalists = self._take(
             step("scores", "Choosing the model", Scores, (*digests, *(each.digest for each in heads))),

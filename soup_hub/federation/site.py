@@ -83,6 +83,7 @@ class Site:
         self._joined = on_main(folder.joined)
         self._own: Job | None = None  # as the site would train alone
         self._agreed: Agreement | None = None
+        self._surveyed: Trials | None = None  # until the start
         self._trained: int | None = None  # the round after which the trainer's optimiser stands
 
     @cached_property
@@ -104,11 +105,12 @@ class Site:
             depth = DepthTotals.model_validate(found)
             trials.cut(-1)
         trials.job = replace(trials.job, undecided=tuple(name for name in job.undecided if name not in _JOINTLY))
+        self._surveyed = trials.decided()
         return Survey(
             samples=len(job.train),
             base=self.data.base_name,
             config=job.uncut,
-            settings=trials.decided().job.settings,
+            settings=trials.job.settings,
             undecided=tuple(name for name in job.undecided if name in _JOINTLY),
             cuts=tuple(cuts),
             depth=depth,
@@ -117,14 +119,19 @@ class Site:
     def start(self) -> tuple[Start, State]:
         job, agreed = self.job, self._agreed
         assert agreed is not None
-        base, trials = job.initial_state(job.settings.seed[0]), Trials(job)
-        if agreed.fits_head and job.config.task != "classes":
-            found, tensors = self._probe(trials)
+        # The survey's model and features serve again, if the sites have agreed on this one's input and depth.
+        trials = self._surveyed if self._surveyed and self._surveyed.job.config == job.config else Trials(job)
+        trials.job, self._surveyed = job, None
+        if not agreed.fits_head:
+            found, tensors = self._summed([])
+        elif job.config.task == "classes":
+            found, tensors = self._summed([trials.train_features[self._summable]])
         else:
-            found, tensors = self.sums([base] if agreed.fits_head else [])
+            found, tensors = self._probe(trials)
         rate = on_main(trials.rate) if agreed.rate_is_open else job.settings.lr[0]
         if self.name != min(agreed.samples):
             return Start(counts=found.counts, rate=rate), tensors
+        base = trials.base if agreed.fits_head else job.initial_state(job.settings.seed[0])
         if not job.settings.lora:
             return Start(counts=found.counts, rate=rate), {**tensors, **base}
         published, own = shapes(job.base.config), own_tensors(base, job.config)
@@ -168,22 +175,27 @@ class Site:
         return Round(samples=self._by_class(self._groups(job.train), 1)), state
 
     def sums(self, models: Iterable[State]) -> tuple[Sums, State]:
-        train, config = self.job.train, self.job.config
-        if config.task != "classes":  # they have no head of sums
-            empty = {key: torch.zeros(shape) for key, shape in sum_shapes(config, 0).items()}
-            return Sums(counts=(0,) * config.num_classes), empty
-        rows, width, found = np.flatnonzero(may_be_summed(train)), feature_count(config) or 0, []
-        for state in models:
-            features = np.empty((0, width), dtype=np.float32)
-            if len(rows) and width:
-                features = self._features(state, self._train, self.job.settings.mixed_precision, rows)
-            found.append(ClassSums.of(features, train.labels[rows[: len(features)]], config.num_classes))
+        rows, width, precision = self._summable, feature_count(self.job.config) or 0, self.job.settings.mixed_precision
+        nothing = np.empty((len(rows), width), dtype=np.float32)
+        return self._summed(
+            [self._features(each, self._train, precision, rows) if nothing.size else nothing for each in models]
+        )
+
+    def _summed(self, features: Iterable[Logits]) -> tuple[Sums, State]:
+        """From each model's features of the rows that may be summed."""
+        config, labels = self.job.config, self.job.train.labels[self._summable]
+        found = [ClassSums.of(each, labels, config.num_classes) for each in features]
         arrays = {SUMS: [each.sums for each in found], SQUARES: [each.squares for each in found]}
         tensors = {
             key: torch.from_numpy(np.reshape(arrays[key], shape))
             for key, shape in sum_shapes(config, len(found)).items()
         }
-        return Sums(counts=self._by_class(train.labels[rows], 1)), tensors
+        return Sums(counts=self._by_class(labels, 1) if len(labels) else (0,) * config.num_classes), tensors
+
+    @cached_property
+    def _summable(self) -> Indices:
+        """Rows of the training samples. Only classes have a head of sums."""
+        return np.flatnonzero(may_be_summed(self.job.train) if self.job.config.task == "classes" else ())
 
     def moments(self, models: Iterable[State]) -> tuple[Moments, None]:
         """Of the training images, so that validation stays unseen by the line, and can set the prediction interval."""

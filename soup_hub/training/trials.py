@@ -130,7 +130,7 @@ class Trials:
         self._first_drawn, self._held_out = (each.at(place) for each in self._at_cuts)
         del self._at_cuts
         self.job = self.job.with_settings(cut=cuts_of(self.job)[place])
-        self._scorer, self._base = Scorer(self.job.config), self.job.own_part(self._base)
+        self._scorer, self.base = Scorer(self.job.config), self.job.own_part(self.base)
 
     @cached_property
     def _at_cuts(self) -> tuple[Labelled, Labelled]:
@@ -143,7 +143,7 @@ class Trials:
     def probed(self) -> State:
         """The base model with the probe for its head."""
         config = self.job.config.model_copy(update={"label_names": self._names})
-        return permute_head({**self._base, **self._probe.head(config)}, config, self.job.config.label_names or ())
+        return permute_head({**self.base, **self._probe.head(config)}, config, self.job.config.label_names or ())
 
     def first_weights(self, seed: int) -> State:
         """What the warm-up leaves from.
@@ -159,7 +159,7 @@ class Trials:
         log.info("Adapting the BatchNorm statistics to this data, and the probe to them.")
         adapted = Trials(self.job)
         adapted._train, adapted._validation = self._train, self._validation  # so that nothing is decoded again
-        adapted._base = self.with_own_statistics(self._base)
+        adapted.base = self.with_own_statistics(self.base)
         return adapted
 
     def with_own_statistics(self, state: State) -> State:
@@ -169,12 +169,12 @@ class Trials:
 
     def whole(self, snapshot: State) -> State:
         """With the base model's tensors, which an adapter's snapshot lacks."""
-        return {**self._base, **snapshot} if self._settings.lora else snapshot
+        return {**self.base, **snapshot} if self._settings.lora else snapshot
 
     @property
     def train_features(self) -> NDArray[np.float32]:
-        """(N, D), of all training samples. Only a frozen backbone has them all."""
-        return self._drawn.features[np.argsort(self._rows)]
+        """(N, D), the base model's of all training samples."""
+        return self._extended(self._drawn, self._order).features[np.argsort(self._order)]
 
     def validation_logits(self, state: State) -> Logits | None:
         """Of any of the run's snapshots, in float32. None for a run without validation."""
@@ -192,23 +192,32 @@ class Trials:
         return Head(model)(torch.from_numpy(self._held_out.features)).numpy()
 
     @cached_property
-    def _base(self) -> State:
+    def base(self) -> State:
+        """The base model, with a new head."""
         return self.job.initial_state(0)
 
     @cached_property
-    def _rows(self) -> NDArray[np.int64]:
+    def _order(self) -> NDArray[np.int64]:
         """Training rows in a seeded order that goes round the classes, so that any first few hold the rare ones."""
         order = np.random.default_rng(0).permutation(len(self._train))
         strata = pd.Series(self.job.train.strata[order])
-        order = order[np.argsort(strata.groupby(strata).cumcount().to_numpy(), kind="stable")]
+        return order[np.argsort(strata.groupby(strata).cumcount().to_numpy(), kind="stable")]
+
+    @cached_property
+    def _rows(self) -> NDArray[np.int64]:
+        """Those that the trials use."""
         if self._settings.cached_features or (self._settings.probe and not self._settings.balanced):
-            return order  # a part of them would have other shares of the classes
-        return order[: _PROBE_SAMPLES if self._settings.probe or cuts_of(self.job)[1:] else self._moved_samples]
+            return self._order  # a part of them would have other shares of the classes
+        return self._order[: _PROBE_SAMPLES if self._settings.probe or cuts_of(self.job)[1:] else self._moved_samples]
 
     @property
     def _moved_samples(self) -> int:
         least, most = (len(self._names) * each for each in _MOVED_A_CLASS)
-        return max(least, int(np.clip(most, *_MOVED)))
+        wanted = max(least, int(np.clip(most, *_MOVED)))
+        # A pair's smaller class sets its error, so a large one does not make up for the others.
+        return min(
+            wanted, int(np.unique_counts(self.job.train.strata).counts.clip(max=2 * wanted // len(self._names)).sum())
+        )
 
     @cached_property
     def _first_drawn(self) -> Labelled:
@@ -216,15 +225,14 @@ class Trials:
 
     @cached_property
     def _drawn(self) -> Labelled:
-        if len(self._rows) <= _DEPTH_SAMPLES:
-            return self._first_drawn
-        parts = (
-            self._first_drawn,
-            self._features(self._train, self._rows[_DEPTH_SAMPLES:], self._settings.mixed_precision).at(0),
-        )
-        return Labelled(
-            np.concatenate([each.features for each in parts]), np.concatenate([each.labels for each in parts])
-        )
+        return self._extended(self._first_drawn, self._rows)
+
+    def _extended(self, first: Labelled, rows: NDArray[np.int64]) -> Labelled:
+        """The features of these training `rows`, given those of the `first` ones."""
+        if not len(rest := rows[len(first.labels) :]):
+            return first
+        more = self._features(self._train, rest, self._settings.mixed_precision).at(0)
+        return Labelled(np.concatenate([first.features, more.features]), np.concatenate([first.labels, more.labels]))
 
     @cached_property
     def _held_out(self) -> Labelled:
@@ -238,7 +246,7 @@ class Trials:
         if self._shared and not isinstance(inputs, Moved):
             features = self._shared.of(inputs.cohort.ids[rows], [*cuts, self._settings.cut])
         else:
-            model = FeaturesAtCuts(self._scorer.folded(self._base), [*cuts, None])
+            model = FeaturesAtCuts(self._scorer.folded(self.base), [*cuts, None])
             features = self._scorer.run(model, inputs, rows, precision=precision)
         if not np.isfinite(features).all():
             raise SoupError(
@@ -266,7 +274,7 @@ class Trials:
         assert self._validation is not None
         if self._settings.probe:
             log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
-        rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self._base
+        rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self.base
         actual = self._scorer.logits(state, self._validation, rows)
         with suppress(RuntimeError):  # the features have another width
             if np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002 * max(1, actual.std())):
@@ -315,7 +323,7 @@ class Trials:
 
     def rate(self) -> float:
         model, _ = trainable(self.job.config, self._settings)
-        load_state(model, self._base)
+        load_state(model, self.base)
         batch = self._train.samples(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
         try:
             return choose_rate(model.to(self._scorer.device), self._scorer.place(batch), self._settings)

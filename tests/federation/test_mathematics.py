@@ -68,7 +68,7 @@ def test_the_refitted_head_sees_through_a_site_whose_pictures_shift_its_outputs(
         called = through(head, features)[:, :2].argmax(axis=1)
         return [(called == label)[(sites == site) & (labels == label)].mean() for site in (0, 1) for label in (0, 1)]
 
-    new, half = found.refitted(old, CONFIG), found.refitted(old, CONFIG, 0.5)
+    new = found.refitted(old, CONFIG)
     assert min(recalls(old)) == 0
     assert min(recalls(new)) > 0.8
     means = np.stack([features[labels == each].mean(axis=0) for each in (0, 1)])
@@ -76,7 +76,16 @@ def test_the_refitted_head_sees_through_a_site_whose_pictures_shift_its_outputs(
     assert margins[1] == pytest.approx(margins[0], rel=1e-4)
     for key in old:
         assert new[key][2].equal(old[key][2])  # a class without sums keeps its row
-        assert half[key].allclose((old[key] + new[key]) / 2, atol=1e-5)
+
+
+def test_the_refitted_head_leans_to_a_small_class():
+    """The head is already sure of both means, so nothing else is corrected."""
+    labels = (np.arange(220) < 20).astype(int)
+    features = np.random.default_rng(0).normal(size=(220, 96)) + 2 * labels[:, None] - 1
+    old = {"fc.weight": torch.tensor([-1.0, 1, 0])[:, None].repeat(1, 96), "fc.bias": torch.zeros(3)}
+    new = summed(features.astype(np.float32), labels, np.arange(220) % 2 == 0).refitted(old, CONFIG)
+    assert new["fc.weight"].allclose(old["fc.weight"])
+    assert new["fc.bias"].tolist() == pytest.approx([-0.1 * np.log(10), 0.1 * np.log(10), 0], abs=1e-3)
 
 
 def test_the_correction_is_scipys_penalised_logistic_regression():

@@ -15,7 +15,7 @@ def test_a_head_that_is_not_linear_names_the_flag_that_turns_off_cached_features
         _scorer=SimpleNamespace(logits=lambda *_: np.ones((4, 2))),
         _through_head=lambda _: np.zeros((4, 2)),
         _validation=range(4),
-        _base={},
+        base={},
     )
     with pytest.raises(SoupError, match=f"--no-probe.*{flag}"):
         Trials._check_head(trials)

@@ -31,6 +31,7 @@ from soup_hub.federation.site_folder import Weights
 from soup_hub.metrics.totals import TALLIES, fits_task, summed_totals
 from soup_hub.models.adapters import merged
 from soup_hub.models.averaging import Blend, State, fuse
+from soup_hub.models.building import head_keys
 from soup_hub.models.weights import as_safetensors
 from soup_hub.store.config import ModelConfig, dump_soup_config
 from soup_hub.store.joint import Counts, JointRecord, SiteResult, Totals
@@ -165,10 +166,12 @@ class _Steps:
 
         def model(place: int) -> State:
             rounds, kind = candidates[place]
-            state, stored = soup(rounds), heads[0].read() if HEADS[kind] else {}
-            prefix, blend = f"{ranked.soups.index(rounds)}/", Blend({0: HEADS[kind], 1: 1 - HEADS[kind]})
-            own = {key.removeprefix(prefix): each for key, each in stored.items() if key.startswith(prefix)}
-            return {**state, **fuse(blend, [own, {key: state[key] for key in own}].__getitem__)} if own else state
+            if not (share := HEADS[kind]):
+                return soup(rounds)
+            state, stored = soup(rounds), heads[0].read()
+            refitted = {key: stored[f"{ranked.soups.index(rounds)}/{key}"] for key in head_keys(config)}
+            both = [refitted, {key: state[key] for key in refitted}]
+            return {**state, **fuse(Blend({0: share, 1: 1 - share}), both.__getitem__)}
 
         finalists = self._take(
             step("scores", "Choosing the model", Scores, (*digests, *(each.digest for each in heads))),

@@ -10,7 +10,8 @@ from soup_hub.store.config import Preprocessing
 from soup_hub.store.runs import Augmentation
 from soup_hub.training import trials
 from soup_hub.training.safe_augmentations import unsafe_moves
-from tests.training.runs import SHORT, shaded, write_plan
+from tests.digits import write_digits
+from tests.training.runs import SHORT, shaded, tiny_transformer, write_plan
 
 SIDES = {"left": np.s_[:, :16], "right": np.s_[:, 16:]}
 FLIPS = ("left-right", "up-down", "diagonal")
@@ -129,6 +130,16 @@ def test_only_a_site_judges_by_that_rule(tmp_path, monkeypatch):
     soup_hub.federate(write_plan(tmp_path, SIDES), "here", data, tmp_path / "joint")
     soup_hub.train(tmp_path / "base", data, tmp_path / "run", **SHORT)
     assert rules == [True, False]
+
+
+def test_a_large_class_does_not_fill_the_trial_in_place_of_small_ones(tmp_path, monkeypatch):
+    tried, data = [], write_digits(tmp_path / "data", names="abc")
+    for file in (*sorted(data.glob("b/*"))[20:], *sorted(data.glob("c/*"))[20:]):
+        file.unlink()
+    monkeypatch.setattr(trials, "unsafe_moves", lambda *given, **_: tried.append(np.bincount(given[2])) or ())
+    run = soup_hub.train(tiny_transformer(tmp_path / "base", depth=2), data, tmp_path / "run", **SHORT)
+    assert tried[0][0] == 2 * 192 // 3
+    assert tried[0].sum() < min(192, run.record.data.sizes["train"])
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,12 @@ import json
 import multiprocessing
 import os
 import tempfile
+import time
 from functools import partial
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,6 +26,7 @@ from timm.optim import create_optimizer_v2
 import soup_hub
 from benchmarks import alternatives, cases, quality
 from soup_hub.commands.federate import federate  # noqa: F401  (so that no site's time includes the imports)
+from soup_hub.federation import exchange
 from soup_hub.federation.plan import ROUNDS
 from soup_hub.scoring.passes import true_float32
 
@@ -51,15 +55,25 @@ def load(folder):
     return timm.create_model(f"local-dir:{folder}", pretrained=True)
 
 
+def take_turns(turn, *arguments):
+    """A site computes while no other does, as on a machine of its own. They would evict each other's caches."""
+
+    def sleep(seconds):
+        turn.release()
+        time.sleep(seconds)
+        turn.acquire()
+
+    with turn, mock.patch.object(exchange, "time", SimpleNamespace(sleep=sleep)):
+        soup_hub.federate(*arguments, group_column="unit")
+
+
 def each_site(table, work):
     """A process for each site. They get no test images, since every model is scored on all of those alike."""
-    processes = []
+    context, processes = multiprocessing.get_context("fork"), []
+    turn = context.Lock()
     for site, rows in table.groupby("site"):
         rows.drop(columns="site").to_csv(data := work / f"{site}.csv", index=False)
-        arguments, keywords = (work / "plan.yaml", site, data, work / site), {"group_column": "unit"}
-        processes.append(
-            multiprocessing.get_context("fork").Process(None, soup_hub.federate, site, arguments, keywords)
-        )
+        processes.append(context.Process(None, take_turns, site, (turn, work / "plan.yaml", site, data, work / site)))
         processes[-1].start()
     for process in processes:
         process.join()

@@ -47,7 +47,6 @@ from soup_hub.models.building import head_keys, load_with_timm, shapes
 from soup_hub.models.weights import is_finite, write_soup_model
 from soup_hub.options.training import TrainOptions
 from soup_hub.processes import on_main
-from soup_hub.scoring.passes import Scorer
 from soup_hub.store.joint import Counts, Totals
 from soup_hub.store.runs import TrainSettings
 from soup_hub.tasks import task_of
@@ -83,7 +82,7 @@ class Site:
         self._joined = on_main(folder.joined)
         self._own: Job | None = None  # as the site would train alone
         self._agreed: Agreement | None = None
-        self._surveyed: Trials | None = None  # until the start
+        self._surveyed: Trials | None = None
         self._trained: int | None = None  # the round after which the trainer's optimiser stands
 
     @cached_property
@@ -117,11 +116,8 @@ class Site:
         ), None
 
     def start(self) -> tuple[Start, State]:
-        job, agreed = self.job, self._agreed
+        job, trials, agreed = self.job, self._trials, self._agreed
         assert agreed is not None
-        # The survey's model and features serve again, if the sites have agreed on this one's input and depth.
-        trials = self._surveyed if self._surveyed and self._surveyed.job.config == job.config else Trials(job)
-        trials.job, self._surveyed = job, None
         if not agreed.fits_head:
             found, tensors = self._summed([])
         elif job.config.task == "classes":
@@ -151,7 +147,7 @@ class Site:
         job = self.job
         if not job.base.pretrained:  # the weights are drawn at random, in part at least
             return
-        own, head = job.initial_state(0), head_keys(job.config)
+        own, head = self._trials.base, head_keys(job.config)
         if odd := [key for key in own if key not in head and not start[key].allclose(own[key], 1e-3, 1e-4)]:
             raise SoupError(
                 f"The site {sender} sent another base model than this site has: {odd[0]} differs. Compare the files."
@@ -178,7 +174,7 @@ class Site:
         rows, width, precision = self._summable, feature_count(self.job.config) or 0, self.job.settings.mixed_precision
         nothing = np.empty((len(rows), width), dtype=np.float32)
         return self._summed(
-            [self._features(each, self._train, precision, rows) if nothing.size else nothing for each in models]
+            [self._features(each, self._trials.train, precision, rows) if nothing.size else nothing for each in models]
         )
 
     def _summed(self, features: Iterable[Logits]) -> tuple[Sums, State]:
@@ -199,7 +195,10 @@ class Site:
 
     def moments(self, models: Iterable[State]) -> tuple[Moments, None]:
         """Of the training images, so that validation stays unseen by the line, and can set the prediction interval."""
-        train, outputs = self.job.train, np.stack([self._scorer.logits(state, self._train) for state in models])
+        train, outputs = (
+            self.job.train,
+            np.stack([self._trials.scorer.logits(state, self._trials.train) for state in models]),
+        )
         rows = slice(None if may_be_in_head(train).all() else 0)
         return moments_of(outputs[:, rows, 0].astype(np.float64), train.labels[rows]), None
 
@@ -243,8 +242,8 @@ class Site:
             return Outcome(test=None), None
         with tempfile.TemporaryDirectory() as scratch:
             write_soup_model(saved := Path(scratch) / "model", config, state, None)
-            logits = self._scorer.run(
-                load_with_timm(saved).to(self._scorer.device), EvalSet(test, config.preprocessing)
+            logits = self._trials.scorer.run(
+                load_with_timm(saved).to(self._trials.scorer.device), EvalSet(test, config.preprocessing)
             )
         if config.task != "classes":
             return Outcome(test=self._totals(test, logits)), None
@@ -286,21 +285,21 @@ class Site:
         return self._own
 
     @cached_property
+    def _trials(self) -> Trials:
+        """The survey's model and features serve again, if the sites have agreed on this one's input and depth."""
+        surveyed, self._surveyed = self._surveyed, None
+        trials = surveyed if surveyed and surveyed.job.config == self.job.config else Trials(self.job)
+        trials.job = self.job
+        return trials
+
+    @cached_property
     def _trainer(self) -> Trainer:
-        return new_trainer(self._accelerator, self.job, Trials(self.job), self.options.workers)
+        return new_trainer(self._accelerator, self.job, self._trials, self.options.workers)
 
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self.job.config)
-
-    @cached_property
-    def _train(self) -> EvalSet:
-        return EvalSet(self.job.train, self.job.config.preprocessing)
-
-    @cached_property
+    @property
     def _validation(self) -> EvalSet:
-        assert self.job.validation is not None
-        return EvalSet(self.job.validation, self.job.config.preprocessing)
+        assert self._trials.validation is not None
+        return self._trials.validation
 
     def _groups(self, cohort: Cohort) -> Indices:
         """Samples are counted by class where there are classes."""
@@ -310,7 +309,9 @@ class Site:
         """Models in a row that differ only in their heads share one pass."""
         config, found, before = self.job.config, [], None
         if not (self._agreed and self._agreed.fits_head):
-            return np.stack([self._scorer.logits(state, self._validation, precision=precision) for state in models])
+            return np.stack(
+                [self._trials.scorer.logits(state, self._validation, precision=precision) for state in models]
+            )
         for state in models:
             if before is None or not all(state[key].equal(before[key]) for key in state.keys() - head_keys(config)):
                 features = self._features(state, self._validation, precision)
@@ -319,8 +320,8 @@ class Site:
         return np.stack(found)
 
     def _features(self, state: State, inputs: EvalSet, precision: str, rows: Indices | None = None) -> Logits:
-        model = FeaturesAtCuts(self._scorer.folded(state), [None])
-        return self._scorer.run(model, inputs, rows, precision=precision)[:, 0]
+        model = FeaturesAtCuts(self._trials.scorer.folded(state), [None])
+        return self._trials.scorer.run(model, inputs, rows, precision=precision)[:, 0]
 
     def _right(self, logits: Logits) -> tuple[tuple[float, ...], ...]:
         config, validation = self.job.config, self._validation.cohort

@@ -72,9 +72,9 @@ class Trials:
 
     def __init__(self, job: Job, shared: SharedFeatures | None = None) -> None:
         self.job, self._shared = job, shared
-        self._scorer, self._task = Scorer(job.config), task_of(job.config)
-        self._train = EvalSet(job.train, job.config.preprocessing)
-        self._validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
+        self.scorer, self._task = Scorer(job.config), task_of(job.config)
+        self.train = EvalSet(job.train, job.config.preprocessing)
+        self.validation = None if job.validation is None else EvalSet(job.validation, job.config.preprocessing)
         # Classes are numbered by name, so that the data's order of labels changes nothing.
         names = job.config.label_names or ()
         self._names = names if self._task.ordered else tuple(sorted(names))
@@ -97,7 +97,7 @@ class Trials:
             self.job = self.job.with_settings(freeze_blocks=frozen_blocks(self.job.config))
         if "head" in undecided:
             self._check_head()
-        if "stain" in undecided and not is_in_colour(self._train.samples(self._rows[:_COLOUR_SAMPLES])):
+        if "stain" in undecided and not is_in_colour(self.train.samples(self._rows[:_COLOUR_SAMPLES])):
             tones = self._task.overlapping  # findings seldom keep their flips, and overfit without
             self._augment(stain_jitter=0.0, tones=tones)
             undecided = tuple(name for name in undecided if tones or name != "stain")
@@ -116,7 +116,7 @@ class Trials:
 
     def leave_device(self) -> None:
         """Free the model's copies there, until they are needed again."""
-        self._scorer = Scorer(self.job.config)
+        self.scorer = Scorer(self.job.config)
 
     def cut_losses(self) -> CutLosses:
         """Of the cuts that the job leaves open."""
@@ -129,15 +129,16 @@ class Trials:
         """Go on with one of those cuts, and the features that it has just been tried on."""
         self._first_drawn, self._held_out = (each.at(place) for each in self._at_cuts)
         del self._at_cuts
-        self.job = self.job.with_settings(cut=cuts_of(self.job)[place])
-        self._scorer, self.base = Scorer(self.job.config), self.job.own_part(self.base)
+        if (cut := cuts_of(self.job)[place]) != self._settings.cut:
+            self.job = self.job.with_settings(cut=cut)
+            self.scorer, self.base = Scorer(self.job.config), self.job.own_part(self.base)
 
     @cached_property
     def _at_cuts(self) -> tuple[Labelled, Labelled]:
-        assert self._validation is not None
+        assert self.validation is not None
         cuts = cuts_of(self.job)[:-1]
-        train = self._features(self._train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision, cuts)
-        return train, self._features(self._validation, np.arange(len(self._validation)), "no", cuts)
+        train = self._features(self.train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision, cuts)
+        return train, self._features(self.validation, np.arange(len(self.validation)), "no", cuts)
 
     @cached_property
     def probed(self) -> State:
@@ -158,14 +159,14 @@ class Trials:
     def _adapted(self) -> "Trials":
         log.info("Adapting the BatchNorm statistics to this data, and the probe to them.")
         adapted = Trials(self.job)
-        adapted._train, adapted._validation = self._train, self._validation  # so that nothing is decoded again
+        adapted.train, adapted.validation = self.train, self.validation  # so that nothing is decoded again
         adapted.base = self.with_own_statistics(self.base)
         return adapted
 
     def with_own_statistics(self, state: State) -> State:
         """These weights with BatchNorm statistics that are measured on some of the training samples."""
-        draw = np.random.default_rng(0).permutation(len(self._train))[:_STATISTICS_SAMPLES]
-        return on_main(lambda: self._scorer.refreshed(state, self._train, draw))
+        draw = np.random.default_rng(0).permutation(len(self.train))[:_STATISTICS_SAMPLES]
+        return on_main(lambda: self.scorer.refreshed(state, self.train, draw))
 
     def whole(self, snapshot: State) -> State:
         """With the base model's tensors, which an adapter's snapshot lacks."""
@@ -178,11 +179,11 @@ class Trials:
 
     def validation_logits(self, state: State) -> Logits | None:
         """Of any of the run's snapshots, in float32. None for a run without validation."""
-        if self._validation is None:
+        if self.validation is None:
             return None
         if self._settings.cached_features or state is vars(self).get("probed"):
             return self._through_head(state)
-        return self._scorer.logits(state, self._validation)
+        return self.scorer.logits(state, self.validation)
 
     @torch.no_grad()
     def _through_head(self, state: State) -> Logits:
@@ -199,7 +200,7 @@ class Trials:
     @cached_property
     def _order(self) -> NDArray[np.int64]:
         """Training rows in a seeded order that goes round the classes, so that any first few hold the rare ones."""
-        order = np.random.default_rng(0).permutation(len(self._train))
+        order = np.random.default_rng(0).permutation(len(self.train))
         strata = pd.Series(self.job.train.strata[order])
         return order[np.argsort(strata.groupby(strata).cumcount().to_numpy(), kind="stable")]
 
@@ -221,7 +222,7 @@ class Trials:
 
     @cached_property
     def _first_drawn(self) -> Labelled:
-        return self._features(self._train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision).at(0)
+        return self._features(self.train, self._rows[:_DEPTH_SAMPLES], self._settings.mixed_precision).at(0)
 
     @cached_property
     def _drawn(self) -> Labelled:
@@ -231,13 +232,13 @@ class Trials:
         """The features of these training `rows`, given those of the `first` ones."""
         if not len(rest := rows[len(first.labels) :]):
             return first
-        more = self._features(self._train, rest, self._settings.mixed_precision).at(0)
+        more = self._features(self.train, rest, self._settings.mixed_precision).at(0)
         return Labelled(np.concatenate([first.features, more.features]), np.concatenate([first.labels, more.labels]))
 
     @cached_property
     def _held_out(self) -> Labelled:
-        assert self._validation is not None
-        return self._features(self._validation, np.arange(len(self._validation)), "no").at(0)
+        assert self.validation is not None
+        return self._features(self.validation, np.arange(len(self.validation)), "no").at(0)
 
     def _features(
         self, inputs: EvalSet, rows: NDArray[np.int64], precision: str, cuts: Sequence[Cut | None] = ()
@@ -246,8 +247,8 @@ class Trials:
         if self._shared and not isinstance(inputs, Moved):
             features = self._shared.of(inputs.cohort.ids[rows], [*cuts, self._settings.cut])
         else:
-            model = FeaturesAtCuts(self._scorer.folded(self.base), [*cuts, None])
-            features = self._scorer.run(model, inputs, rows, precision=precision)
+            model = FeaturesAtCuts(self.scorer.folded(self.base), [*cuts, None])
+            features = self.scorer.run(model, inputs, rows, precision=precision)
         if not np.isfinite(features).all():
             raise SoupError(
                 "The base model's features are NaN or infinite on this data. Check its weights and the images' "
@@ -258,7 +259,7 @@ class Trials:
     @cached_property
     def _probe(self) -> Probe:
         task, train, outputs, balanced = self._task, self._drawn, len(self._names), self._settings.balanced
-        if self._validation is not None:
+        if self.validation is not None:
             validation = self._held_out
             return on_main(lambda: fit_probe(task, train, validation, outputs, balanced=balanced))
         # A fifth of the patients choose the penalty, and then join the others.
@@ -271,11 +272,11 @@ class Trials:
 
     def _check_head(self) -> None:
         """An architecture might do more after its pooled features than its classifier shows."""
-        assert self._validation is not None
+        assert self.validation is not None
         if self._settings.probe:
             log.info("Fitting a linear probe on the features of %d samples.", len(self._rows))
-        rows, state = np.arange(min(4, len(self._validation))), self.probed if self._settings.probe else self.base
-        actual = self._scorer.logits(state, self._validation, rows)
+        rows, state = np.arange(min(4, len(self.validation))), self.probed if self._settings.probe else self.base
+        actual = self.scorer.logits(state, self.validation, rows)
         with suppress(RuntimeError):  # the features have another width
             if np.allclose(actual, self._through_head(state)[rows], rtol=0.01, atol=0.002 * max(1, actual.std())):
                 return
@@ -300,7 +301,7 @@ class Trials:
         rows, patients = self._rows[: self._moved_samples], group_hashes(self.job.train)
 
         def features(made: tuple[Tried, ...]) -> NDArray[np.float32]:
-            inputs = Moved(self._train, made, settings) if made else self._train
+            inputs = Moved(self.train, made, settings) if made else self.train
             pooled = self._features(inputs, rows, settings.mixed_precision).at(0) if made else self._drawn
             return np.hstack([pooled.features[: len(rows)], layout(inputs, rows)])
 
@@ -324,9 +325,9 @@ class Trials:
     def rate(self) -> float:
         model, _ = trainable(self.job.config, self._settings)
         load_state(model, self.base)
-        batch = self._train.samples(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
+        batch = self.train.samples(self._rows[: max(2, min(_RATE_SAMPLES, self._settings.batch_size))])
         try:
-            return choose_rate(model.to(self._scorer.device), self._scorer.place(batch), self._settings)
+            return choose_rate(model.to(self.scorer.device), self.scorer.place(batch), self._settings)
         except torch.OutOfMemoryError as error:
             raise SoupError(
                 "The trial of the rate does not fit in memory. Lower --batch-size, or give --lr."

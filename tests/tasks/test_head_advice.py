@@ -12,9 +12,9 @@ def test_a_head_that_is_not_linear_names_the_flag_that_turns_off_cached_features
     trials = SimpleNamespace(
         job=SimpleNamespace(config=SimpleNamespace(architecture="odd"), train=SimpleNamespace(volumes=volumes)),
         _settings=SimpleNamespace(probe=False, cached_features=True),
-        _scorer=SimpleNamespace(logits=lambda *_: np.ones((4, 2))),
+        scorer=SimpleNamespace(logits=lambda *_: np.ones((4, 2))),
         _through_head=lambda _: np.zeros((4, 2)),
-        _validation=range(4),
+        validation=range(4),
         base={},
     )
     with pytest.raises(SoupError, match=f"--no-probe.*{flag}"):

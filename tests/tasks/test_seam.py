@@ -15,6 +15,7 @@ from soup_hub.tasks.findings import MULTI_LABEL
 PACKAGE = Path(soup_hub.__file__).parent
 OF_TASKS = re.compile("argmax|softmax|cross_?entropy", re.IGNORECASE)
 OTHER_MAXIMA = ["integrations/plain_copy.py", "metrics/curves.py", "report/pictures.py"]  # not over a model's outputs
+SAME_BITS = ["federation/head.py"]  # a library's softmax differs between machines, and the sites must agree
 # Each task, with labels for three outputs.
 TASKS = {
     "classes": (CLASSIFICATION, np.array([0, 1, 2, 0, 0, 1] * 2)),
@@ -30,7 +31,7 @@ def test_nothing_outside_the_tasks_calls_argmax_or_softmax():
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
         if isinstance(node, ast.Attribute | ast.Name | ast.alias) and OF_TASKS.search(ast.unparse(node))
     ]
-    assert sorted(found) == OTHER_MAXIMA
+    assert sorted(found) == SAME_BITS + OTHER_MAXIMA
 
 
 @pytest.fixture(params=TASKS)

@@ -139,15 +139,12 @@ class _Steps:
             lambda site: site.votes(soup((number,)) for number in range(1, last + 1)),
             partial(rank_rounds, rounds=last, classes=counted(config)),
         )
-        refits = config.task == "regression" or (config.task == "classes" and bool(feature_count(config)))
+        send_sums, fits_of, refits = _refitting(config)
         kinds = [kind for kind, share in HEADS.items() if refits or not share]
         candidates: list[Candidate] = [(rounds, kind) for rounds in ranked.soups for kind in kinds]
 
         def refit(messages: Messages[Any]) -> State:
-            count = len(ranked.soups)
-            fits: Sequence[ClassSums | Line] = (
-                class_sums(messages, config, count) if config.task == "classes" else lines_of(messages, count)
-            )
+            fits = fits_of(messages, models=len(ranked.soups))
             return {
                 f"{place}/{key}": tensor
                 for place, (rounds, fit) in enumerate(zip(ranked.soups, fits, strict=True) if refits else ())
@@ -159,7 +156,7 @@ class _Steps:
             heads.append(
                 self._take(
                     step("sums", "Fitting the head again", SUMMED[config.task]),
-                    lambda site: (site.sums if config.task == "classes" else site.moments)(map(soup, ranked.soups)),
+                    lambda site: send_sums(site, map(soup, ranked.soups)),
                     lambda messages: self._exchange.kept(messages, partial(refit, messages)),
                 )
             )
@@ -212,6 +209,13 @@ class _Steps:
             member, rounds, samples = self._plan.sites[name], self._plan.rounds, sum(counts)
             last = min(member.until or rounds, rounds)
             yield SiteResult(name=name, first=member.first, last=last, training_samples=samples, test=tests.get(name))
+
+
+def _refitting(config: ModelConfig) -> tuple[Callable[..., Any], Callable[..., Sequence[ClassSums | Line]], bool]:
+    """What a site sums, what all sites' sums give for each soup, and whether this model's head can take that."""
+    if config.task == "classes":
+        return Site.sums, partial(class_sums, config=config), bool(feature_count(config))
+    return Site.moments, lines_of, config.task in SUMMED
 
 
 def _limits(messages: Messages[Validated], config: ModelConfig) -> Limits | None:

@@ -1,7 +1,6 @@
 """`federate` against each site alone, the pooled images, and plain federated averaging, on two data sets of four sites.
 
 The test images of HAM10000 are those that `quality` sets aside. `--tuning` never touches them, and has no blood cells.
-The results of plain averaging are kept in `plain_averaging.json`, so it runs once.
 """
 
 import copy
@@ -33,7 +32,6 @@ from soup_hub.scoring.passes import true_float32
 DATA = {"HAM10000": ("ham10000", "lesion"), "Blood cells": ("wbc_sites", "file_name")}
 MODEL, SIZE = quality.BACKBONES["DINOv2-S"]
 TRAIN, VALIDATION, TEST_A_CLASS = 900, 120, 120
-STORED = Path(__file__).with_name("plain_averaging.json")
 
 
 def cut(root, name, seed):
@@ -196,7 +194,7 @@ def main():
         for seed, data, (name, recipe) in product(cases.seeds(given), DATA, recipes.items())
         if not (given.tuning and data != "HAM10000") and not (seed and name.startswith("50"))
     }
-    report(given.root, cases.results(given, measures, STORED))
+    report(given.root, cases.results(given, measures))
 
 
 if __name__ == "__main__":

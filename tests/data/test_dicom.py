@@ -30,11 +30,17 @@ SHADES = np.random.default_rng(0).integers(256, size=(40, 48), dtype=np.uint8)
 CT = {"Modality": "CT", "RescaleSlope": 1, "RescaleIntercept": -1024}
 
 
+def fixed_uid(*parts):
+    """A split follows the files' bytes, so a random UID would give each run of a test other patients."""
+    return uid.generate_uid(entropy_srcs=[repr(parts)])
+
+
 def dicom(pixels, file=None, kind=None, bits=None, syntax=None, **tags):
     made = pydicom.Dataset()
     kind = kind or ("RGB" if pixels.ndim == 3 else "MONOCHROME2")
     set_pixel_data(made, np.ascontiguousarray(pixels), kind, bits or 8 * pixels.itemsize)
     made.SOPClassUID = uid.CTImageStorage if tags.get("Modality") == "CT" else uid.SecondaryCaptureImageStorage
+    made.SOPInstanceUID = fixed_uid(pixels.tobytes(), tags, file and file.name)
     made.update(tags)
     if syntax:
         made.compress(syntax, generate_instance_uid=False)
@@ -114,7 +120,7 @@ def run_snippet(soup, **files):
 
 def test_a_dicom_copy_of_a_data_set_gives_the_same_result(tmp_path):
     png, copy = CASES["classes"].write(tmp_path / "png"), tmp_path / "archive"
-    table = pd.read_csv(png / "metadata.csv").assign(uid=[uid.generate_uid() for _ in range(120)])
+    table = pd.read_csv(png / "metadata.csv").assign(uid=[fixed_uid(number) for number in range(120)])
     for row in table.itertuples():
         tags = {"PatientID": f"MRN{row.patient}", "PatientName": "Secret^Name", "SOPInstanceUID": row.uid}
         tags |= {"Manufacturer": f"Maker{row.sex}", "InstitutionName": "Secret Clinic"}
@@ -201,7 +207,7 @@ def test_masks_are_no_exports_and_a_data_set_of_bytes_has_its_patients(tmp_path)
 
 def write_series(folder, voxels, patient="1", without=None):
     """`voxels` are by slice, row and column. Returns the same scan as NIfTI."""
-    shared = {name: uid.generate_uid() for name in ("SeriesInstanceUID", "FrameOfReferenceUID")}
+    shared = {name: fixed_uid(name, patient, folder.name) for name in ("SeriesInstanceUID", "FrameOfReferenceUID")}
     shared |= {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [2, 1.5], "PatientID": patient}
     for place in set(range(len(voxels))) - {without}:
         file = folder / f"{7 * place % len(voxels)}"  # not in their order

@@ -55,7 +55,7 @@ def test_a_model_takes_small_views_if_it_can_and_stays_the_same_model(name, argu
 )
 def test_views_are_small_until_a_cycle_ends(tmp_path, name, mark, options, early):
     if name != "test_resnet":
-        tiny_transformer(tmp_path / "base", name, depth=2)
+        tiny_transformer(tmp_path / "base", name, depth=2, embed_dim=48, num_heads=2)
     else:
         torch.manual_seed(0)
         save_for_hf(timm.create_model(name), tmp_path / "base", safe_serialization=True)

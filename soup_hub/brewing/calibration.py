@@ -9,7 +9,7 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from soup_hub.brewing.comparisons import Comparisons, ValidatedModel
+from soup_hub.brewing.comparisons import Comparisons
 from soup_hub.brewing.selection import Choice
 from soup_hub.data.cohort import Cohort
 from soup_hub.data.naming import fold, require_column
@@ -52,10 +52,8 @@ def calibrate(choice: Choice, data: SplitData, positive: str | None, options: Br
         return fit_temperature(task, scores, cohort.labels, cohort.groups, balanced=prevalence.assumed == "equal")
 
     soup = task.probabilities(choice.winner.logits)
-    logits = {each.ingredient.digest: each.logits for each in comparisons.distinct if isinstance(each, ValidatedModel)}
-    others = {
-        name: fit(scores) for name, scores in comparisons.probabilities(lambda item, _: logits[item.digest]).items()
-    }
+    rivals = comparisons.probabilities(lambda item, _: comparisons.validation_logits(item))
+    others = {name: fit(scores) for name, scores in rivals.items()}
     temperature = fit(soup)
     threshold = pick_cutoff(cohort, tempered(task, soup, temperature), positive, options.sensitivity)
     return Calibration(prevalence, temperature, replace(comparisons, temperatures=others), positive, threshold)

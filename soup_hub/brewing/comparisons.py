@@ -82,6 +82,11 @@ class Comparisons:
                 found[name] = tempered(task, scores, self.temperatures.get(name, 1.0))
         return found
 
+    def validation_logits(self, ingredient: Ingredient) -> Logits:
+        """Those that it was chosen by, in the brew that is in hand."""
+        known = {each.ingredient.digest: each.logits for each in self.distinct if isinstance(each, ValidatedModel)}
+        return known[ingredient.digest]
+
 
 def choose_statistics(ingredient: Ingredient, own: Logits, validation: Evaluator) -> ValidatedModel:
     """With the statistics that --batchnorm gives it, by a soup's rule. `own` are its validation logits as it is."""

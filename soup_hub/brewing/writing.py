@@ -48,6 +48,7 @@ from soup_hub.store.results import ComparedName, Cutoff, Evaluation, cutoff_fiel
 from soup_hub.store.runs import versions
 from soup_hub.store.soups import BrewSettings, Candidate, SoupRecord
 from soup_hub.tasks import task_of
+from soup_hub.tasks.task import Logits
 
 
 @dataclass(frozen=True, repr=False)
@@ -203,10 +204,13 @@ def write_soup(
         histories = [*(data.histories[origin] for origin in origins), history]
         part = scorable(data.cohort, "test", histories, keep_leaked=options.keep_leaked)
         inputs = EvalSet(part.cohort, validation.config.preprocessing)
-    compared = others.probabilities(
-        lambda item, statistics: ingredient_logits(item, validation.scorer, inputs, statistics=statistics),
-        without=None if choice.members[1:] else choice.members[0],
-    )
+
+    def run(model: Ingredient, statistics: State) -> Logits:
+        if not data.has_test and settings.mixed_precision == "no":
+            return others.validation_logits(model)
+        return ingredient_logits(model, validation.scorer, inputs, statistics=statistics)
+
+    compared = others.probabilities(run, without=None if choice.members[1:] else choice.members[0])
     ranked = validation.task.probabilities(choice.scored.logits()[choice.ranking.order])
     by_size = [total / size for size, total in enumerate(ranked.cumsum(axis=0), 1)]
 

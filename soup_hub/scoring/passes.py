@@ -234,7 +234,7 @@ def memory_format(config: ModelConfig) -> torch.memory_format:
     return torch.channels_last if len(config.preprocessing.input_size) == 3 else torch.contiguous_format
 
 
-_SAMPLES, _REPEATS = 8, 3
+_SAMPLES, _REPEATS = 4, 3
 
 
 @torch.no_grad()

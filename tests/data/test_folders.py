@@ -58,6 +58,16 @@ def test_earlier_outputs_are_not_classes(tmp_path, brewed, run_a):
     assert labels_by_name(read_quietly(tmp_path)) == CLEAN
 
 
+def test_a_model_beside_a_named_table_is_not_remarked_on(tmp_path, caplog):
+    write(tmp_path, "images/a.png", "images/b.png")
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/model.safetensors").touch()
+    (tmp_path / "metadata.csv").write_text("file_name,label\nimages/a.png,yes\nimages/b.png,no\n")
+    caplog.set_level("INFO")
+    assert len(read_cohort(tmp_path / "metadata.csv")) == 2 and "Skipping" not in caplog.text
+    assert len(read_cohort(tmp_path)) == 2 and "it holds a model" in caplog.text
+
+
 @pytest.mark.parametrize("name", ["report.json", "run.json"])
 def test_a_users_own_json_hides_no_images(tmp_path, name):
     (write(tmp_path, *CLEAN) / "tumor" / name).write_text('{"finding": "invasive"}')

@@ -64,7 +64,7 @@ def _list_path(path: Path, roles: Roles, config: str | None, check_splits: Split
 
         if listing := list_parquet(root, parquet, roles.image_column, check_splits):
             return listing
-    return list_folder(root, walk(root) if table else files, table, roles)
+    return list_folder(root, walk(root, quiet=True) if table else files, table, roles)
 
 
 def _list_object(dataset: Any, roles: Roles, check_splits: SplitCheck) -> Listing:

@@ -46,26 +46,27 @@ def read_file(path: str | Path) -> bytes:
         raise SoupError(f"it cannot be opened ({error.strerror})") from error
 
 
-def walk(root: Path) -> list[Parts]:
+def walk(root: Path, *, quiet: bool = False) -> list[Parts]:
     """Every file under `root`, sorted, through links, without hidden files and this library's own outputs."""
     try:
-        return sorted(_walk(root, (), frozenset()))
+        return sorted(_walk(root, (), frozenset(), quiet))
     except OSError as error:
         raise SoupError(f"{error.filename} cannot be listed: {error.strerror}.") from error
 
 
-def _walk(folder: Path, parts: Parts, ancestors: frozenset[Path]) -> Iterator[Parts]:
+def _walk(folder: Path, parts: Parts, ancestors: frozenset[Path], quiet: bool) -> Iterator[Parts]:
     real = folder.resolve()
     if real in ancestors:
         return
     with os.scandir(folder) as scan:
         entries = [entry for entry in scan if entry.name[0] != "." and entry.name.lower() not in _SYSTEM_NAMES]
     if parts and any(map(_marks_output, entries)):
-        logger.info("Skipping %s: it holds a model or a report, not data.", folder)
+        if not quiet:
+            logger.info("Skipping %s: it holds a model or a report, not data.", folder)
         return
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(folder / entry.name, (*parts, entry.name), ancestors | {real})
+            yield from _walk(folder / entry.name, (*parts, entry.name), ancestors | {real}, quiet)
         elif entry.is_symlink() and not entry.is_file() and not Path(entry.name).suffix:
             raise SoupError(f"{entry.path} links to a folder that is not there. Restore it or remove the link.")
         else:

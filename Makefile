@@ -15,6 +15,7 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/mypy --cache-dir .mypy_cache/init soup_hub/__init__.py  # which its stub hides from the first run
+	$(BIN)/python -m compileall -q soup_hub  # or, where Python writes no bytecode, every subprocess compiles it
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu: .venv/installed-dev

@@ -1,11 +1,16 @@
 """The `hub` fixture: the real clients of this process, pointed at a fresh stand-in and a fresh cache."""
 
+import ssl
+from functools import cache
+
 import pytest
 from huggingface_hub import HfFileSystem, close_session, constants, hf_api
 from huggingface_hub.utils import http_backoff
 
 from soup_hub.hub import client
 from tests.standin.server import Hub
+
+_tls_context = cache(ssl.create_default_context)  # each client would parse the certificates again for each proxy
 
 
 @pytest.fixture
@@ -38,6 +43,7 @@ def hub(tmp_path_factory):
             patch.setattr(constants, name, value)
         for name, value in dataset_settings.items():
             patch.setattr(datasets.config, name, value)
+        patch.setattr(ssl, "create_default_context", _tls_context)
         patch.setattr(hf_api.api, "endpoint", standin.url)
         patch.setattr(hf_api.api, "_whoami_cache", {})
         patch.setattr(client, "FIRST_WAIT", 0.002)

@@ -129,14 +129,23 @@ def test_test_labels_choose_nothing(clinic, run_a, run_b, tmp_path):
     assert misled.evaluation.model.accuracy < 0.2 < 0.8 < honest.evaluation.model.accuracy
 
 
-def test_without_a_test_split_the_figures_are_called_optimistic(clinic, run_a, tmp_path, passes):
+@pytest.fixture
+def without_test(clinic, run_a, tmp_path):
     rows = [row for row in files.split_rows(clinic, run_a) if row["split"] != "test"]
-    data = files.write_split_data(tmp_path / "data", rows, clinic)
-    soup = soup_hub.brew(run_a, data, tmp_path / "soup", top=2, ensemble=True, batchnorm="average")
-    assert passes.count(soup.record.validation_samples) == 2  # the blend and the saved file; the others are stored
+    return files.write_split_data(tmp_path / "data", rows, clinic)
+
+
+def test_without_a_test_split_the_compared_models_take_no_pass(without_test, run_a, tmp_path, passes):
+    soup = soup_hub.brew(run_a, without_test, tmp_path / "soup", top=2, ensemble=True, batchnorm="average")
+    assert passes.count(soup.record.validation_samples) == 2  # the blend and the saved file
+    assert soup_hub.verify(soup, run_a, dataset=without_test)
+
+
+def test_without_a_test_split_the_figures_are_called_optimistic(without_test, run_a, tmp_path):
+    soup = soup_hub.brew(run_a, without_test, tmp_path / "soup")
     assert (soup.record.evaluation.split, soup.record.evaluation.used_for_selection) == ("validation", True)
     assert "These samples also chose the model" in (soup.folder / "README.md").read_text()
-    assert soup_hub.verify(soup, run_a, dataset=data)
+    assert soup_hub.verify(soup, run_a, dataset=without_test)
 
 
 def test_runs_that_differ_only_in_their_seed_brew_well_together(clinic, run_a, tmp_path):
